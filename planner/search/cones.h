@@ -1,0 +1,55 @@
+#pragma once
+
+#include "snug/planner/search/random.h"
+#include "snug/planner/search/timeline.h"
+
+namespace snug::search {
+
+/// Tasks to run again just before `reader`, so that a tensor need not live across the peak.
+struct Cone {
+  double score = 0;  // bytes of excess removed, per cost
+  Run reader = Timeline::kEnd;
+  std::vector<int> tasks;  // latest first
+};
+
+/// The ways in which one repair may differ from another.
+struct ConeStyle {
+  int longest = 64;
+  double noise = 0;            // the spread of the random factor on each score
+  double repeat_discount = 1;  // scales the cost of a task that is repeated later anyway
+  int kept_ratio = 32;         // an input this many times smaller than the tensor is kept, not made again
+  int spared_task = -1;        // never starts a cone
+};
+
+class ConeFinder {
+ public:
+  ConeFinder(Timeline& timeline, Random& random);
+
+  /// The best few cones for the present peak, best first. Valid until the next call.
+  const std::vector<Cone>& find(int64_t budget, const ConeStyle& style);
+
+ private:
+  void grow(int tensor, Run reader);
+  int64_t bytes_freed(int task, Run reader) const;
+  bool revives(int tensor, Run reader) const;
+  double added_cost(int task, Run reader) const;
+  double score_to_beat() const;
+
+  Timeline& timeline_;
+  Random& random_;
+  ConeStyle style_;
+  Run peak_ = Timeline::kEnd;
+  int64_t excess_ = 0;
+  std::vector<Cone> best_;
+  std::vector<int> tasks_;
+  std::vector<int> frontier_;  // a heap of the writers of revived tensors
+  int64_t cone_number_ = 0;
+  std::vector<int64_t> seen_in_;        // by tensor: the last cone that read it
+  std::vector<int64_t> queued_in_;      // by task: the last cone whose frontier held it
+  std::vector<int64_t> revived_bytes_;  // by task, for that cone
+};
+
+/// Also drops the earlier runs that this leaves unread, which is how a first run moves later.
+void insert_cone(Timeline& timeline, const Cone& cone);
+
+}  // namespace snug::search

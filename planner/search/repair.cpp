@@ -1,0 +1,133 @@
+#include "snug/planner/search/repair.h"
+
+#include <algorithm>
+
+namespace snug::search {
+namespace {
+
+constexpr int kPatience = 12;  // cones in a row that may fail to set a new low for the excess
+constexpr int kMostRuined = 6;
+constexpr int kPrunedAtRandom = 6;
+
+}  // namespace
+
+ConeStyle random_style(Random& random) {
+  ConeStyle style;
+  style.longest = 4 << random.below(6);
+  style.noise = random.one_in(2) ? 2 : 0.3;
+  style.repeat_discount = random.one_in(2) ? 1 : 0.2;
+  style.kept_ratio = 4 << (3 * random.below(4));
+  return style;
+}
+
+bool Repairer::repair(int64_t budget, const ConeStyle& style, int64_t cost_limit) {
+  int64_t excess = timeline_.excess(budget);
+  int64_t least_excess = excess;
+  for (int stalled = 0; excess > 0; ++stalled) {
+    if (stalled > kPatience || timeline_.cost() > cost_limit || !insert_best_cone(budget, style, excess)) return false;
+    if (excess >= least_excess) continue;
+    least_excess = excess;
+    stalled = 0;
+  }
+  return true;
+}
+
+/// A score sees the peak alone, so take the first cone that also helps overall, or else the one that hurts least.
+bool Repairer::insert_best_cone(int64_t budget, const ConeStyle& style, int64_t& excess) {
+  const size_t kept = timeline_.edits().size();
+  const Cone* mildest = nullptr;
+  int64_t mildest_excess = INT64_MAX;
+  for (const Cone& cone : finder_.find(budget, style)) {
+    insert_cone(timeline_, cone);
+    const int64_t after = timeline_.excess(budget, mildest_excess);
+    if (after < excess) {
+      excess = after;
+      return true;
+    }
+    timeline_.undo(kept);
+    if (after >= mildest_excess) continue;
+    mildest = &cone;
+    mildest_excess = after;
+  }
+  if (mildest == nullptr) return false;
+  insert_cone(timeline_, *mildest);
+  excess = mildest_excess;
+  return true;
+}
+
+std::vector<Run> Repairer::list_repeats() {
+  std::vector<Run> repeats;
+  for (Run run = timeline_.next(Timeline::kEnd); run != Timeline::kEnd; run = timeline_.next(run)) {
+    if (timeline_.runs_of(timeline_.task(run))[0] != run) repeats.push_back(run);
+  }
+  timeline_.add_work(timeline_.size());
+  return repeats;
+}
+
+void Repairer::prune(int64_t budget) {
+  std::vector<Run> repeats = list_repeats();
+  prune_among(repeats, budget);
+}
+
+void Repairer::prune_among(std::vector<Run>& runs, int64_t budget) {
+  std::erase_if(runs, [&](Run run) { return !timeline_.exists(run); });
+  const auto rank = [&](Run run) { return std::pair(timeline_.node(run).cost, timeline_.slot(run)); };
+  std::sort(runs.begin(), runs.end(), [&](Run a, Run b) { return rank(a) > rank(b); });
+  runs.erase(std::unique(runs.begin(), runs.end()), runs.end());
+  for (Run run : runs) {
+    if (!timeline_.exists(run) || !timeline_.can_erase(run)) continue;
+    const size_t kept = timeline_.edits().size();
+    timeline_.erase_with_feeders(run);
+    if (timeline_.peak() > budget) timeline_.undo(kept);
+  }
+}
+
+/// Trying every repeat would take most of a round, and few of them can have become needless.
+void Repairer::prune_near_edits(int64_t budget, const std::vector<Run>& repeats) {
+  std::vector<Run> suspects;
+  for (const Timeline::Edit& edit : timeline_.edits()) {
+    if (!edit.inserted) continue;
+    const std::vector<Run>& siblings = timeline_.runs_of(edit.task);
+    suspects.insert(suspects.end(), siblings.begin() + 1, siblings.end());
+  }
+  for (int i = 0; i < kPrunedAtRandom; ++i) suspects.push_back(repeats[random_.below(std::ssize(repeats))]);
+  prune_among(suspects, budget);
+}
+
+/// Erases repeats that are either neighbours or scattered, and returns the task of one.
+int Repairer::ruin(const std::vector<Run>& repeats) {
+  const bool neighbours = random_.one_in(2);
+  int index = random_.below(std::ssize(repeats));
+  const int task = timeline_.task(repeats[index]);
+  for (int left = 1 + random_.below(1 + random_.below(kMostRuined)); left > 0; --left) {
+    const Run run = repeats[index];
+    if (timeline_.exists(run) && timeline_.can_erase(run)) timeline_.erase_with_feeders(run);
+    index = neighbours ? (index + 1) % std::ssize(repeats) : random_.below(std::ssize(repeats));
+  }
+  return task;
+}
+
+void Repairer::improve(int64_t budget, int64_t work) {
+  const int64_t deadline = timeline_.work() + work;
+  timeline_.commit();
+  std::vector<Run> repeats = list_repeats();
+  while (!repeats.empty() && timeline_.work() < deadline) {
+    const int64_t cost = timeline_.cost();
+    const int64_t peak = timeline_.peak();
+    ConeStyle style = random_style(random_);
+    const int ruined_task = ruin(repeats);
+    if (random_.one_in(2)) style.spared_task = ruined_task;
+    const int64_t saved = cost - timeline_.cost();
+    const bool fits = repair(budget, style, cost + 2 * saved);
+    if (fits) prune_near_edits(budget, repeats);
+    if (!fits || timeline_.cost() > cost || (timeline_.cost() == cost && timeline_.peak() > peak)) {
+      timeline_.undo();
+      continue;
+    }
+    if (timeline_.cost() < cost) prune(budget);
+    timeline_.commit();
+    repeats = list_repeats();
+  }
+}
+
+}  // namespace snug::search
