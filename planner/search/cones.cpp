@@ -29,7 +29,7 @@ const std::vector<Cone>& ConeFinder::find(int64_t budget, const ConeStyle& style
     if (!best_.empty() &&
         graph.bytes[tensor] < std::min(excess_, graph.bytes[graph.largest_first[0]]) / kNegligibleRatio)
       break;
-    timeline_.add_work(2);
+    timeline_.add_work(3);
     const Run reader = timeline_.next_reader(tensor, peak_);
     const int writer = graph.writer[tensor];
     if (reader == Timeline::kEnd || writer == timeline_.task(peak_) || writer == style.spared_task) continue;
@@ -127,10 +127,10 @@ double ConeFinder::added_cost(int task, Run reader) const {
   return runs_later ? cost * style_.repeat_discount : cost;
 }
 
-void insert_cone(Timeline& timeline, const Cone& cone) {
+void insert_cone(Timeline& timeline, const std::vector<int>& tasks, Run reader) {
   const size_t first_edit = timeline.edits().size();
-  for (size_t i = cone.tasks.size(); i-- > 0;) timeline.insert(cone.tasks[i], cone.reader);
-  for (size_t i = cone.tasks.size(); i-- > 0;) {
+  for (size_t i = tasks.size(); i-- > 0;) timeline.insert(tasks[i], reader);
+  for (size_t i = tasks.size(); i-- > 0;) {
     const Run added = timeline.edits()[first_edit + i].run;
     if (!timeline.exists(added)) continue;
     const Run earlier = timeline.source(timeline.node(added).writes[0], added);

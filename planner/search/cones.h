@@ -50,6 +50,6 @@ class ConeFinder {
 };
 
 /// Also drops the earlier runs that this leaves unread, which is how a first run moves later.
-void insert_cone(Timeline& timeline, const Cone& cone);
+void insert_cone(Timeline& timeline, const std::vector<int>& tasks, Run reader);
 
 }  // namespace snug::search

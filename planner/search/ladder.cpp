@@ -1,33 +1,121 @@
 #include "snug/planner/search/ladder.h"
 
+#include <algorithm>
+#include <tuple>
+
+#include "snug/planner/search/fit.h"
+#include "snug/planner/search/reorder.h"
 #include "snug/planner/search/repair.h"
 
 namespace snug::search {
+namespace {
 
-std::vector<Rung> build_ladder(const Problem& problem) {
-  const TaskGraph graph(problem);
-  Timeline timeline(graph, graph.given_order());
-  Random random(1);
-  Repairer repairer(timeline, random);
-  std::vector<Rung> rungs;
-  for (bool fits = true; fits;) {
-    Rung rung{timeline.order(), timeline.peak(), 0};
-    for (int task : rung.order) rung.cost += problem.tasks[task].cost;
-    while (rungs.size() > 1 && rungs.back().cost > rung.cost) rungs.pop_back();
-    rungs.push_back(rung);
-    const int64_t budget = rung.peak_bytes - rung.peak_bytes / 40 - 1;
-    if (budget < graph.least_peak) break;
-    timeline.commit();
-    fits = repairer.repair(budget, {});
-    for (int attempt = 0; attempt < 30 && !fits; ++attempt) {
-      timeline.undo();
-      fits = repairer.repair(budget, random_style(random));
-    }
-    if (!fits) break;
-    repairer.prune(budget);
-    repairer.improve(budget, 1000000);
+constexpr int64_t kWorkPerTask = 120'000;
+constexpr int64_t kAmpleWork = 50'000'000;  // past about twice this, more tasks get half the work each
+constexpr size_t kRungsPerFreshStart = 4;
+constexpr int64_t kStepsPerPeak = 40;  // each budget is 2.5% below the rung above
+
+class LadderBuilder {
+ public:
+  explicit LadderBuilder(const Problem& problem)
+      : problem_(problem),
+        graph_(problem),
+        timeline_(graph_, graph_.given_order()),
+        repairer_(timeline_, random_),
+        work_(std::min(kWorkPerTask * graph_.size(), kAmpleWork + kWorkPerTask / 2 * graph_.size())) {}
+
+  std::vector<Rung> build() {
+    lower_by_reordering(timeline_, random_, work_ / 10);
+    found_.push_back(snapshot());
+    descend();
+    ascend();
+    return undominated();
   }
-  return rungs;
-}
+
+ private:
+  int64_t repeats_in(const Rung& rung) const { return std::ssize(rung.order) - graph_.size(); }
+
+  Rung snapshot() {
+    Rung rung{timeline_.order(), timeline_.peak(), 0};
+    // Summed by task, so that rounding does not depend on the order.
+    for (int task = 0; task < graph_.size(); ++task) {
+      rung.cost += problem_.tasks[task].cost * static_cast<double>(timeline_.runs_of(task).size());
+    }
+    return rung;
+  }
+
+  /// Starts each rung from the one above, with little search, until the peak stops falling.
+  void descend() {
+    int64_t work_for_misses = work_ * 3 / 10;
+    while (timeline_.peak() > graph_.least_peak && work_for_misses > 0) {
+      const int64_t peak = timeline_.peak();
+      const int64_t start = timeline_.work();
+      const int64_t budget = std::max(graph_.least_peak, peak - peak / kStepsPerPeak - 1);
+      if (!fit_budget(timeline_, random_, budget, work_ / 16)) work_for_misses -= timeline_.work() - start;
+      if (timeline_.peak() == peak) continue;
+      const int64_t reached = std::max(budget, timeline_.peak());
+      repairer_.prune(reached);
+      repairer_.improve(reached, work_ / 500);
+      tidy(timeline_);
+      found_.push_back(snapshot());
+      budgets_.push_back(reached);
+    }
+  }
+
+  /// Goes back up with the rest of the work. A rung below, pruned, is often a better start than the one above was.
+  void ascend() {
+    double all_shares = 0;  // rungs with more repeats have more to gain
+    for (size_t rung = 1; rung < found_.size(); ++rung) all_shares += 1 + repeats_in(found_[rung]);
+    for (size_t rung = budgets_.size(); rung > 0; --rung) {
+      const int64_t budget = budgets_[rung - 1];
+      repairer_.prune(budget);
+      if (snapshot().cost > found_[rung].cost) timeline_.assign(found_[rung].order);
+      if ((budgets_.size() - rung) % kRungsPerFreshStart == 0) try_fresh_start(budget);
+      repairer_.improve(budget, static_cast<int64_t>(0.5 * work_ * (1 + repeats_in(found_[rung])) / all_shares));
+      tidy(timeline_);
+      found_.push_back(snapshot());
+    }
+  }
+
+  /// One leap from the first rung owes nothing to the choices that suited the rungs between.
+  void try_fresh_start(int64_t budget) {
+    if (work_on_fresh_starts_ > work_ / 4) return;
+    const int64_t start = timeline_.work();
+    const Order order = timeline_.order();
+    const int64_t cost = timeline_.cost();
+    timeline_.assign(found_.front().order);
+    const bool fits = repairer_.repair(budget, random_style(random_), 2 * cost);
+    if (fits) repairer_.prune(budget);
+    if (!fits || timeline_.cost() >= cost) timeline_.assign(order);
+    work_on_fresh_starts_ += timeline_.work() - start;
+  }
+
+  std::vector<Rung> undominated() {
+    std::vector<Rung> rungs{found_.front()};
+    const auto rank = [](const Rung& rung) { return std::tuple(rung.cost, rung.peak_bytes, rung.order.size()); };
+    std::stable_sort(found_.begin(), found_.end(), [&](const Rung& a, const Rung& b) { return rank(a) < rank(b); });
+    for (Rung& rung : found_) {
+      if (rung.peak_bytes >= rungs.back().peak_bytes) continue;
+      // A lower order with no repeats replaces the first rung.
+      if (rungs.size() == 1 && repeats_in(rung) == 0) rungs.clear();
+      rungs.push_back(std::move(rung));
+    }
+    return rungs;
+  }
+
+  const Problem& problem_;
+  TaskGraph graph_;
+  Random random_{1};
+  Timeline timeline_;
+  Repairer repairer_;
+  int64_t work_;
+  int64_t work_on_fresh_starts_ = 0;
+  std::vector<Rung> found_;
+  std::vector<int64_t> budgets_;  // of the rungs after the first
+};
+
+}  // namespace
+
+std::vector<Rung> build_ladder(const Problem& problem) { return LadderBuilder(problem).build(); }
 
 }  // namespace snug::search

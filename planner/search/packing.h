@@ -14,4 +14,8 @@ struct Packing {
 /// Places buffers so that none overlap while live, as low as a planner's share of time allows.
 Packing pack(std::span<const Buffer> buffers);
 
+/// Searches for a few seconds: first for a packing within `capacity`, then for a lower one. Returns the lowest that it
+/// found, which may be above the capacity.
+Packing pack(std::span<const Buffer> buffers, int64_t capacity);
+
 }  // namespace snug::search

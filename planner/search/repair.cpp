@@ -7,7 +7,8 @@ namespace {
 
 constexpr int kPatience = 12;  // cones in a row that may fail to set a new low for the excess
 constexpr int kMostRuined = 6;
-constexpr int kPrunedAtRandom = 6;
+constexpr int kPrunedAtRandom = 4;
+constexpr double kFirstHeat = 0.15;
 
 }  // namespace
 
@@ -38,7 +39,7 @@ bool Repairer::insert_best_cone(int64_t budget, const ConeStyle& style, int64_t&
   const Cone* mildest = nullptr;
   int64_t mildest_excess = INT64_MAX;
   for (const Cone& cone : finder_.find(budget, style)) {
-    insert_cone(timeline_, cone);
+    insert_cone(timeline_, cone.tasks, cone.reader);
     const int64_t after = timeline_.excess(budget, mildest_excess);
     if (after < excess) {
       excess = after;
@@ -50,7 +51,7 @@ bool Repairer::insert_best_cone(int64_t budget, const ConeStyle& style, int64_t&
     mildest_excess = after;
   }
   if (mildest == nullptr) return false;
-  insert_cone(timeline_, *mildest);
+  insert_cone(timeline_, mildest->tasks, mildest->reader);
   excess = mildest_excess;
   return true;
 }
@@ -111,23 +112,33 @@ void Repairer::improve(int64_t budget, int64_t work) {
   const int64_t deadline = timeline_.work() + work;
   timeline_.commit();
   std::vector<Run> repeats = list_repeats();
+  Order best = timeline_.order();
+  int64_t best_cost = timeline_.cost();
   while (!repeats.empty() && timeline_.work() < deadline) {
     const int64_t cost = timeline_.cost();
-    const int64_t peak = timeline_.peak();
+    // Early rounds may end a little dearer, by a share of what a repeat costs, to get out of a local minimum.
+    const double repeat_cost = static_cast<double>(cost - timeline_.graph().base_cost) / std::ssize(repeats);
+    const double heat = kFirstHeat * repeat_cost * (deadline - timeline_.work()) / work;
+    const int64_t allowed = cost + static_cast<int64_t>(heat * random_.exponential());
     ConeStyle style = random_style(random_);
     const int ruined_task = ruin(repeats);
     if (random_.one_in(2)) style.spared_task = ruined_task;
     const int64_t saved = cost - timeline_.cost();
-    const bool fits = repair(budget, style, cost + 2 * saved);
+    const bool fits = repair(budget, style, allowed + saved);
     if (fits) prune_near_edits(budget, repeats);
-    if (!fits || timeline_.cost() > cost || (timeline_.cost() == cost && timeline_.peak() > peak)) {
+    if (!fits || timeline_.cost() > allowed) {
       timeline_.undo();
       continue;
     }
-    if (timeline_.cost() < cost) prune(budget);
+    if (timeline_.cost() < best_cost) {
+      prune(budget);
+      best = timeline_.order();
+      best_cost = timeline_.cost();
+    }
     timeline_.commit();
     repeats = list_repeats();
   }
+  if (timeline_.cost() > best_cost) timeline_.assign(best);
 }
 
 }  // namespace snug::search

@@ -15,7 +15,7 @@ class Repairer {
   /// Erases repeats, dearest first, wherever the peak stays within the budget.
   void prune(int64_t budget);
 
-  /// Ruin and recreate, on a timeline that fits: erases a few repeats, repairs, prunes, and keeps what is no dearer.
+  /// Ruin and recreate, on a timeline that fits: erases a few repeats, repairs, prunes, and leaves the cheapest it met.
   void improve(int64_t budget, int64_t work);
 
  private:
