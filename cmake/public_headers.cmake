@@ -1,0 +1,33 @@
+# The public API. Whatever these headers declare must keep working, so add to the list deliberately.
+set(SNUG_PUBLIC_HEADERS
+  runtime/bytes.h
+  runtime/device.h
+  runtime/error.h
+  runtime/model.h
+  runtime/shape.h
+  runtime/value.h
+  ops/ops.h
+  ops/optimizer.h
+  planner/budget.h
+  planner/plan.h
+  models/resnet.h
+  train/batch.h
+  train/dataset.h
+  train/loader.h
+  train/loops.h
+  train/profile.h
+  train/trainer.h)
+
+set(root ${PROJECT_BINARY_DIR}/include/public)
+set(umbrella "#pragma once\n\n")
+foreach(header ${SNUG_PUBLIC_HEADERS})
+  get_filename_component(folder ${header} DIRECTORY)
+  file(MAKE_DIRECTORY ${root}/snug/${folder})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${header} ${root}/snug/${header} SYMBOLIC)
+  string(APPEND umbrella "#include \"snug/${header}\"\n")
+endforeach()
+file(CONFIGURE OUTPUT ${root}/snug/snug.h CONTENT "${umbrella}")
+
+add_library(snug_public_headers INTERFACE)
+target_include_directories(snug_public_headers INTERFACE ${root})
+target_compile_features(snug_public_headers INTERFACE cxx_std_20)

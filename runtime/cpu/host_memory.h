@@ -1,0 +1,19 @@
+#pragma once
+
+#include "snug/runtime/bytes.h"
+
+namespace snug::cpu {
+
+struct HostMemory {
+  Bytes total_bytes = 0;
+  Bytes free_bytes = 0;
+};
+
+/// The machine's memory, within this process's cgroup limits.
+HostMemory host_memory();
+
+/// What this process has in memory now, and the most that it has had.
+Bytes resident_bytes();
+Bytes peak_resident_bytes();
+
+}  // namespace snug::cpu

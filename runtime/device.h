@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "snug/runtime/bytes.h"
+
+namespace snug {
+
+struct DeviceOptions {
+  /// Lets snug shrink the CUDA context's stack limit, which saves hundreds of MiB. Leave it off if other code in the
+  /// process uses the GPU.
+  bool exclusive = false;
+  /// The most scratch memory that one GPU kernel may use.
+  Bytes workspace_limit = 32_MiB;
+};
+
+class DeviceImpl;
+
+/// A device, or a profile of one that can be planned for but runs nothing. Opening one takes no device memory.
+class Device {
+ public:
+  /// "cpu", "cuda:0", or a profile's name.
+  std::string name() const;
+  /// "NVIDIA H100 80GB HBM3"
+  std::string description() const;
+  bool is_gpu() const;
+  bool is_profile() const;
+  Bytes total_bytes() const;
+  /// Now, and within any cgroup limit.
+  Bytes free_bytes() const;
+  /// Why "auto" chose the CPU; empty otherwise.
+  std::string note() const;
+
+ private:
+  friend class DeviceImpl;
+  explicit Device(std::shared_ptr<DeviceImpl> impl) : impl_(std::move(impl)) {}
+
+  std::shared_ptr<DeviceImpl> impl_;
+};
+
+/// Opens "auto", "cpu", "cuda", "cuda:N" (numbered after CUDA_VISIBLE_DEVICES) or a profile such as "h100".
+Device open_device(std::string_view name, const DeviceOptions& options = {});
+
+/// The CPU, each visible GPU, and the built-in profiles.
+std::vector<Device> list_devices();
+
+}  // namespace snug

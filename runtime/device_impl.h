@@ -1,0 +1,28 @@
+#pragma once
+
+#include "snug/runtime/backend.h"
+#include "snug/runtime/device.h"
+
+namespace snug {
+
+/// What stands behind a Device.
+class DeviceImpl {
+ public:
+  explicit DeviceImpl(std::string name) : name(std::move(name)) {}
+  virtual ~DeviceImpl() = default;
+
+  static DeviceImpl& of(const Device& device) { return *device.impl_; }
+  static Device wrap(std::shared_ptr<DeviceImpl> impl) { return Device(std::move(impl)); }
+
+  /// With the memory that is free at this moment.
+  virtual DeviceProfile profile() const = 0;
+  virtual bool runs() const { return true; }
+  virtual std::unique_ptr<Backend> start() = 0;
+  /// Takes note of what a started backend holds before it has an arena, and returns the overhead to plan with.
+  virtual Bytes learn_overhead(Bytes /*measured*/) { return profile().overhead_bytes; }
+
+  std::string name;
+  std::string note;
+};
+
+}  // namespace snug

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "snug/runtime/tensor_type.h"
+#include "snug/runtime/value.h"
+
+namespace snug {
+
+/// What a tensor that outlives a program is for. With the name, it identifies the tensor in every program of a plan.
+enum class Role : uint8_t {
+  parameter,          // FP32 master weights
+  statistic,          // saved with the weights, but not learned
+  pending_statistic,  // a statistic as the pieces have moved it; the update commits it
+  gradient,           // summed over the pieces
+  optimizer,
+  control,      // the loss, its scale, counters, denominators
+  output,       // a value for the host, over the whole batch
+  input,        // the running piece's data
+  piece_inbox,  // the next piece's data
+  batch_inbox,  // the whole batch's data that `begin` reads
+};
+
+/// The labels that an input may hold: [0, classes) and `ignored`.
+struct LabelRange {
+  int64_t classes = 0;
+  int64_t ignored = 0;
+};
+
+struct State {
+  Role role = Role::control;
+  std::string name;
+  TensorType type;
+  Init init;
+  std::optional<LabelRange> labels;
+  bool per_sample = false;  // for an output: whether its leading axis is the batch
+};
+
+/// Sent with every piece as the input `kPieceInfo`, so that one recorded program serves short pieces too.
+struct PieceInfo {
+  int64_t samples = 0;        // real ones; the rest is padding
+  int64_t first = 0;          // the first sample's index in the batch
+  int64_t batch_samples = 0;  // real ones in the whole batch
+  uint64_t random_key = 0;    // from the seed and the batches seen
+};
+inline constexpr const char* kPieceInfo = "<piece>";
+
+/// What the update leaves for the host, as the control state `kStepReport`.
+struct StepReport {
+  float loss = 0;
+  float loss_scale = 0;  // that this step's gradients carry
+  float learning_rate = 0;
+  int32_t skipped = 0;
+};
+inline constexpr const char* kStepReport = "report";
+inline constexpr const char* kLoss = "loss";
+
+}  // namespace snug

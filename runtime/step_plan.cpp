@@ -1,0 +1,35 @@
+#include "snug/runtime/step_plan.h"
+
+#include "snug/runtime/arithmetic.h"
+
+namespace snug {
+
+const Slot* StepPlan::find(Role role, std::string_view name) const {
+  for (const Slot& slot : slots) {
+    if (slot.role == role && slot.name == name) return &slot;
+  }
+  return nullptr;
+}
+
+std::vector<const Slot*> StepPlan::slots_of(Role role) const {
+  std::vector<const Slot*> found;
+  for (const Slot& slot : slots) {
+    if (slot.role == role) found.push_back(&slot);
+  }
+  return found;
+}
+
+int64_t StepPlan::launch_count() const {
+  int64_t count = 0;
+  for (const Program& program : programs) count += static_cast<int64_t>(program.launches.size());
+  return count;
+}
+
+std::vector<int64_t> split_batch(int64_t samples, int64_t limit) {
+  const int64_t pieces = ceil_div(samples, limit);
+  std::vector<int64_t> sizes(pieces, samples / pieces);
+  for (int64_t i = 0; i < samples % pieces; ++i) ++sizes[i];
+  return sizes;
+}
+
+}  // namespace snug

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "snug/runtime/graph.h"
+
+namespace snug {
+
+/// Every buffer starts at a multiple of this, which is what cuBLAS asks of a workspace.
+inline constexpr Bytes kAlignment = 256;
+
+struct Region {
+  Bytes offset = 0;
+  Bytes bytes = 0;
+
+  Bytes end() const { return offset + bytes; }
+};
+
+/// A state at its place in the arena.
+struct Slot : State {
+  Bytes offset = 0;
+
+  Region region() const { return {offset, type.bytes()}; }
+};
+
+/// One run of a node, with each operand's offset in the arena.
+struct Launch {
+  int node = 0;
+  std::vector<Bytes> inputs;
+  std::vector<Bytes> outputs;
+  Region workspace;
+  std::vector<Region> retired;  // buffers that are dead afterwards
+};
+
+struct Program {
+  std::shared_ptr<const Graph> graph;
+  std::vector<Launch> launches;
+};
+
+/// A training step is begin, then receive and piece for each micro-batch, then update. Evaluation takes piece's place.
+enum class Phase : uint8_t { begin, receive, piece, update, evaluate };
+inline constexpr std::array kPhases{Phase::begin, Phase::receive, Phase::piece, Phase::update, Phase::evaluate};
+
+template <typename T>
+struct ByPhase : std::array<T, kPhases.size()> {
+  T& operator[](Phase phase) { return this->at(static_cast<size_t>(phase)); }
+  const T& operator[](Phase phase) const { return this->at(static_cast<size_t>(phase)); }
+};
+
+/// Plain data: programs over one arena. Slots come first in it, grouped by role; the programs share the rest.
+struct StepPlan {
+  std::vector<Slot> slots;
+  ByPhase<Program> programs;
+  Bytes arena_bytes = 0;
+  int64_t batch = 0;
+  int64_t piece_samples = 0;
+  /// Whether at least kAlignment unused bytes lie before and after every buffer, for the checking mode.
+  bool guarded = false;
+
+  const Slot* find(Role role, std::string_view name) const;
+  std::vector<const Slot*> slots_of(Role role) const;
+  int64_t launch_count() const;
+};
+
+/// The sizes of the fewest pieces of at most `limit` samples, as equal as they can be: 9 by 4 is 3 + 3 + 3.
+std::vector<int64_t> split_batch(int64_t samples, int64_t limit);
+
+}  // namespace snug

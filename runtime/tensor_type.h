@@ -1,0 +1,25 @@
+#pragma once
+
+#include "snug/runtime/shape.h"
+
+namespace snug {
+
+/// A dense tensor. Those of rank 4 are stored channels-last (NHWC), all others row-major.
+struct TensorType {
+  Shape shape;
+  DType dtype = DType::f32;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  bool channels_last() const { return rank() == 4; }
+  bool is_float() const { return dtype == DType::f32 || dtype == DType::f16; }
+  int64_t elements() const { return element_count(shape); }
+  Bytes bytes() const { return elements() * size_of(dtype); }
+
+  /// The extent that is contiguous in memory, and how many such rows there are.
+  int64_t channels() const { return shape.empty() ? 1 : channels_last() ? shape[1] : shape.back(); }
+  int64_t rows() const { return elements() / channels(); }
+
+  bool operator==(const TensorType&) const = default;
+};
+
+}  // namespace snug
