@@ -1,0 +1,23 @@
+#pragma once
+
+#include "snug/runtime/op.h"
+
+namespace snug {
+
+/// (a, b) -> a + b or a * b. A smaller `b` repeats through `a` in storage order, as a bias does.
+class Binary final : public Op {
+ public:
+  enum class Kind : uint8_t { add, multiply };
+
+  explicit Binary(Kind kind) : kind(kind) {}
+
+  std::string_view name() const override { return kind == Kind::add ? "add" : "multiply"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override;
+  void gradient(Backprop& step) const override;
+  SNUG_KERNELS;
+
+  const Kind kind;
+};
+
+}  // namespace snug

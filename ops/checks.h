@@ -1,0 +1,28 @@
+#pragma once
+
+#include "snug/runtime/backprop.h"
+#include "snug/runtime/fail.h"
+
+// For shape rules.
+namespace snug {
+
+inline void expect_float(const TensorType& type) {
+  if (!type.is_float()) reject("needs floats, but {} is {}", to_string(type.shape), to_string(type.dtype));
+}
+
+inline void expect_image(const TensorType& type) {
+  expect_float(type);
+  if (type.rank() != 4) reject("needs [samples,channels,height,width], not {}", to_string(type.shape));
+}
+
+/// For the function that users call: runs `rule`, and puts the scope and the op's name before its error.
+template <typename Rule>
+auto checked(const std::string& scope, std::string_view name, const std::vector<Value>& inputs, const Rule& rule) {
+  try {
+    return rule();
+  } catch (const InputError& error) {
+    reject_op(scope, name, inputs, error.what());
+  }
+}
+
+}  // namespace snug

@@ -1,0 +1,51 @@
+#include "snug/ops/binary.h"
+#include "snug/ops/cast.h"
+#include "snug/ops/cpu/segment.h"
+#include "snug/ops/dropout.h"
+#include "snug/ops/relu.h"
+
+namespace snug {
+
+using cpu::map_elements;
+using cpu::Segment;
+
+void Cast::run_cpu(const Call& call) const {
+  map_elements(call.outputs[0], call.inputs[0], [](int64_t, float x) { return x; });
+}
+
+void Relu::run_cpu(const Call& call) const {
+  map_elements(call.outputs[0], call.inputs[0], [](int64_t, float x) { return rectify(x); });
+}
+
+void ReluGradient::run_cpu(const Call& call) const {
+  map_elements(call.outputs[0], call.inputs[0], call.inputs[1],
+               [](int64_t, float dy, float y) { return y > 0 ? dy : 0; });
+}
+
+void Dropout::run_cpu(const Call& call) const {
+  const PieceInfo piece = *call.inputs[1].as<PieceInfo>();
+  map_elements(call.outputs[0], call.inputs[0], [&](int64_t i, float x) { return x * mask_.factor(piece, i); });
+}
+
+void Binary::run_cpu(const Call& call) const {
+  const int64_t period = call.inputs[1].elements();
+  const bool adds = kind == Kind::add;
+  cpu::parallel_segments(call.outputs[0].elements(), [&](int64_t first, int64_t count) {
+    Segment left(call.inputs[0]);
+    Segment right(call.inputs[1]);
+    Segment result(call.outputs[0]);
+    const float* a = left.load(first, count);
+    float* out = result.target(first);
+    for (int64_t done = 0; done < count;) {
+      const int64_t phase = (first + done) % period;
+      const int64_t run = std::min(count - done, period - phase);
+      const float* b = right.load(phase, run);
+#pragma omp simd
+      for (int64_t i = 0; i < run; ++i) out[done + i] = adds ? a[done + i] + b[i] : a[done + i] * b[i];
+      done += run;
+    }
+    result.store(first, count);
+  });
+}
+
+}  // namespace snug

@@ -1,0 +1,84 @@
+#include "snug/ops/pool.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "snug/ops/cpu/segment.h"
+
+namespace snug {
+namespace {
+
+using cpu::Segment;
+
+// Calls `work(pixel, first channel, channel count, sums)` to fill each run of `out`'s channels.
+template <typename Work>
+void for_pixel_runs(const Tensor& out, const Work& work) {
+  const int64_t channels = out.channels();
+  cpu::parallel_for(out.rows(), 1 + 4096 / channels, [&](int64_t first, int64_t count) {
+    Segment result(out);
+    for (int64_t number = first; number < first + count; ++number) {
+      const Pixel pixel = Pixel::at(number, out.shape[2], out.shape[3]);
+      cpu::for_segments(0, channels, [&](int64_t channel, int64_t length) {
+        work(pixel, channel, length, result.target(number * channels + channel));
+        result.store(number * channels + channel, length);
+      });
+    }
+  });
+}
+
+}  // namespace
+
+void Pool::run_cpu(const Call& call) const {
+  const int64_t channels = call.inputs[0].channels();
+  const bool max = kind == Kind::max;
+  const float weight = 1 / static_cast<float>(window.taps());
+  for_pixel_runs(call.outputs[0], [&](const Pixel& pixel, int64_t channel, int64_t length, float* y) {
+    Segment in(call.inputs[0]);
+    const int64_t first = window.output_pixel(pixel.sample, pixel.row, pixel.column) * channels + channel;
+    uint8_t* winners = max ? call.outputs[1].as<uint8_t>() + first : nullptr;
+    std::fill_n(y, length, 0.0F);
+    bool opening = true;
+    for (int tap = 0; tap < window.taps(); ++tap) {
+      const int row = window.y.source(pixel.row, tap / window.x.kernel);
+      const int column = window.x.source(pixel.column, tap % window.x.kernel);
+      if (row < 0 || column < 0) continue;
+      const float* x = in.load(window.input_pixel(pixel.sample, row, column) * channels + channel, length);
+      if (max) {
+#pragma omp simd
+        for (int64_t i = 0; i < length; ++i) {
+          const bool wins = opening || beats(x[i], y[i]);
+          winners[i] = wins ? tap : winners[i];
+          y[i] = wins ? x[i] : y[i];
+        }
+      } else {
+        for (int64_t i = 0; i < length; ++i) y[i] += x[i] * weight;
+      }
+      opening = false;
+    }
+  });
+}
+
+void PoolGradient::run_cpu(const Call& call) const {
+  const int64_t channels = call.inputs[0].channels();
+  const float weight = 1 / static_cast<float>(window_.taps());
+  for_pixel_runs(call.outputs[0], [&](const Pixel& pixel, int64_t channel, int64_t length, float* dx) {
+    Segment in(call.inputs[0]);
+    std::fill_n(dx, length, 0.0F);
+    for (int tap = 0; tap < window_.taps(); ++tap) {
+      const int row = window_.y.reader(pixel.row, tap / window_.x.kernel);
+      const int column = window_.x.reader(pixel.column, tap % window_.x.kernel);
+      if (row < 0 || column < 0) continue;
+      const int64_t first = window_.output_pixel(pixel.sample, row, column) * channels + channel;
+      const float* dy = in.load(first, length);
+      if (kind_ == Pool::Kind::max) {
+        const uint8_t* winners = call.inputs[1].as<uint8_t>() + first;
+#pragma omp simd
+        for (int64_t i = 0; i < length; ++i) dx[i] += winners[i] == tap ? dy[i] : 0;
+      } else {
+        for (int64_t i = 0; i < length; ++i) dx[i] += dy[i] * weight;
+      }
+    }
+  });
+}
+
+}  // namespace snug

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "snug/runtime/model.h"
+
+// What models are written with. Names, shapes and formulas are PyTorch's. An op whose inputs do not fit throws an
+// InputError that names the scope, the op and the shapes.
+namespace snug {
+
+struct Conv2dOptions {
+  int64_t channels = 0;
+  Size2 kernel = 1;
+  Size2 stride = 1;
+  Size2 padding = 0;
+  Size2 dilation = 1;
+  int64_t groups = 1;
+  bool bias = false;
+};
+/// Declares "weight", which starts as Kaiming normal over the fan-out, and "bias" if asked.
+Value conv2d(const Scope& scope, Value x, const Conv2dOptions& options);
+
+struct LinearOptions {
+  int64_t features = 0;
+  bool bias = true;
+};
+/// Maps the last axis of a tensor of rank 2 or 3. "weight" and "bias" start uniform within 1 / sqrt(fan-in).
+Value linear(const Scope& scope, Value x, const LinearOptions& options);
+
+struct BatchNormOptions {
+  float momentum = 0.1F;
+  float epsilon = 1e-5F;
+};
+/// For [N,C] or [N,C,H,W]. Uses the batch's statistics in training, and the running ones in evaluation.
+Value batch_norm(const Scope& scope, Value x, const BatchNormOptions& options = {});
+
+struct PoolOptions {
+  Size2 kernel = 2;
+  Size2 stride = 0;  // 0 means the kernel's size
+  Size2 padding = 0;
+};
+Value max_pool2d(Value x, const PoolOptions& options);
+/// Padding counts as zeros.
+Value avg_pool2d(Value x, const PoolOptions& options);
+/// [N,C,H,W] to [N,C,1,1].
+Value global_avg_pool2d(Value x);
+
+Value relu(Value x);
+/// Zeroes a share `rate` of the elements in training, and scales the rest up.
+Value dropout(const Scope& scope, Value x, float rate);
+
+/// These broadcast as NumPy does.
+Value add(Value a, Value b);
+Value multiply(Value a, Value b);
+inline Value operator+(Value a, Value b) { return add(a, b); }
+inline Value operator*(Value a, Value b) { return multiply(a, b); }
+
+/// Over `axes`, or over all of them, in FP32. Reducing the samples' axis covers the whole batch, however it is split.
+Value sum(Value x, const std::vector<int>& axes = {});
+Value mean(Value x, const std::vector<int>& axes = {});
+
+/// [N, ...] to [N, the rest].
+Value flatten(Value x);
+/// Between FP32 and FP16.
+Value cast(Value x, DType dtype);
+
+struct CrossEntropyOptions {
+  int64_t ignored_label = -100;
+};
+/// The mean over the batch's counted labels, and 0 if there are none. Takes [N,C] with [N], or [N,C,H,W] with [N,H,W].
+Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options = {});
+
+/// Makes a model of a network from the input "inputs" to the output "logits", with cross-entropy against "labels".
+Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Value)> network);
+
+}  // namespace snug

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+namespace snug {
+
+/// How the learning rate moves with the number of updates. A step that overflowed is not an update.
+struct Schedule {
+  enum class Kind : uint8_t { constant, cosine };
+  Kind kind = Kind::constant;
+  int64_t steps = 0;  // where the cosine reaches 0
+
+  static Schedule cosine(int64_t steps) { return {Kind::cosine, steps}; }
+};
+
+/// Stochastic gradient descent by PyTorch's formula, with decay on every parameter.
+struct Sgd {
+  double lr = 0.01;
+  double momentum = 0;
+  double weight_decay = 0;
+  Schedule schedule;
+};
+
+}  // namespace snug

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "snug/ops/window.h"
+#include "snug/runtime/op.h"
+
+namespace snug {
+
+/// Whether `candidate` replaces `best` as a window's maximum. The first of equals stays, and NaN wins.
+constexpr bool beats(float candidate, float best) { return candidate > best || candidate != candidate; }
+
+/// x -> y, and for a maximum also each window's winning tap as a byte, so that the gradient needs neither x nor y.
+class Pool final : public Op {
+ public:
+  enum class Kind : uint8_t { max, average };
+
+  Pool(Kind kind, const Window& window) : kind(kind), window(window) {}
+
+  std::string_view name() const override { return kind == Kind::max ? "max_pool2d" : "avg_pool2d"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  void gradient(Backprop& step) const override;
+  SNUG_KERNELS;
+
+  const Kind kind;
+  const Window window;
+};
+
+/// (dy) -> dx for an average, (dy, winners) -> dx for a maximum.
+class PoolGradient final : public Op {
+ public:
+  PoolGradient(Pool::Kind kind, const Window& window) : kind_(kind), window_(window) {}
+
+  std::string_view name() const override { return "pool_gradient"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  SNUG_KERNELS;
+
+ private:
+  Pool::Kind kind_;
+  Window window_;
+};
+
+}  // namespace snug

@@ -1,0 +1,127 @@
+#include "snug/ops/reduce.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "snug/ops/checks.h"
+#include "snug/ops/ops.h"
+#include "snug/ops/reshape.h"
+
+namespace snug {
+namespace {
+
+// Splits the chosen axes into runs that are adjacent in memory, the fastest first, so the samples' axis comes last.
+std::vector<std::vector<int>> adjacent_runs(const std::vector<bool>& chosen) {
+  std::vector<std::vector<int>> runs;
+  bool open = false;
+  for (const int axis : storage_order(static_cast<int>(chosen.size()))) {
+    if (chosen[axis] && !open) runs.emplace_back();
+    if (chosen[axis]) runs.back().push_back(axis);
+    open = chosen[axis];
+  }
+  std::reverse(runs.begin(), runs.end());
+  return runs;
+}
+
+Axis axis_of(const Shape& shape, const std::vector<int>& run, bool leading_axis_is_samples) {
+  Axis result;
+  for (const int axis : storage_order(static_cast<int>(shape.size()))) {
+    if (axis == run.front()) break;
+    result.outer *= shape[axis];
+  }
+  for (const int axis : run) result.extent *= shape[axis];
+  result.inner = element_count(shape) / (result.outer * result.extent);
+  if (leading_axis_is_samples && run.front() == 0) result.per_sample = result.extent / shape[0];
+  return result;
+}
+
+Value reduce_keeping_rank(Value x, const std::vector<bool>& chosen, bool mean, DType dtype) {
+  for (const std::vector<int>& run : adjacent_runs(chosen)) {
+    Shape shape = x.shape();
+    Axis axis = axis_of(shape, run, samples_of(x) == Samples::leading_axis);
+    axis.mean = mean;
+    for (const int reduced : run) shape[reduced] = 1;
+    x = emit(Reduce(axis, {shape, dtype}), {x, Graph::of(x).piece_info()});
+  }
+  return x;
+}
+
+Value reduce(Value x, const std::vector<int>& axes, bool mean) {
+  const Shape shape = x.shape();
+  const int rank = static_cast<int>(shape.size());
+  std::vector<bool> chosen(rank, axes.empty());
+  for (const int axis : axes) {
+    if (axis < -rank || axis >= rank) {
+      reject_op("", mean ? "mean" : "sum", {x}, fmt::format("{} has no axis {}", to_string(shape), axis));
+    }
+    chosen[(axis + rank) % rank] = true;
+  }
+  Shape kept;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (!chosen[axis]) kept.push_back(shape[axis]);
+  }
+  return reshape(cast(reduce_keeping_rank(x, chosen, mean, DType::f32), DType::f32), kept);
+}
+
+}  // namespace
+
+int64_t Reduce::slices(const Axis& axis) {
+  constexpr int64_t kPartialSums = 1 << 16;
+  return std::clamp<int64_t>(std::min(axis.extent / 2048, kPartialSums / (axis.outer * axis.inner)), 1, 1024);
+}
+
+std::vector<TensorType> Reduce::infer(Types inputs) const {
+  expect_float(inputs[0]);
+  return {result_};
+}
+
+Traits Reduce::traits() const {
+  return {.samples = axis_.per_sample ? std::optional(Samples::summed) : std::nullopt,
+          .linearity = Linearity::all_inputs};
+}
+
+void Reduce::gradient(Backprop& step) const {
+  step.set(0, emit(Repeat(axis_, type_of(step.input(0))), {step.gradient(), step.piece_info()}, step.scope()));
+}
+
+Bytes Reduce::workspace(Types /*inputs*/, const DeviceProfile& device) const {
+  return device.gpu && slices(axis_) > 1 ? slices(axis_) * result_.elements() * size_of(DType::f32) : 0;
+}
+
+Traits Repeat::traits() const {
+  if (axis_.per_sample) return {.samples = Samples::leading_axis};
+  return {.linearity = Linearity::all_inputs};
+}
+
+void Repeat::gradient(Backprop& step) const {
+  step.set(0, emit(Reduce(axis_, type_of(step.input(0))), {step.gradient(), step.piece_info()}, step.scope()));
+}
+
+std::vector<int> storage_order(int rank) {
+  if (rank == 4) return {0, 2, 3, 1};
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Value expand(Value x, const Shape& shape, bool leading_axis_is_samples) {
+  Shape grown = x.shape();
+  std::vector<bool> chosen(shape.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) chosen[axis] = grown[axis] != shape[axis];
+  for (const std::vector<int>& run : adjacent_runs(chosen)) {
+    for (const int axis : run) grown[axis] = shape[axis];
+    x = emit(Repeat(axis_of(grown, run, leading_axis_is_samples), {grown, x.dtype()}), {x, Graph::of(x).piece_info()});
+  }
+  return x;
+}
+
+Value sum(Value x, const std::vector<int>& axes) { return reduce(x, axes, false); }
+
+Value mean(Value x, const std::vector<int>& axes) { return reduce(x, axes, true); }
+
+Value global_avg_pool2d(Value x) {
+  checked("", "global_avg_pool2d", {x}, [&] { expect_image(type_of(x)); });
+  return reduce_keeping_rank(x, {false, false, true, true}, true, x.dtype());
+}
+
+}  // namespace snug

@@ -1,0 +1,19 @@
+#include "snug/ops/relu.h"
+
+#include "snug/ops/checks.h"
+#include "snug/ops/ops.h"
+
+namespace snug {
+
+std::vector<TensorType> Relu::infer(Types inputs) const {
+  expect_float(inputs[0]);
+  return {inputs[0]};
+}
+
+void Relu::gradient(Backprop& step) const {
+  step.set(0, emit(ReluGradient(), {step.gradient(), step.output()}, step.scope()));
+}
+
+Value relu(Value x) { return emit(Relu(), {x}); }
+
+}  // namespace snug

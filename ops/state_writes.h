@@ -1,0 +1,35 @@
+#pragma once
+
+#include "snug/runtime/op.h"
+
+// The ops that move values into states. Each takes many tensors at once, as launches cost more than small copies.
+namespace snug {
+
+/// (n FP32 states, n values, piece): the first piece sets each state to its value, and later ones add to it.
+class Accumulate final : public Op {
+ public:
+  std::string_view name() const override { return "accumulate"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override { return {.writes_state = true}; }
+  SNUG_KERNELS;
+};
+
+/// (n states, n values, [skip]): copies each value into its state, unless `skip` is given and not 0.
+class Assign final : public Op {
+ public:
+  std::string_view name() const override { return "assign"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override { return {.writes_state = true}; }
+  SNUG_KERNELS;
+};
+
+/// (an FP32 state over the whole batch, a piece's value, piece): copies the real samples to their place.
+class Collect final : public Op {
+ public:
+  std::string_view name() const override { return "collect"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override { return {.writes_state = true}; }
+  SNUG_KERNELS;
+};
+
+}  // namespace snug

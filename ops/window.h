@@ -1,0 +1,63 @@
+#pragma once
+
+#include "snug/runtime/tensor_type.h"
+
+namespace snug {
+
+/// A window sliding along one axis of an image.
+struct WindowAxis {
+  int input = 1;
+  int output = 1;
+  int kernel = 1;
+  int stride = 1;
+  int padding = 0;
+  int dilation = 1;
+
+  /// The input position under `tap` of the window at `at`, or -1 in the padding.
+  constexpr int source(int at, int tap) const {
+    const int position = at * stride - padding + tap * dilation;
+    return position >= 0 && position < input ? position : -1;
+  }
+  /// The window whose `tap` covers the input position `position`, or -1.
+  constexpr int reader(int position, int tap) const {
+    const int reach = position + padding - tap * dilation;
+    return reach >= 0 && reach % stride == 0 && reach / stride < output ? reach / stride : -1;
+  }
+  constexpr bool pointwise() const { return kernel == 1 && stride == 1 && padding == 0; }
+};
+
+struct Window {
+  int64_t samples = 1;
+  WindowAxis y;
+  WindowAxis x;
+
+  constexpr int taps() const { return y.kernel * x.kernel; }
+  constexpr int64_t input_pixels() const { return samples * y.input * x.input; }
+  constexpr int64_t output_pixels() const { return samples * y.output * x.output; }
+  constexpr int64_t input_pixel(int64_t sample, int row, int column) const {
+    return (sample * y.input + row) * x.input + column;
+  }
+  constexpr int64_t output_pixel(int64_t sample, int row, int column) const {
+    return (sample * y.output + row) * x.output + column;
+  }
+};
+
+/// Throws InputError for sizes that make no sense, or that leave no output.
+Window slide(const TensorType& image, Size2 kernel, Size2 stride, Size2 padding, Size2 dilation = 1);
+
+/// A pixel's number taken apart.
+struct Pixel {
+  int64_t sample = 0;
+  int row = 0;
+  int column = 0;
+
+  template <typename Index>
+  static constexpr Pixel at(Index number, int height, int width) {
+    const Index line = number / static_cast<Index>(width);
+    return {static_cast<int64_t>(line / static_cast<Index>(height)),
+            static_cast<int>(line % static_cast<Index>(height)),
+            static_cast<int>(number - line * static_cast<Index>(width))};
+  }
+};
+
+}  // namespace snug
