@@ -1,0 +1,69 @@
+#include "snug/planner/budget.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "snug/runtime/fail.h"
+
+namespace snug {
+namespace {
+
+constexpr const char* kSpellings = "write it like 3GiB, 1.5G, 512MiB, 3221225472, 50% or min";
+
+struct Quantity {
+  double number = 0;
+  std::string unit;  // in lower case
+};
+
+std::string normalised(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpace)));
+  std::string result(text.substr(0, text.find_last_not_of(kSpace) + 1));
+  std::transform(result.begin(), result.end(), result.begin(), [](unsigned char c) { return std::tolower(c); });
+  return result;
+}
+
+Quantity parse_quantity(std::string_view text) {
+  const std::string clean = normalised(text);
+  Quantity quantity;
+  const auto parsed = std::from_chars(clean.data(), clean.data() + clean.size(), quantity.number);
+  if (parsed.ec != std::errc() || !std::isfinite(quantity.number) || quantity.number <= 0) {
+    reject("'{}' is not a positive size; {}", text, kSpellings);
+  }
+  quantity.unit = normalised(parsed.ptr);
+  return quantity;
+}
+
+double unit_bytes(const std::string& unit, std::string_view text) {
+  if (unit.empty() || unit == "b") return 1;
+  const size_t power = std::string_view("kmgt").find(unit[0]);
+  const std::string rest = unit.substr(1);
+  if (power == std::string_view::npos || !(rest.empty() || rest == "ib" || rest == "i" || rest == "b")) {
+    reject("'{}' has no unit that snug knows; {}", text, kSpellings);
+  }
+  return std::pow(rest == "b" ? 1000 : 1024, power + 1);
+}
+
+}  // namespace
+
+Bytes parse_bytes(std::string_view text) {
+  const auto [number, unit] = parse_quantity(text);
+  if (unit.empty() && (number < 1_MiB || number != std::floor(number))) {
+    if (number <= 1) reject("'{}' needs a unit: did you mean {:g}GiB or {:g}%?", text, number, number * 100);
+    reject("'{}' needs a unit: did you mean {:g}GiB or {:g}MiB?", text, number, number);
+  }
+  const double bytes = number * unit_bytes(unit, text);
+  if (bytes > 0x1p53) reject("'{}' is more memory than any device has", text);
+  return std::max<Bytes>(1, std::llround(bytes));
+}
+
+Budget parse_budget(std::string_view text) {
+  if (normalised(text) == "min") return Budget::minimum();
+  const Quantity quantity = parse_quantity(text);
+  if (quantity.unit != "%") return parse_bytes(text);
+  if (quantity.number > 100) reject("'{}' is more than the whole device", text);
+  return Budget::share_of_device(quantity.number / 100);
+}
+
+}  // namespace snug

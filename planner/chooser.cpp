@@ -1,0 +1,79 @@
+#include "snug/planner/chooser.h"
+
+#include <cmath>
+
+#include "snug/planner/verify.h"
+#include "snug/runtime/arithmetic.h"
+#include "snug/runtime/fail.h"
+
+namespace snug {
+namespace {
+
+void check_options(const PlanOptions& options) {
+  constexpr int64_t kMaxBatch = 1 << 24;  // labels are counted exactly in FP32
+  if (options.batch < 1 || options.batch > kMaxBatch)
+    reject("the batch must be 1 to {}, not {}", kMaxBatch, options.batch);
+  if (options.micro_batch < 0 || options.min_micro_batch < 0) reject("a micro-batch size cannot be negative");
+  if (options.micro_batch > 0 && options.min_micro_batch > options.micro_batch) {
+    reject("the least micro-batch, {}, is above the largest, {}", options.min_micro_batch, options.micro_batch);
+  }
+  if (!(options.loss_scale > 0) || !std::isfinite(options.loss_scale)) reject("the loss scale must be positive");
+}
+
+}  // namespace
+
+Chooser::Chooser(Request request) : request_(std::move(request)) {
+  const PlanOptions& options = request_.options;
+  check_options(options);
+  const int64_t batch = options.batch;
+  const int64_t fewest = options.micro_batch > 0 ? ceil_div(batch, options.micro_batch) : 1;
+  const bool exact = split(ceil_div(batch, fewest)).coupling().empty();
+  const int64_t least_size = options.min_micro_batch > 0 ? options.min_micro_batch : exact ? 1 : batch;
+  const int64_t most = std::max(fewest, batch / least_size);
+  // 1, 2, 3, 4, 6, 8, 12, 16... pieces: recomputation bridges the gaps.
+  for (int64_t pieces = fewest;;
+       pieces = std::min(most, pieces % 3 == 0 ? pieces / 3 * 4 : pieces + ceil_div(pieces, 2))) {
+    if (piece_sizes_.empty() || ceil_div(batch, pieces) < piece_sizes_.back())
+      piece_sizes_.push_back(ceil_div(batch, pieces));
+    if (pieces == most) break;
+  }
+  split(piece_sizes_.back());
+}
+
+Bytes Chooser::minimum_bytes() {
+  Split& finest = split(piece_sizes_.back());
+  return finest.peak_bytes(finest.smallest());
+}
+
+Bytes Chooser::fastest_bytes() { return std::max(minimum_bytes(), split(piece_sizes_.front()).peak_bytes(0)); }
+
+PlanImpl Chooser::choose(Bytes budget) {
+  Split* best = nullptr;
+  size_t best_rung = 0;
+  for (const int64_t size : piece_sizes_) {
+    Split& candidate = split(size);
+    if (best && candidate.least_seconds() >= best->seconds(best_rung)) continue;
+    if (candidate.least_peak_bytes() > budget) continue;
+    const std::optional<size_t> rung = candidate.fastest_within(budget);
+    if (!rung || (best && candidate.seconds(*rung) >= best->seconds(best_rung))) continue;
+    best = &candidate;
+    best_rung = *rung;
+    if (best_rung == 0 && size == piece_sizes_.front()) break;  // nothing was given up
+  }
+  if (!best) fail("no plan fits {}, although the minimum is {}", format_bytes(budget), format_bytes(minimum_bytes()));
+
+  PlanImpl plan = best->make_plan(best_rung);
+  Split& whole = split(request_.options.batch);
+  plan.summary.budget_bytes = budget;
+  plan.summary.minimum_budget_bytes = minimum_bytes();
+  plan.summary.unconstrained_peak_bytes = whole.peak_bytes(0);
+  plan.unconstrained_ms = 1e3 * whole.seconds(0);
+  verify(plan.step, request_.device, budget - plan.summary.breakdown.overhead);
+  return plan;
+}
+
+Split& Chooser::split(int64_t piece_samples) {
+  return splits_.try_emplace(piece_samples, request_, piece_samples).first->second;
+}
+
+}  // namespace snug

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "snug/planner/split.h"
+
+namespace snug {
+
+/// Every plan for a request, whatever its budget: the allowed splits of the batch, and the rungs of each. The set does
+/// not depend on the budget, so more budget is never slower and never refused.
+class Chooser {
+ public:
+  /// Throws InputError for a model or options that make no sense.
+  explicit Chooser(Request request);
+
+  /// Does not call the model, so several choosers may work on it at once.
+  Bytes minimum_bytes();
+  /// Of the fastest plan that the options allow.
+  Bytes fastest_bytes();
+  /// The fastest plan within a budget that is no less than the minimum, verified.
+  PlanImpl choose(Bytes budget);
+
+ private:
+  Split& split(int64_t piece_samples);
+
+  Request request_;
+  std::vector<int64_t> piece_sizes_;  // falling
+  std::map<int64_t, Split> splits_;
+};
+
+}  // namespace snug

@@ -1,0 +1,38 @@
+#include "snug/planner/cost_model.h"
+
+#include <algorithm>
+
+namespace snug {
+namespace {
+
+double arithmetic_seconds(const Node& node, const DeviceProfile& device) {
+  const bool half = node.inputs[0].dtype() == DType::f16;
+  return node.op->flops() / (half ? device.fp16_flops_per_second : device.fp32_flops_per_second);
+}
+
+double traffic_seconds(const Node& node, const DeviceProfile& device) {
+  return static_cast<double>(traffic_bytes(node)) / device.bytes_per_second;
+}
+
+}  // namespace
+
+Bytes traffic_bytes(const Node& node) {
+  Bytes bytes = 0;
+  for (const Value input : node.inputs) bytes += type_of(input).bytes();
+  for (const Value output : node.outputs) bytes += type_of(output).bytes();
+  return bytes;
+}
+
+double estimate_seconds(const Node& node, const DeviceProfile& device) {
+  // The shares of the peak rates that tuned kernels reach.
+  constexpr double kOfBandwidth = 0.9;
+  constexpr double kOfArithmetic = 0.65;
+  return device.seconds_per_launch +
+         std::max(arithmetic_seconds(node, device) / kOfArithmetic, traffic_seconds(node, device) / kOfBandwidth);
+}
+
+double ceiling_seconds(const Node& node, const DeviceProfile& device) {
+  return std::max(arithmetic_seconds(node, device), traffic_seconds(node, device));
+}
+
+}  // namespace snug

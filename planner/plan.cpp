@@ -1,0 +1,80 @@
+#include "snug/planner/plan.h"
+
+#include <chrono>
+#include <cmath>
+
+#include "snug/planner/chooser.h"
+#include "snug/planner/refusal.h"
+#include "snug/runtime/device_impl.h"
+#include "snug/runtime/fail.h"
+
+namespace snug {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+Bytes resolve(const Budget& budget, const DeviceProfile& device, Chooser& chooser) {
+  switch (budget.kind) {
+    case Budget::Kind::bytes:
+      if (budget.bytes < 1) reject("the budget must be positive, not {}", budget.bytes);
+      return budget.bytes;
+    case Budget::Kind::share:
+      if (!(budget.share > 0 && budget.share <= 1)) reject("a share of the device is 0 to 1, not {}", budget.share);
+      return static_cast<Bytes>(budget.share * static_cast<double>(device.total_bytes));
+    case Budget::Kind::minimum: return chooser.minimum_bytes();
+    case Budget::Kind::unlimited: return chooser.fastest_bytes();
+    default: return device.free_bytes - device.free_bytes / 10;
+  }
+}
+
+Plan finish(PlanImpl plan, Clock::time_point started) {
+  plan.summary.planning_ms = std::chrono::duration<double, std::milli>(Clock::now() - started).count();
+  return PlanImpl::wrap(std::move(plan));
+}
+
+Plan plan_request(const Request& request) {
+  const auto started = Clock::now();
+  Chooser chooser(request);
+  const Bytes budget = resolve(request.options.budget, request.device, chooser);
+  if (budget < chooser.minimum_bytes()) refuse(chooser.choose(chooser.minimum_bytes()), budget);
+  return finish(chooser.choose(budget), started);
+}
+
+}  // namespace
+
+PlanSummary Plan::summary() const { return impl_->summary; }
+
+Plan make_plan(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options) {
+  return plan_request({model, optimizer, options, DeviceImpl::of(device).profile()});
+}
+
+Plan make_evaluation_plan(const Model& model, const Device& device, const PlanOptions& options) {
+  return plan_request({model, std::nullopt, options, DeviceImpl::of(device).profile()});
+}
+
+Plan replan(const Plan& plan, Bytes device_overhead) {
+  Request request = PlanImpl::of(plan).request;
+  request.device.overhead_bytes = device_overhead;
+  request.device.overhead_known = true;
+  return plan_request(request);
+}
+
+std::vector<Plan> sweep(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options,
+                        int count) {
+  if (count < 2) reject("a sweep needs at least 2 points, not {}", count);
+  const auto started = Clock::now();
+  Chooser chooser({model, optimizer, options, DeviceImpl::of(device).profile()});
+  const auto least = static_cast<double>(chooser.minimum_bytes());
+  const auto most = static_cast<double>(chooser.fastest_bytes());
+  std::vector<Plan> plans;
+  for (int i = 0; i < count; ++i) {
+    // Evenly on a log scale, as the curve bends near the minimum.
+    PlanImpl plan = chooser.choose(std::llround(least * std::pow(most / least, i / (count - 1.0))));
+    if (!plans.empty() && plans.back().summary().peak_bytes == plan.summary.peak_bytes) continue;
+    plan.request.options.budget = plan.summary.budget_bytes;
+    plans.push_back(finish(std::move(plan), started));
+  }
+  return plans;
+}
+
+}  // namespace snug

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "snug/ops/optimizer.h"
+#include "snug/planner/budget.h"
+#include "snug/runtime/device.h"
+#include "snug/runtime/model.h"
+
+namespace snug {
+
+/// The type of products and activations. Weights, their gradients and the optimizer's state are always FP32.
+enum class Precision : uint8_t {
+  automatic,  // FP16 on a GPU, FP32 on the CPU
+  fp32,
+  fp16,
+};
+
+struct PlanOptions {
+  /// Samples per update.
+  int64_t batch = 256;
+  Budget budget;
+  Precision precision = Precision::automatic;
+  /// Accumulates over pieces of at most this many samples, even if that changes batch norm. 0 leaves it to the planner.
+  int64_t micro_batch = 0;
+  /// Lets the planner split a model that couples samples, as batch norm does, down to this many. 0 forbids it.
+  int64_t min_micro_batch = 0;
+  bool recompute = true;
+  bool in_place = true;
+  /// Fusions and algebraic rewrites. They change rounding, and never depend on the budget.
+  bool rewrite = true;
+  /// Scopes or parameters that are not trained.
+  std::vector<std::string> freeze;
+  /// Batch norm uses and keeps its running statistics.
+  bool freeze_norm = false;
+  /// Outputs of the model that each training step keeps for `Trainer::watched`.
+  std::vector<std::string> watch;
+  /// Where FP16's dynamic loss scale starts.
+  float loss_scale = 1024;
+  /// The slow checking mode: dead bytes are poisoned and buffer edges inspected after every op.
+  bool check = false;
+};
+
+/// What fills the peak. The parts add up to it.
+struct Breakdown {
+  Bytes weights = 0;
+  Bytes gradients = 0;
+  Bytes optimizer = 0;
+  Bytes activations = 0;
+  Bytes inputs = 0;
+  Bytes workspace = 0;
+  Bytes padding = 0;
+  Bytes overhead = 0;
+};
+
+struct PlanSummary {
+  Bytes budget_bytes = 0;
+  Bytes minimum_budget_bytes = 0;
+  Bytes peak_bytes = 0;  // all that the budget covers
+  Bytes arena_bytes = 0;
+  Bytes live_peak_bytes = 0;  // the arena with perfect packing
+  Bytes unconstrained_peak_bytes = 0;
+  std::vector<int64_t> micro_batches;
+  int64_t recomputed_ops = 0;
+  int64_t in_place_ops = 0;
+  bool bit_equal = true;  // to the unsplit plan with no limit
+  double step_ms = 0;     // estimated
+  double planning_ms = 0;
+  Breakdown breakdown;
+};
+
+class PlanImpl;
+
+/// A verified step at fixed offsets in one arena. Copies are cheap.
+class Plan {
+ public:
+  PlanSummary summary() const;
+
+ private:
+  friend class PlanImpl;
+  explicit Plan(std::shared_ptr<const PlanImpl> impl) : impl_(std::move(impl)) {}
+
+  std::shared_ptr<const PlanImpl> impl_;
+};
+
+/// The fastest training step that fits the budget. It needs no data and launches nothing. Throws BudgetError if none
+/// fits. The plan keeps the model, and may call it again until a Trainer has been made.
+Plan make_plan(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options = {});
+
+/// A plan that only evaluates, and so holds no gradients and splits the batch freely.
+Plan make_evaluation_plan(const Model& model, const Device& device, const PlanOptions& options = {});
+
+/// Up to `count` plans, from the smallest budget to no limit. `options.budget` is not used.
+std::vector<Plan> sweep(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options = {},
+                        int count = 10);
+
+/// For people: the peak, what fills it, what was done to fit, and the expected cost.
+std::string report(const Plan& plan);
+
+}  // namespace snug

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "snug/planner/request.h"
+#include "snug/runtime/step_plan.h"
+
+namespace snug {
+
+struct LiveTensor {
+  std::string label;
+  Bytes bytes = 0;
+};
+
+/// What stands behind a Plan.
+class PlanImpl {
+ public:
+  static const PlanImpl& of(const Plan& plan) { return *plan.impl_; }
+  static Plan wrap(PlanImpl impl) { return Plan(std::make_shared<const PlanImpl>(std::move(impl))); }
+
+  Request request;
+  StepPlan step;
+  PlanSummary summary;
+  std::vector<LiveTensor> peak_tensors;  // the largest first
+  std::string coupling;                  // the first op that mixes samples, if any
+  double unconstrained_ms = 0;
+};
+
+/// The plan for the same request on a device whose overhead turned out to be this.
+Plan replan(const Plan& plan, Bytes device_overhead);
+
+}  // namespace snug

@@ -1,0 +1,62 @@
+#include "snug/planner/refusal.h"
+
+#include "snug/planner/chooser.h"
+#include "snug/runtime/cpu/parallel.h"
+#include "snug/runtime/fail.h"
+
+namespace snug {
+namespace {
+
+struct WayOut {
+  std::string description;
+  Request request;
+  Bytes minimum_bytes = 0;
+};
+
+std::vector<WayOut> ways_out(const PlanImpl& smallest) {
+  std::vector<WayOut> ways;
+  const auto offer = [&](const std::string& description) -> PlanOptions& {
+    return ways.emplace_back(WayOut{description, smallest.request}).request.options;
+  };
+  const PlanOptions& options = smallest.request.options;
+  const int64_t piece = smallest.step.piece_samples;
+  if (!options.recompute) offer("recomputation").recompute = true;
+  if (!options.in_place) offer("in-place ops").in_place = true;
+  if (smallest.request.precision() == DType::f32) offer("FP16").precision = Precision::fp16;
+  if (piece > 1 && piece == options.batch) offer(fmt::format("a batch of {}", piece / 2)).batch = piece / 2;
+  if (piece > 2) {
+    const int64_t size = std::min<int64_t>(8, piece / 2);
+    const std::string effect = smallest.coupling.empty() ? "" : fmt::format(" (changes {})", smallest.coupling);
+    PlanOptions& split = offer(fmt::format("micro-batches of {}{}", size, effect));
+    split.micro_batch = split.min_micro_batch = size;
+  }
+  cpu::parallel_for(std::ssize(ways), 1, [&](int64_t i, int64_t /*one*/) {
+    ways[i].minimum_bytes = Chooser(ways[i].request).minimum_bytes();
+  });
+  std::erase_if(ways, [&](const WayOut& way) { return way.minimum_bytes >= smallest.summary.peak_bytes; });
+  return ways;
+}
+
+}  // namespace
+
+void refuse(const PlanImpl& smallest, Bytes budget) {
+  const PlanSummary& summary = smallest.summary;
+  const Breakdown& parts = summary.breakdown;
+  std::string text = fmt::format(
+      "nothing fits in {}; the smallest budget that does is {}\n"
+      "At that plan's peak:\n  {:>10}  weights, gradients and optimizer state\n  {:>10}  overhead\n",
+      format_bytes(budget), format_bytes(summary.peak_bytes),
+      format_bytes(parts.weights + parts.gradients + parts.optimizer), format_bytes(parts.overhead));
+  for (const LiveTensor& tensor :
+       std::span(smallest.peak_tensors).first(std::min<size_t>(5, smallest.peak_tensors.size()))) {
+    text += fmt::format("  {:>10}  {}\n", format_bytes(tensor.bytes), tensor.label);
+  }
+  const std::vector<WayOut> ways = ways_out(smallest);
+  if (!ways.empty()) text += "The smallest budget would be:\n";
+  for (const WayOut& way : ways)
+    text += fmt::format("  {:>10}  with {}\n", format_bytes(way.minimum_bytes), way.description);
+  text.pop_back();
+  throw BudgetError(text, budget, summary.peak_bytes);
+}
+
+}  // namespace snug

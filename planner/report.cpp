@@ -1,0 +1,94 @@
+#include <fmt/core.h>
+
+#include "snug/planner/split.h"
+
+namespace snug {
+namespace {
+
+std::string describe_pieces(const std::vector<int64_t>& sizes) {
+  if (sizes.front() == sizes.back()) return fmt::format("{} x {}", sizes.size(), sizes.front());
+  return fmt::format("{} of {} or {}", sizes.size(), sizes.front(), sizes.back());
+}
+
+// Plans again with the techniques switched on one by one.
+std::string technique_table(const PlanImpl& plan) {
+  const PlanOptions& chosen = plan.request.options;
+  const PlanSummary& summary = plan.summary;
+  Request request = plan.request;
+  request.options.precision = Precision::fp32;
+  request.options.rewrite = request.options.in_place = false;
+  int64_t piece = chosen.batch;
+
+  std::string text = fmt::format("  {:<34}{:>12}{:>12}\n", "Peak after each technique", "memory", "step");
+  const auto row = [&](const std::string& name, Bytes bytes, double ms) {
+    text += fmt::format("    {:<32}{:>12}{:>9.1f} ms\n", name, format_bytes(bytes), ms);
+  };
+  const auto stage = [&](bool used, const std::string& name, const std::string& detail = "") {
+    if (!used) {
+      text += fmt::format("    {:<32}{:>12}\n", name, "not used");
+      return;
+    }
+    const Split split(request, piece);
+    row(name + detail, split.plain_peak_bytes(), 1e3 * split.least_seconds());
+  };
+  stage(true, "none (FP32)");
+  request.options.precision = chosen.precision;
+  stage(request.precision() == DType::f16, "FP16");
+  stage(request.options.rewrite = chosen.rewrite, "fused ops");
+  stage(request.options.in_place = chosen.in_place, "in-place", fmt::format(" ({} ops)", summary.in_place_ops));
+  piece = plan.step.piece_samples;
+  stage(piece < chosen.batch, "micro-batches", fmt::format(" ({})", describe_pieces(summary.micro_batches)));
+  if (summary.recomputed_ops == 0) stage(false, "recomputation");
+  row(summary.recomputed_ops == 0 ? "ordering and packing"
+                                  : fmt::format("recomputation ({} ops)", summary.recomputed_ops),
+      summary.peak_bytes, summary.step_ms);
+  return text;
+}
+
+std::string breakdown_table(const PlanImpl& plan) {
+  const Breakdown& parts = plan.summary.breakdown;
+  std::string text = "  At the peak\n";
+  const auto row = [&](const char* name, Bytes bytes, const char* remark = "") {
+    text += fmt::format("    {:<32}{:>12}{}\n", name, format_bytes(bytes), remark);
+  };
+  row("weights", parts.weights);
+  row("gradients", parts.gradients);
+  row("optimizer", parts.optimizer);
+  row("activations", parts.activations);
+  row("inputs", parts.inputs);
+  row("workspace", parts.workspace);
+  row("padding", parts.padding);
+  row("overhead", parts.overhead,
+      plan.request.device.overhead_known ? "" : "  a cautious guess until a run measures it");
+  return text;
+}
+
+std::string results_note(const PlanImpl& plan) {
+  if (plan.summary.bit_equal) return "bit-equal to training with no limit";
+  if (plan.coupling.empty()) return "the batch is split, which changes rounding only";
+  return fmt::format("the batch is split, so '{}' and its like see one piece at a time", plan.coupling);
+}
+
+}  // namespace
+
+std::string report(const Plan& plan) {
+  const PlanImpl& impl = PlanImpl::of(plan);
+  const PlanSummary& summary = impl.summary;
+  const DeviceProfile& device = impl.request.device;
+  const std::string reserve = impl.request.options.budget.kind == Budget::Kind::free
+                                  ? fmt::format(" ({} free, less a reserve of 10%)", format_bytes(device.free_bytes))
+                                  : "";
+  return fmt::format(
+      "Plan for {}: batch {}, {}\n"
+      "  budget    {}{}\n"
+      "  peak      {} (arena {}); no limit takes {}, and the least is {}\n"
+      "  step      about {:.1f} ms, {:.0f}% more than with no limit\n"
+      "  results   {}\n\n{}\n{}",
+      device.gpu ? device.description : "the CPU", impl.step.batch, to_string(impl.request.precision()),
+      format_bytes(summary.budget_bytes), reserve, format_bytes(summary.peak_bytes), format_bytes(summary.arena_bytes),
+      format_bytes(summary.unconstrained_peak_bytes), format_bytes(summary.minimum_budget_bytes), summary.step_ms,
+      100 * (summary.step_ms / impl.unconstrained_ms - 1), results_note(impl), technique_table(impl),
+      breakdown_table(impl));
+}
+
+}  // namespace snug

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "snug/planner/plan.h"
+#include "snug/runtime/profile.h"
+
+namespace snug {
+
+/// All that a plan follows from.
+struct Request {
+  Model model;
+  std::optional<Sgd> optimizer;  // none for a plan that only evaluates
+  PlanOptions options;
+  DeviceProfile device;
+
+  DType precision() const {
+    const bool half = options.precision == Precision::automatic ? device.gpu : options.precision == Precision::fp16;
+    return half ? DType::f16 : DType::f32;
+  }
+};
+
+}  // namespace snug

@@ -1,0 +1,147 @@
+#include "snug/planner/rewrites/piece_graphs.h"
+
+#include <algorithm>
+
+#include "snug/ops/cast.h"
+#include "snug/ops/ops.h"
+#include "snug/ops/state_writes.h"
+#include "snug/planner/coupling.h"
+#include "snug/planner/rewrites/differentiate.h"
+#include "snug/planner/rewrites/rewrites.h"
+#include "snug/planner/rewriting.h"
+#include "snug/runtime/fail.h"
+
+namespace snug {
+namespace {
+
+// Adds values to states over the pieces, all in one launch.
+class Accumulation {
+ public:
+  void add(const State& state, Value value) {
+    states_.push_back(Graph::of(value).state(state));
+    values_.push_back(value);
+  }
+  void emit(const std::string& scope) const {
+    if (states_.empty()) return;
+    std::vector<Value> inputs = states_;
+    inputs.insert(inputs.end(), values_.begin(), values_.end());
+    inputs.push_back(Graph::of(inputs[0]).piece_info());
+    emit_all(Accumulate(), inputs, scope);
+  }
+
+ private:
+  std::vector<Value> states_;
+  std::vector<Value> values_;
+};
+
+void accumulate(const State& state, Value value) {
+  Accumulation one;
+  one.add(state, value);
+  one.emit(state.name);
+}
+
+Value total_loss(const ModelResult& result) {
+  Value total;
+  for (const auto& [name, loss] : result.losses) {
+    if (!loss.shape().empty())
+      reject("the loss '{}' is {}, not a scalar; take its mean", name, to_string(loss.shape()));
+    total = total ? total + cast(loss, DType::f32) : cast(loss, DType::f32);
+  }
+  return total;
+}
+
+void keep_output(const NamedValue& output, int64_t batch) {
+  Graph& graph = Graph::of(output.value);
+  State state{.role = Role::output, .name = output.name, .type = {output.value.shape()}};
+  if (samples_of(output.value) == Samples::leading_axis) {
+    state.type.shape[0] = batch;
+    state.per_sample = true;
+    emit(Collect(), {graph.state(state), output.value, graph.piece_info()}, output.name);
+  } else if (samples_of(output.value) == Samples::summed) {
+    accumulate(state, output.value);
+  } else {
+    emit(Assign(), {graph.state(state), cast(output.value, DType::f32)}, output.name);
+  }
+}
+
+bool is_under(const std::string& name, const std::string& prefix) {
+  return name == prefix || name.starts_with(prefix.ends_with('.') ? prefix : prefix + '.');
+}
+
+std::vector<State> trained_parameters(const Graph& graph, const std::vector<std::string>& frozen) {
+  std::vector<State> trained;
+  std::copy_if(graph.states().begin(), graph.states().end(), std::back_inserter(trained),
+               [](const State& state) { return state.role == Role::parameter; });
+  for (const std::string& prefix : frozen) {
+    if (std::none_of(trained.begin(), trained.end(), [&](const State& s) { return is_under(s.name, prefix); })) {
+      reject("cannot freeze '{}': the model has no parameter under that name", prefix);
+    }
+  }
+  for (const std::string& prefix : frozen)
+    std::erase_if(trained, [&](const State& s) { return is_under(s.name, prefix); });
+  return trained;
+}
+
+}  // namespace
+
+State loss_state() { return {.name = kLoss}; }
+
+State loss_scale_state(const Request& request) {
+  return {.name = "loss scale",
+          .init = Init::constant(request.precision() == DType::f16 ? request.options.loss_scale : 1)};
+}
+
+Forward trace_forward(const Request& request, int64_t samples, bool training) {
+  const PlanOptions& options = request.options;
+  const auto graph =
+      std::make_shared<Graph>(TraceSettings{samples, request.precision(), training, options.freeze_norm});
+  const ModelResult result = request.model(graph->root());
+
+  const Value loss = total_loss(result);
+  if (training && !loss) reject("the model returns no loss, so it cannot be trained");
+  if (loss) accumulate(loss_state(), loss);
+  for (const std::string& name : options.watch) {
+    if (std::none_of(result.outputs.begin(), result.outputs.end(),
+                     [&](const NamedValue& o) { return o.name == name; })) {
+      reject("cannot watch '{}': the model has no such output", name);
+    }
+  }
+  for (const NamedValue& output : result.outputs) {
+    if (!training || std::count(options.watch.begin(), options.watch.end(), output.name) > 0) {
+      keep_output(output, options.batch);
+    }
+  }
+  prune(*graph);
+
+  std::string coupling = find_coupling(*graph);
+  if (loss && samples_of(loss) == Samples::none) coupling = "a loss that ignores the samples";
+  if (options.rewrite) {
+    if (request.device.gpu && request.precision() == DType::f16) pack_thin_convolutions(*graph);
+    fuse_norms(*graph);
+  }
+  return {graph, coupling};
+}
+
+void append_backward(Graph& graph, const Request& request) {
+  const std::vector<State> trained = trained_parameters(graph, request.options.freeze);
+  std::vector<Value> parameters(trained.size());
+  std::transform(trained.begin(), trained.end(), parameters.begin(), [&](const State& s) { return graph.state(s); });
+  const Value loss = graph.producer(graph.state(loss_state()))->inputs[1];
+
+  // A large gradient is added at once, which frees it. The many tiny ones wait, and share a launch.
+  constexpr Bytes kTiny = 16_KiB;
+  Accumulation tiny;
+  bool any = false;
+  differentiate(loss, graph.state(loss_scale_state(request)), parameters, [&](size_t index, Value gradient) {
+    if (made_by<Cast>(gradient)) gradient = graph.producer(gradient)->inputs[0];  // accumulating widens it anyway
+    const State accumulator{.role = Role::gradient, .name = trained[index].name, .type = trained[index].type};
+    accumulator.type.bytes() <= kTiny ? tiny.add(accumulator, gradient) : accumulate(accumulator, gradient);
+    any = true;
+  });
+  if (!any) reject("the loss depends on no parameter that is trained");
+  tiny.emit("small gradients");
+  prune(graph);
+  if (request.options.rewrite) fuse_norm_gradients(graph);
+}
+
+}  // namespace snug

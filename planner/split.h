@@ -1,0 +1,50 @@
+#pragma once
+
+#include "snug/planner/lowering.h"
+#include "snug/planner/search/ladder.h"
+
+namespace snug {
+
+/// One way to split the batch, with its ladder of plans. Rungs are searched and packed only when asked for.
+class Split {
+ public:
+  Split(const Request& request, int64_t piece_samples);
+
+  const std::string& coupling() const { return step_.coupling; }
+  /// Of the graph's own order with perfect packing. It needs no search.
+  Bytes plain_peak_bytes() const;
+  /// No rung is faster, and none is smaller.
+  double least_seconds() const;
+  Bytes least_peak_bytes() const;
+
+  /// Rungs are numbered from the fastest.
+  std::optional<size_t> fastest_within(Bytes budget);
+  size_t smallest();
+  Bytes peak_bytes(size_t rung);
+  double seconds(size_t rung);
+
+  /// Fills in the step and all of the summary that does not concern other plans.
+  PlanImpl make_plan(size_t rung);
+
+ private:
+  const std::vector<search::Rung>& ladder();
+  const Layout& layout(size_t rung);
+  /// With perfect packing, which spares packing the rungs that cannot.
+  bool might_fit(size_t rung, Bytes budget) const;
+  Bytes overhead_bytes(size_t searched_launches) const;
+  Bytes peak_bytes(Bytes searched_height, size_t searched_launches) const;
+  double step_seconds(const search::Order& searched_order) const;
+  const Lowering& searched() const { return *lowerings_[searched_phase_]; }
+
+  Request request_;
+  int64_t piece_samples_;
+  StepGraphs step_;
+  Slots slots_;
+  Phase searched_phase_;  // the other programs run as their graphs list them
+  ByPhase<std::optional<Lowering>> lowerings_;
+  ByPhase<Layout> plain_layouts_;
+  std::vector<search::Rung> ladder_;
+  std::map<size_t, Layout> layouts_;
+};
+
+}  // namespace snug
