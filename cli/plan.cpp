@@ -1,0 +1,18 @@
+#include <nlohmann/json.hpp>
+
+#include <iostream>
+
+#include "snug/cli/job.h"
+#include "snug/cli/output.h"
+
+namespace snug::cli {
+
+void run_plan(const Arguments& arguments) {
+  const Job job = open_job(arguments, Use::planning);
+  const Plan plan = make_plan(job.model, optimizer_of(arguments, 1), job.device, job.options);
+  print_note(job.device);
+  if (arguments.json) return print_json(plan_json(plan.summary()));
+  std::cout << report(plan);
+}
+
+}  // namespace snug::cli

@@ -1,0 +1,55 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "snug/cli/job.h"
+#include "snug/cli/output.h"
+#include "snug/train/loops.h"
+
+namespace snug::cli {
+namespace {
+
+struct Measurement {
+  double step_ms;
+  Bytes peak_bytes;
+};
+
+// The system remembers the process's highest mark, which is this plan's because the budgets rise.
+Measurement measure(const Arguments& arguments, const Job& job, const Plan& plan) {
+  const int64_t steps = std::max<int64_t>(1, arguments.steps.value_or(job.device.is_gpu() ? 20 : 5));
+  Trainer trainer(plan, job.device, {.seed = arguments.seed, .weights = arguments.weights});
+  Loader batches(job.data.train, trainer, {.seed = arguments.seed, .batches = steps});
+  return {train(trainer, batches).step_ms, trainer.measured_peak_bytes()};
+}
+
+}  // namespace
+
+void run_sweep(const Arguments& arguments) {
+  Arguments with_data = arguments;
+  if (arguments.measure && arguments.data.empty()) with_data.data = "synthetic";
+  const Job job = open_job(with_data, arguments.measure ? Use::running : Use::planning);
+  const std::vector<Plan> plans =
+      sweep(job.model, optimizer_of(arguments, arguments.steps.value_or(1)), job.device, job.options, arguments.points);
+  print_note(job.device);
+  if (!arguments.json) {
+    print_line(fmt::format("{:>12}{:>12}{:>15}{:>14}{}", "memory", "recomputed", "micro-batches", "estimated ms",
+                           arguments.measure ? fmt::format("{:>13}{:>17}", "measured ms", "measured memory") : ""));
+  }
+  const Bytes free = job.device.free_bytes();
+  for (const Plan& plan : plans) {
+    const PlanSummary summary = plan.summary();
+    Json line = plan_json(summary);
+    std::string row = fmt::format("{:>12}{:>12}{:>15}{:>14.1f}", format_bytes(summary.peak_bytes),
+                                  summary.recomputed_ops, summary.micro_batches.size(), summary.step_ms);
+    if (arguments.measure && summary.peak_bytes > free - free / 10) {
+      row += "   more than is free";
+    } else if (arguments.measure) {
+      const Measurement measured = measure(arguments, job, plan);
+      line["measured_step_ms"] = measured.step_ms;
+      line["measured_peak_bytes"] = measured.peak_bytes;
+      row += fmt::format("{:>13.1f}{:>17}", measured.step_ms, format_bytes(measured.peak_bytes));
+    }
+    arguments.json ? print_json(line) : print_line(row);
+  }
+}
+
+}  // namespace snug::cli

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "snug/train/batch.h"
+
+namespace snug {
+
+/// One sample's place in a batch, which a data set fills.
+class Sample {
+ public:
+  const std::vector<Field>& fields() const { return *fields_; }
+  /// These throw InputError if the model has no such input.
+  const Field& field(std::string_view name) const;
+  std::span<float> floats(std::string_view name) const;
+  std::span<int64_t> integers(std::string_view name) const;
+
+ private:
+  friend class Loader;
+  Sample(const std::vector<Field>& fields, std::vector<void*> data) : fields_(&fields), data_(std::move(data)) {}
+  void* data(const Field& field, DType dtype) const;
+
+  const std::vector<Field>* fields_;
+  std::vector<void*> data_;
+};
+
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual int64_t size() const = 0;
+  /// Fills every field. Several threads call it at once.
+  virtual void read(int64_t index, const Sample& sample) const = 0;
+
+  /// How many classes the labels imply; 0 if the data does not say.
+  virtual int64_t classes() const { return 0; }
+  /// The shape of one sample's "inputs"; empty if the data takes the model's.
+  virtual Shape input_shape() const { return {}; }
+};
+
+struct Data {
+  std::shared_ptr<const Dataset> train;
+  std::shared_ptr<const Dataset> held_out;  // may be null
+};
+
+/// Fashion-MNIST's four IDX files, gzipped or not; by default from where Debian's dataset-fashion-mnist puts them.
+/// Images are resized to the model's input, copied to each channel, and normalised to mean 0 and deviation 1.
+Data fashion_mnist(const std::filesystem::path& folder = "/usr/share/datasets/fashion-mnist");
+
+/// Noise of any shape, shifted by a pattern that follows from the label, so that a model can learn it.
+Data synthetic(int64_t samples, uint64_t seed = 0);
+
+/// A safetensors file with "inputs", which are used as they are, and "labels".
+Data tensor_file(const std::filesystem::path& path);
+
+}  // namespace snug

@@ -1,0 +1,91 @@
+#include "snug/train/feed.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "snug/runtime/cpu/parallel.h"
+#include "snug/runtime/fail.h"
+#include "snug/train/layout.h"
+#include "snug/train/slot_io.h"
+
+namespace snug {
+namespace {
+
+void check_labels(const Field& field, const TensorView& tensor) {
+  const auto* labels = static_cast<const int64_t*>(tensor.data());
+  const int64_t count = element_count(tensor.shape());
+  for (int64_t i = 0; i < count; ++i) {
+    if ((labels[i] < 0 || labels[i] >= field.classes) && labels[i] != field.ignored_label) {
+      reject("'{}' holds the label {}, but the model has {} classes (0 to {}; {} is ignored)", field.name, labels[i],
+             field.classes, field.classes - 1, field.ignored_label);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Field> fields_of(const StepPlan& plan) {
+  std::vector<Field> fields;
+  for (const Slot* slot : plan.slots_of(Role::input)) {
+    if (slot->name == kPieceInfo) continue;
+    Field field{slot->name, {slot->type.shape.begin() + 1, slot->type.shape.end()}, host_dtype(slot->type)};
+    if (slot->labels) {
+      field.classes = slot->labels->classes;
+      field.ignored_label = slot->labels->ignored;
+    }
+    fields.push_back(std::move(field));
+  }
+  return fields;
+}
+
+int64_t check_batch(const Batch& batch, const std::vector<Field>& fields, int64_t most_samples) {
+  std::optional<int64_t> samples;
+  for (const Field& field : fields) {
+    const auto entry = batch.find(field.name);
+    if (entry == batch.end()) reject("the batch lacks the model's input '{}'", field.name);
+    const TensorView& tensor = entry->second;
+    if (!samples) samples = tensor.shape().empty() ? 1 : tensor.shape()[0];
+    Shape expected = field.sample_shape;
+    expected.insert(expected.begin(), *samples);
+    if (tensor.shape() != expected || tensor.dtype() != field.dtype) {
+      reject("the batch's '{}' is {} {}, but the model takes {} {}", field.name, to_string(tensor.dtype()),
+             to_string(tensor.shape()), to_string(field.dtype), to_string(expected));
+    }
+    if (field.classes > 0) check_labels(field, tensor);
+  }
+  const int64_t count = samples.value_or(most_samples);
+  if (count < 1 || count > most_samples)
+    reject("the batch has {} samples, but the plan is for 1 to {}", count, most_samples);
+  return count;
+}
+
+Feed::Feed(Backend& backend, const Executor& executor, const StepPlan& plan, Role role) : slots_(plan.slots_of(role)) {
+  if (slots_.empty()) return;
+  const Bytes begin = slots_.front()->offset;
+  inbox_ = backend.make_inbox(executor.memory({begin, slots_.back()->region().end() - begin}));
+}
+
+void Feed::send(const Batch& batch, const PieceInfo& piece, const std::function<void()>& reader) {
+  if (!inbox_) return reader();
+  std::byte* message = inbox_->open();
+  for (const Slot* slot : slots_) {
+    std::byte* target = message + (slot->offset - slots_.front()->offset);
+    if (slot->name == kPieceInfo) {
+      std::memcpy(target, &piece, sizeof(piece));
+      continue;
+    }
+    const TensorView& tensor = batch.at(slot->name);
+    const int64_t sample = entry_elements(slot->type);
+    cpu::parallel_for(slot->type.shape[0], 1 + (1 << 15) / sample, [&](int64_t first, int64_t count) {
+      for (int64_t i = first; i < first + count; ++i) {
+        // Padding repeats a real sample, so that no op meets values that it could not meet anyway.
+        const int64_t source = piece.first + (i < piece.samples ? i : 0);
+        to_storage(static_cast<const std::byte*>(tensor.data()) + source * sample * size_of(tensor.dtype()),
+                   tensor.dtype(), slot->type, 1, target + i * sample * size_of(slot->type.dtype));
+      }
+    });
+  }
+  inbox_->send(reader);
+}
+
+}  // namespace snug

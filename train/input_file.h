@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+#include "snug/runtime/bytes.h"
+
+namespace snug {
+
+/// A file that many threads may read at any offset. Nothing of it stays in the process's memory.
+class InputFile {
+ public:
+  /// These throw InputError if the file is missing or damaged.
+  static InputFile open(const std::filesystem::path& path);
+  /// The contents of a gzip file, or of a plain one, by way of a temporary file.
+  static InputFile unzip(const std::filesystem::path& path);
+
+  const std::string& name() const { return name_; }
+  Bytes size() const { return size_; }
+  void read(Bytes offset, std::span<std::byte> target) const;
+
+ private:
+  InputFile(std::string name, std::FILE* file) : name_(std::move(name)), file_(file, std::fclose) {}
+
+  std::string name_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  Bytes size_ = 0;
+};
+
+}  // namespace snug

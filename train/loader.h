@@ -1,0 +1,56 @@
+#pragma once
+
+#include <iterator>
+
+#include "snug/train/dataset.h"
+#include "snug/train/trainer.h"
+
+namespace snug {
+
+struct LoaderOptions {
+  bool shuffle = true;
+  /// Each epoch's order follows from this and the epoch's number.
+  uint64_t seed = 0;
+  /// How many batches to give, repeating the data as needed. 0 means one epoch.
+  int64_t batches = 0;
+};
+
+/// A single pass over batches for a trainer, each made on worker threads while the one before is used. An epoch's last
+/// batch may be short; no sample is dropped. A batch is valid until the next is taken.
+class Loader {
+ public:
+  class Iterator {
+   public:
+    const Batch& operator*() const { return *batch_; }
+    Iterator& operator++() {
+      batch_ = loader_->next();
+      return *this;
+    }
+    bool operator==(std::default_sentinel_t /*end*/) const { return batch_ == nullptr; }
+
+   private:
+    friend class Loader;
+    explicit Iterator(Loader* loader) : loader_(loader), batch_(loader->next()) {}
+
+    Loader* loader_;
+    const Batch* batch_;
+  };
+
+  Loader(std::shared_ptr<const Dataset> data, const Trainer& trainer, const LoaderOptions& options = {});
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+  ~Loader();
+
+  /// The number of batches.
+  int64_t size() const;
+  Iterator begin() { return Iterator(this); }
+  static std::default_sentinel_t end() { return {}; }
+
+ private:
+  const Batch* next();
+
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace snug

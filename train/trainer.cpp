@@ -1,0 +1,195 @@
+#include "snug/train/trainer.h"
+
+#include "snug/planner/cost_model.h"
+#include "snug/planner/plan_impl.h"
+#include "snug/runtime/cpu/convert.h"
+#include "snug/runtime/fail.h"
+#include "snug/runtime/random.h"
+#include "snug/train/feed.h"
+#include "snug/train/layout.h"
+#include "snug/train/startup.h"
+#include "snug/train/step_results.h"
+#include "snug/train/weights.h"
+
+namespace snug {
+
+class Trainer::Impl {
+ public:
+  using Runner = std::function<void(Phase)>;
+
+  Impl(Startup started, uint64_t seed)
+      : startup(std::move(started)),
+        plan(PlanImpl::of(startup.plan).step),
+        executor(*startup.backend, plan),
+        io(*startup.backend, executor),
+        fields(fields_of(plan)),
+        batch_feed_(*startup.backend, executor, plan, Role::batch_inbox),
+        piece_feed_(*startup.backend, executor, plan, Role::piece_inbox),
+        seed_(seed) {
+    if (const Slot* report = plan.find(Role::control, kStepReport)) {
+      const bool scaling = PlanImpl::of(startup.plan).request.precision() == DType::f16;
+      results.emplace(*startup.backend, executor.memory(report->region()), scaling);
+    }
+  }
+
+  // Runs begin, and then `body` for each piece.
+  void run_pieces(const Batch& batch, Phase body, const Runner& run) {
+    samples_ = check_batch(batch, fields, plan.batch);
+    PieceInfo piece{samples_, 0, samples_, random_bits(random_key(seed_, "dropout"), batches_seen_)};
+    batch_feed_.send(batch, piece, [&] { run(Phase::begin); });
+    for (const int64_t size : split_batch(samples_, plan.piece_samples)) {
+      piece.samples = size;
+      piece_feed_.send(batch, piece, [&] { run(Phase::receive); });
+      run(body);
+      piece.first += size;
+    }
+  }
+
+  std::shared_ptr<PendingStep> step(const Batch& batch, const Runner& run) {
+    if (!results) reject("this plan only evaluates; make_plan makes one that trains");
+    if (results->has_diverged()) explain_divergence(batch);
+    run_pieces(batch, Phase::piece, run);
+    run(Phase::update);
+    ++batches_seen_;
+    return results->request();
+  }
+
+  const Slot& find(std::initializer_list<Role> roles, const std::string& name, const char* kind) const {
+    for (const Role role : roles) {
+      if (const Slot* slot = plan.find(role, name)) return *slot;
+    }
+    reject("the model has no {} named '{}'", kind, name);
+  }
+
+  // An output with one entry for each sample is cut to the last batch's.
+  Array read_output(const Slot& slot) const {
+    Array array = io.read_array(slot);
+    if (slot.per_sample) {
+      array.shape[0] = samples_;
+      array.values.resize(element_count(array.shape));
+    }
+    return array;
+  }
+
+  Startup startup;
+  const StepPlan& plan;
+  Executor executor;
+  SlotIo io;
+  std::vector<Field> fields;
+  std::optional<StepResults> results;
+
+ private:
+  [[noreturn]] void explain_divergence(const Batch& batch) {
+    std::string culprit;
+    run_pieces(batch, Phase::piece, [&](Phase phase) {
+      const std::string found = executor.find_non_finite(phase);
+      if (culprit.empty() && !found.empty()) culprit = phase == Phase::receive ? "the batch itself" : "'" + found + "'";
+    });
+    fail("training stopped, as several steps in a row were not finite{}{}",
+         culprit.empty() ? "" : ": the first NaN or infinity comes from ", culprit);
+  }
+
+  Feed batch_feed_;
+  Feed piece_feed_;
+  uint64_t seed_;
+  int64_t batches_seen_ = 0;
+  int64_t samples_ = 0;
+};
+
+float Step::loss() const { return pending_->get().loss; }
+float Step::learning_rate() const { return pending_->get().learning_rate; }
+float Step::loss_scale() const { return pending_->get().loss_scale; }
+bool Step::skipped() const { return pending_->get().skipped != 0; }
+
+Trainer::Trainer(const Plan& plan, const Device& device, const TrainerOptions& options) {
+  std::optional<SafetensorsFile> weights;
+  if (!options.weights.empty()) check_weights(weights.emplace(options.weights), PlanImpl::of(plan).step);
+  impl_ = std::make_unique<Impl>(start_up(plan, device), options.seed);
+  for (const Slot& slot : impl_->plan.slots) {
+    const bool is_weight = slot.role == Role::parameter || slot.role == Role::statistic;
+    if (is_weight ? !weights : slot.role == Role::control) impl_->io.initialise(slot, options.seed);
+  }
+  if (weights) read_weights(*weights, impl_->plan, impl_->io);
+}
+
+Trainer::Trainer(Trainer&& other) noexcept = default;
+Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
+Trainer::~Trainer() = default;
+
+Step Trainer::step(const Batch& batch) {
+  return Step(impl_->step(batch, [&](Phase phase) { impl_->executor.run(phase); }));
+}
+
+std::vector<OpProfile> Trainer::profile_step(const Batch& batch) {
+  if (impl_->plan.guarded) reject("a plan in the checking mode cannot be profiled");
+  std::vector<OpProfile> profile;
+  impl_->step(batch, [&](Phase phase) {
+    const Program& program = impl_->plan.programs[phase];
+    const std::vector<double> seconds = impl_->executor.time(phase);
+    for (size_t i = 0; i < seconds.size(); ++i) {
+      const Node& node = program.graph->nodes()[program.launches[i].node];
+      profile.push_back({node.scope, std::string(node.op->name()), 1e3 * seconds[i], traffic_bytes(node),
+                         node.op->flops(), 1e3 * ceiling_seconds(node, PlanImpl::of(plan()).request.device)});
+    }
+  });
+  return profile;
+}
+
+Evaluation Trainer::evaluate(const Batch& batch) {
+  impl_->run_pieces(batch, Phase::evaluate, [&](Phase phase) { impl_->executor.run(phase); });
+  Evaluation evaluation;
+  if (const Slot* loss = impl_->plan.find(Role::control, kLoss))
+    evaluation.loss = impl_->io.read_array(*loss).values[0];
+  for (const Slot* output : impl_->plan.slots_of(Role::output))
+    evaluation.outputs[output->name] = impl_->read_output(*output);
+  return evaluation;
+}
+
+std::vector<std::string> Trainer::weight_names() const {
+  std::vector<std::string> names;
+  for (const Slot* slot : weight_slots(impl_->plan)) names.push_back(slot->name);
+  return names;
+}
+
+Array Trainer::weight(const std::string& name) const {
+  return impl_->io.read_array(impl_->find({Role::parameter, Role::statistic}, name, "weight"));
+}
+
+void Trainer::set_weight(const std::string& name, std::span<const float> values) {
+  const Slot& slot = impl_->find({Role::parameter, Role::statistic}, name, "weight");
+  if (std::ssize(values) != slot.type.elements()) {
+    reject("{}: {} values do not fill the shape {}", name, values.size(), to_string(slot.type.shape));
+  }
+  impl_->io.write(slot, [&](int64_t first, int64_t count, void* target) {
+    cpu::convert(&values[first], DType::f32, target, host_dtype(slot.type), count);
+  });
+}
+
+Array Trainer::gradient(const std::string& name) const {
+  Array array = impl_->io.read_array(impl_->find({Role::gradient}, name, "trained parameter"));
+  PendingStep* last = impl_->results->latest();
+  if (!last) reject("there is no gradient before the first step");
+  for (float& value : array.values) value /= last->get().loss_scale;
+  return array;
+}
+
+Array Trainer::watched(const std::string& name) const {
+  const std::vector<std::string>& names = PlanImpl::of(plan()).request.options.watch;
+  if (std::find(names.begin(), names.end(), name) == names.end()) reject("'{}' is not in PlanOptions::watch", name);
+  return impl_->read_output(impl_->find({Role::output}, name, "output"));
+}
+
+void Trainer::load_weights(const std::filesystem::path& path) {
+  const SafetensorsFile file(path);
+  check_weights(file, impl_->plan);
+  read_weights(file, impl_->plan, impl_->io);
+}
+
+void Trainer::save_weights(const std::filesystem::path& path) const { write_weights(path, impl_->plan, impl_->io); }
+
+const Plan& Trainer::plan() const { return impl_->startup.plan; }
+const std::vector<Field>& Trainer::fields() const { return impl_->fields; }
+int64_t Trainer::batch_size() const { return impl_->plan.batch; }
+Bytes Trainer::measured_peak_bytes() const { return impl_->startup.backend->peak_bytes(); }
+
+}  // namespace snug

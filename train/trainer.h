@@ -1,0 +1,84 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "snug/planner/plan.h"
+#include "snug/train/batch.h"
+#include "snug/train/profile.h"
+
+namespace snug {
+
+struct TrainerOptions {
+  /// For initial weights and dropout.
+  uint64_t seed = 0;
+  /// A safetensors file to start from. It is checked before any long work.
+  std::filesystem::path weights;
+};
+
+class PendingStep;
+
+/// A step that may still be running. Asking for any result waits for it.
+class Step {
+ public:
+  float loss() const;
+  float learning_rate() const;
+  float loss_scale() const;
+  /// Whether it overflowed, and so changed nothing but the loss scale.
+  bool skipped() const;
+
+ private:
+  friend class Trainer;
+  explicit Step(std::shared_ptr<PendingStep> pending) : pending_(std::move(pending)) {}
+
+  std::shared_ptr<PendingStep> pending_;
+};
+
+struct Evaluation {
+  float loss = 0;
+  std::map<std::string, Array> outputs;
+};
+
+/// Runs a plan. It takes all its device memory when it is made, so a run that has started cannot run out.
+class Trainer {
+ public:
+  /// Throws BudgetError if the device has too little free memory, or an overhead that the budget cannot hold.
+  Trainer(const Plan& plan, const Device& device, const TrainerOptions& options = {});
+  Trainer(Trainer&& other) noexcept;
+  Trainer& operator=(Trainer&& other) noexcept;
+  ~Trainer();
+
+  /// Queues one update. After several steps in a row whose loss is not finite, it throws an Error that names the first
+  /// op to give such a value.
+  Step step(const Batch& batch);
+  /// Makes one update as `step` does, but slowly, and times each op.
+  std::vector<OpProfile> profile_step(const Batch& batch);
+  /// Runs the model in evaluation mode, in the same arena.
+  Evaluation evaluate(const Batch& batch);
+
+  /// The names of parameters and running statistics, as in a PyTorch state dict.
+  std::vector<std::string> weight_names() const;
+  Array weight(const std::string& name) const;
+  void set_weight(const std::string& name, std::span<const float> values);
+  /// The last step's gradient of a trained parameter, with no loss scale in it.
+  Array gradient(const std::string& name) const;
+  /// An output named in `PlanOptions::watch`, as the last step or evaluation left it.
+  Array watched(const std::string& name) const;
+
+  /// safetensors files with PyTorch's names and shapes. A failed save leaves an earlier file whole.
+  void load_weights(const std::filesystem::path& path);
+  void save_weights(const std::filesystem::path& path) const;
+
+  /// The plan being run. It differs from the one given only if the device's overhead called for another.
+  const Plan& plan() const;
+  const std::vector<Field>& fields() const;
+  int64_t batch_size() const;
+  /// The most memory that the system has seen snug hold. On the CPU this is the whole process.
+  Bytes measured_peak_bytes() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace snug
