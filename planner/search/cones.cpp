@@ -7,7 +7,7 @@ namespace snug::search {
 namespace {
 
 constexpr size_t kConesKept = 4;
-constexpr int64_t kNegligibleRatio = 64;
+constexpr int64_t kSmallRatio = 8;
 
 }  // namespace
 
@@ -18,21 +18,25 @@ ConeFinder::ConeFinder(Timeline& timeline, Random& random)
       queued_in_(timeline.graph().nodes.size()),
       revived_bytes_(timeline.graph().nodes.size()) {}
 
-const std::vector<Cone>& ConeFinder::find(int64_t budget, const ConeStyle& style) {
+const std::vector<Cone>& ConeFinder::find(int64_t budget, const ConeStyle& style, const std::vector<int>& barred) {
   const TaskGraph& graph = timeline_.graph();
   style_ = style;
   peak_ = timeline_.peak_run();
   excess_ = timeline_.peak() - budget;
   best_.clear();
   const std::vector<int>& in_use = timeline_.node(peak_).reads;
+  const int64_t largest = graph.largest_first.empty() ? 0 : graph.bytes[graph.largest_first[0]];
+  const int64_t small_bytes = std::min(excess_, largest) / kSmallRatio;
   for (int tensor : graph.largest_first) {
-    if (!best_.empty() &&
-        graph.bytes[tensor] < std::min(excess_, graph.bytes[graph.largest_first[0]]) / kNegligibleRatio)
-      break;
+    const int writer = graph.writer[tensor];
+    timeline_.add_work(1);
+    // Luck and discounts are not worth a closer look at a small tensor that loses without them.
+    const int64_t bytes = graph.bytes[tensor];
+    if (bytes < small_bytes && bytes < score_to_beat() * graph.nodes[writer].cost) continue;
     timeline_.add_work(3);
     const Run reader = timeline_.next_reader(tensor, peak_);
-    const int writer = graph.writer[tensor];
     if (reader == Timeline::kEnd || writer == timeline_.task(peak_) || writer == style.spared_task) continue;
+    if (std::find(barred.begin(), barred.end(), writer) != barred.end()) continue;
     if (graph.nodes[writer].repeatable && !std::binary_search(in_use.begin(), in_use.end(), tensor)) {
       grow(tensor, reader);
     }

@@ -18,6 +18,7 @@ struct ConeStyle {
   double noise = 0;            // the spread of the random factor on each score
   double repeat_discount = 1;  // scales the cost of a task that is repeated later anyway
   int kept_ratio = 32;         // an input this many times smaller than the tensor is kept, not made again
+  int patience = 12;           // cones in a row that may fail to set a new low for the excess
   int spared_task = -1;        // never starts a cone
 };
 
@@ -25,8 +26,8 @@ class ConeFinder {
  public:
   ConeFinder(Timeline& timeline, Random& random);
 
-  /// The best few cones for the present peak, best first. Valid until the next call.
-  const std::vector<Cone>& find(int64_t budget, const ConeStyle& style);
+  /// The best few cones for the present peak, best first, that start from no `barred` task. Valid until the next call.
+  const std::vector<Cone>& find(int64_t budget, const ConeStyle& style, const std::vector<int>& barred);
 
  private:
   void grow(int tensor, Run reader);

@@ -36,15 +36,24 @@ void clear_near_peak(Timeline& timeline, Random& random) {
   }
 }
 
-/// Repairs in random styles, each from the lowest order so far.
+/// Repairs in random styles. A deep model is over the budget in many places, so each try keeps what the last achieved.
 bool retry_in_place(Timeline& timeline, Repairer& repairer, Random& random, int64_t budget, int64_t deadline) {
+  Order lowest = timeline.order();
+  int64_t lowest_peak = timeline.peak();
   while (timeline.work() < deadline) {
-    const int64_t peak = timeline.peak();
+    const int64_t excess = timeline.excess(budget);
     if (random.one_in(2)) clear_near_peak(timeline, random);
-    if (repairer.repair(budget, random_style(random), cost_limit(timeline))) return true;
-    if (timeline.peak() >= peak) timeline.undo();
+    ConeStyle style = random_style(random);
+    style.patience <<= random.below(4);
+    if (repairer.repair(budget, style, cost_limit(timeline))) return true;
+    if (timeline.peak() < lowest_peak) {
+      lowest = timeline.order();
+      lowest_peak = timeline.peak();
+    }
+    if (timeline.excess(budget) >= excess) timeline.undo();
     timeline.commit();
   }
+  timeline.assign(lowest);
   return false;
 }
 
@@ -78,8 +87,10 @@ bool retry_by_annealing(Timeline& timeline, Random& random, int64_t budget, int6
 bool fit_budget(Timeline& timeline, Random& random, int64_t budget, int64_t work) {
   Repairer repairer(timeline, random);
   timeline.commit();
-  if (repairer.repair(budget, {}, cost_limit(timeline))) return true;
-  timeline.undo();
+  for (const ConeStyle& style : {ConeStyle{}, ConeStyle{.longest = 1024, .patience = 100}}) {
+    if (repairer.repair(budget, style, cost_limit(timeline))) return true;
+    timeline.undo();
+  }
   return retry_in_place(timeline, repairer, random, budget, timeline.work() + work * 6 / 10) ||
          retry_afresh(timeline, repairer, random, budget, timeline.work() + work * 2 / 10) ||
          retry_by_annealing(timeline, random, budget, work * 2 / 10);

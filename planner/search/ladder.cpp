@@ -11,7 +11,7 @@ namespace snug::search {
 namespace {
 
 constexpr int64_t kWorkPerTask = 120'000;
-constexpr int64_t kAmpleWork = 50'000'000;  // past about twice this, more tasks get half the work each
+constexpr int64_t kAmpleWork = 55'000'000;  // from about 600 tasks on, each further one adds a fifth as much
 constexpr size_t kRungsPerFreshStart = 4;
 constexpr int64_t kStepsPerPeak = 40;  // each budget is 2.5% below the rung above
 
@@ -22,7 +22,7 @@ class LadderBuilder {
         graph_(problem),
         timeline_(graph_, graph_.given_order()),
         repairer_(timeline_, random_),
-        work_(std::min(kWorkPerTask * graph_.size(), kAmpleWork + kWorkPerTask / 2 * graph_.size())) {}
+        work_(std::min(kWorkPerTask * graph_.size(), kAmpleWork + kWorkPerTask / 5 * graph_.size())) {}
 
   std::vector<Rung> build() {
     lower_by_reordering(timeline_, random_, work_ / 10);

@@ -13,12 +13,12 @@ namespace {
 struct Effort {
   int64_t work;
   int64_t first_try_work;
-  size_t most_searched;  // the search places this many buffers, and first fit the rest
-  double close_gap;      // a height within this share of the live peak is not worth improving
-  int wide_gap_factor;   // multiplies the work while the gap is wide
+  size_t least_searched;  // the search places between this many buffers and four times as many, and first fit the rest
+  double close_gap;       // a height within this share of the live peak is not worth improving
+  int wide_gap_factor;    // multiplies the work while the gap is wide
 };
-constexpr Effort kPlannerEffort{15'000'000, 1'500'000, 400, 0.0005, 5};
-constexpr Effort kFullEffort{1'300'000'000, 30'000'000, 1500, 0, 1};
+constexpr Effort kPlannerEffort{15'000'000, 1'000'000, 120, 0.0005, 5};
+constexpr Effort kFullEffort{1'300'000'000, 30'000'000, 1000, 0, 1};
 constexpr double kWideGap = 0.015;
 constexpr int kLeastPasses = 5;  // of first fit, however many buffers there are
 
@@ -64,6 +64,7 @@ class Packer {
         live_peak_(live_peak(buffers)),
         best_order_(by_size_) {
     best_ = first_fit(buffers_, by_size_, work_);
+    search_only(by_size_.size() / 6);
     least_work_ = kLeastPasses * work_;
     // Mostly size, and a little lifetime.
     for (const Buffer& buffer : buffers_) awkwardness_.push_back(buffer.bytes * std::sqrt(std::sqrt(life(buffer))));
@@ -75,7 +76,8 @@ class Packer {
     for (int64_t work = effort_.first_try_work; !is_done(); work += work / 8) {
       const int64_t goal = best_.height > capacity ? std::max(capacity, live_peak_) : live_peak_;
       search_for(goal, work);
-      search_for(goal + static_cast<int64_t>((best_.height - goal) * (0.2 + 0.6 * random_.unit())), work);
+      const auto easier = goal + static_cast<int64_t>((best_.height - goal) * (0.2 + 0.6 * random_.unit()));
+      if (!search_for(easier, work)) search_only(searched_count_ * 3 / 4);
       promote_highest(work / 4);
     }
     return best_;
@@ -106,18 +108,27 @@ class Packer {
     try_order(ranked(by_size_, [&](int i) { return life(buffers_[i]) * ratio > longest ? life(buffers_[i]) : 0; }));
   }
 
-  void search_for(int64_t height, int64_t work) {
-    if (is_done() || height >= best_.height) return;
+  /// Fewer buffers make the search easier, and more leave less to first fit.
+  void search_only(size_t count) {
+    count = std::min(by_size_.size(), std::clamp(count, effort_.least_searched, 4 * effort_.least_searched));
+    if (count != searched_count_) search_.reset();
+    searched_count_ = count;
+  }
+
+  /// Whether the search, at least, got its own buffers under the height.
+  bool search_for(int64_t height, int64_t work) {
+    if (is_done() || height >= best_.height) return true;
     SkylineSearch& search = search_ ? *search_ : search_.emplace(choose_searched());
     const int64_t before = search.work();
     const auto offsets = search.fit(height, std::min(work, work_left()));
     work_ += search.work() - before;
     if (offsets) place_rest_around(*offsets, height);
+    return offsets.has_value();
   }
 
   std::vector<Buffer> choose_searched() {
     searched_ = ranked(by_size_, [&](int index) { return awkwardness_[index]; });
-    searched_.resize(std::min(searched_.size(), effort_.most_searched));
+    searched_.resize(searched_count_);
     work_ += 50 * std::ssize(by_size_);
     std::vector<Buffer> chosen;
     chosen.reserve(searched_.size());
@@ -131,11 +142,12 @@ class Packer {
     std::vector<int64_t> offset_of(buffers_.size(), INT64_MAX);
     for (size_t i = 0; i < offsets.size(); ++i) offset_of[searched_[i]] = offsets[i];
     const Packing packing = try_order(ranked(by_size_, [&](int index) { return -offset_of[index]; }));
+    if (packing.height <= height) return;
     for (int index : by_size_) {
-      if (packing.offsets[index] + buffers_[index].bytes <= height) continue;
-      awkwardness_[index] *= 4;
-      search_.reset();
+      if (packing.offsets[index] + buffers_[index].bytes > height) awkwardness_[index] *= 4;
     }
+    search_.reset();
+    search_only(searched_count_ * 5 / 4);
   }
 
   /// Lets one of the buffers that reach highest choose its place earlier.
@@ -160,6 +172,7 @@ class Packer {
   std::vector<int> best_order_;  // in which first fit gives `best_`
   Packing best_;
   std::vector<double> awkwardness_;  // by buffer
+  size_t searched_count_ = 0;
   std::vector<int> searched_;
   std::optional<SkylineSearch> search_;
   Random random_{1};

@@ -5,7 +5,6 @@
 namespace snug::search {
 namespace {
 
-constexpr int kPatience = 12;  // cones in a row that may fail to set a new low for the excess
 constexpr int kMostRuined = 6;
 constexpr int kPrunedAtRandom = 4;
 constexpr double kFirstHeat = 0.15;
@@ -14,7 +13,7 @@ constexpr double kFirstHeat = 0.15;
 
 ConeStyle random_style(Random& random) {
   ConeStyle style;
-  style.longest = 4 << random.below(6);
+  style.longest = 4 << random.below(7);
   style.noise = random.one_in(2) ? 2 : 0.3;
   style.repeat_discount = random.one_in(2) ? 1 : 0.2;
   style.kept_ratio = 4 << (3 * random.below(4));
@@ -24,10 +23,17 @@ ConeStyle random_style(Random& random) {
 bool Repairer::repair(int64_t budget, const ConeStyle& style, int64_t cost_limit) {
   int64_t excess = timeline_.excess(budget);
   int64_t least_excess = excess;
+  size_t edits_at_least = timeline_.edits().size();
+  barred_.clear();
   for (int stalled = 0; excess > 0; ++stalled) {
-    if (stalled > kPatience || timeline_.cost() > cost_limit || !insert_best_cone(budget, style, excess)) return false;
+    if (stalled > style.patience || timeline_.cost() > cost_limit || !insert_best_cone(budget, style, excess)) {
+      timeline_.undo(edits_at_least);
+      return false;
+    }
     if (excess >= least_excess) continue;
     least_excess = excess;
+    edits_at_least = timeline_.edits().size();
+    barred_.clear();
     stalled = 0;
   }
   return true;
@@ -38,7 +44,7 @@ bool Repairer::insert_best_cone(int64_t budget, const ConeStyle& style, int64_t&
   const size_t kept = timeline_.edits().size();
   const Cone* mildest = nullptr;
   int64_t mildest_excess = INT64_MAX;
-  for (const Cone& cone : finder_.find(budget, style)) {
+  for (const Cone& cone : finder_.find(budget, style, barred_)) {
     insert_cone(timeline_, cone.tasks, cone.reader);
     const int64_t after = timeline_.excess(budget, mildest_excess);
     if (after < excess) {
@@ -53,6 +59,7 @@ bool Repairer::insert_best_cone(int64_t budget, const ConeStyle& style, int64_t&
   if (mildest == nullptr) return false;
   insert_cone(timeline_, mildest->tasks, mildest->reader);
   excess = mildest_excess;
+  barred_.push_back(mildest->tasks[0]);
   return true;
 }
 
@@ -66,6 +73,11 @@ std::vector<Run> Repairer::list_repeats() {
 }
 
 void Repairer::prune(int64_t budget) {
+  // A move can leave a first run unread, and first runs are not among the repeats.
+  for (int task = timeline_.graph().size(); task-- > 0;) {
+    const Run first = timeline_.runs_of(task)[0];
+    if (timeline_.is_idle(first)) erase_if_fits(first, budget);
+  }
   std::vector<Run> repeats = list_repeats();
   prune_among(repeats, budget);
 }
@@ -76,11 +88,14 @@ void Repairer::prune_among(std::vector<Run>& runs, int64_t budget) {
   std::sort(runs.begin(), runs.end(), [&](Run a, Run b) { return rank(a) > rank(b); });
   runs.erase(std::unique(runs.begin(), runs.end()), runs.end());
   for (Run run : runs) {
-    if (!timeline_.exists(run) || !timeline_.can_erase(run)) continue;
-    const size_t kept = timeline_.edits().size();
-    timeline_.erase_with_feeders(run);
-    if (timeline_.peak() > budget) timeline_.undo(kept);
+    if (timeline_.exists(run) && timeline_.can_erase(run)) erase_if_fits(run, budget);
   }
+}
+
+void Repairer::erase_if_fits(Run run, int64_t budget) {
+  const size_t kept = timeline_.edits().size();
+  timeline_.erase_with_feeders(run);
+  if (timeline_.peak() > budget) timeline_.undo(kept);
 }
 
 /// Trying every repeat would take most of a round, and few of them can have become needless.

@@ -9,7 +9,8 @@ class Repairer {
  public:
   Repairer(Timeline& timeline, Random& random) : timeline_(timeline), random_(random), finder_(timeline, random) {}
 
-  /// Inserts cones at the peak until it fits. Gives up when it stalls or passes `cost_limit`, and leaves its edits.
+  /// Inserts cones at the peak until it fits. When it stalls or passes `cost_limit`, it goes back to where the excess
+  /// was least.
   bool repair(int64_t budget, const ConeStyle& style, int64_t cost_limit = INT64_MAX);
 
   /// Erases repeats, dearest first, wherever the peak stays within the budget.
@@ -21,6 +22,7 @@ class Repairer {
  private:
   bool insert_best_cone(int64_t budget, const ConeStyle& style, int64_t& excess);
   void prune_among(std::vector<Run>& runs, int64_t budget);
+  void erase_if_fits(Run run, int64_t budget);
   void prune_near_edits(int64_t budget, const std::vector<Run>& repeats);
   int ruin(const std::vector<Run>& repeats);
   std::vector<Run> list_repeats();
@@ -28,6 +30,8 @@ class Repairer {
   Timeline& timeline_;
   Random& random_;
   ConeFinder finder_;
+  std::vector<int>
+      barred_;  // what has hurt since the last progress; free moves would otherwise undo each other forever
 };
 
 ConeStyle random_style(Random& random);
