@@ -46,8 +46,9 @@ class LadderBuilder {
 
   /// Starts each rung from the one above, with little search, until the peak stops falling.
   void descend() {
+    const int64_t deadline = work_ * 3;  // a very deep model could go on trading time for memory for minutes
     int64_t work_for_misses = work_ * 3 / 10;
-    while (timeline_.peak() > graph_.least_peak && work_for_misses > 0) {
+    while (timeline_.peak() > graph_.least_peak && work_for_misses > 0 && timeline_.work() < deadline) {
       const int64_t peak = timeline_.peak();
       const int64_t start = timeline_.work();
       const int64_t budget = std::max(graph_.least_peak, peak - peak / kStepsPerPeak - 1);

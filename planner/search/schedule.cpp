@@ -12,9 +12,10 @@ namespace snug::search {
 namespace {
 
 constexpr int64_t kWorkPerTask = 2'000'000;
-constexpr int64_t kMostWork = 130'000'000;
+constexpr int64_t kMostWork = 160'000'000;
 constexpr int64_t kWalkWorkPerPair = 80;
 constexpr int kRepairRounds = 4;
+constexpr int kPolishRounds = 3;
 
 class Scheduler {
  public:
@@ -36,6 +37,11 @@ class Scheduler {
     }
     if (const std::optional<Order> order = fits() ? std::nullopt : enumerate_until_fit(graph_, budget_)) {
       timeline_.assign(*order);
+      keep_if_best();
+    }
+    for (int round = 0; round < kPolishRounds && fits() && !is_optimal(); ++round) {
+      timeline_.assign(best_);
+      improve(work / 16);
       keep_if_best();
     }
     // A small graph is soon explored, so it gets many short walks from random orders, and a large one a few long ones.
