@@ -17,7 +17,7 @@ struct Arguments {
   std::string weights;
 
   std::string device = "auto";
-  std::string budget;
+  std::optional<std::string> budget;
   std::string precision;
   std::string workspace;
   int64_t micro_batch = 0;

@@ -90,7 +90,7 @@ PlanOptions plan_options(const Arguments& arguments) {
                               : arguments.precision == "fp16" ? Precision::fp16
                                                               : Precision::fp32;
   return {.batch = arguments.batch,
-          .budget = arguments.budget.empty() ? Budget() : parse_budget(arguments.budget),
+          .budget = arguments.budget ? parse_budget(*arguments.budget) : Budget(),
           .precision = precision,
           .micro_batch = arguments.micro_batch,
           .min_micro_batch = arguments.min_micro_batch,

@@ -117,8 +117,13 @@ int main(int argc, char** argv) {
   try {
     return cli::run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "snug: " << error.what() << '\n';
-    if (dynamic_cast<const BudgetError*>(&error)) return cli::kNothingFits;
+    const bool refusal = dynamic_cast<const BudgetError*>(&error) != nullptr;
+    std::string text = error.what();
+    // Names from files and arguments must not break the line, or reach the terminal as commands.
+    std::replace_if(
+        text.begin(), text.end(), [&](unsigned char c) { return c < ' ' && !(refusal && c == '\n'); }, '?');
+    std::cerr << "snug: " << text << '\n';
+    if (refusal) return cli::kNothingFits;
     return dynamic_cast<const InputError*>(&error) ? cli::kBadInput : cli::kFailed;
   }
 }

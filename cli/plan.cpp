@@ -4,12 +4,15 @@
 
 #include "snug/cli/job.h"
 #include "snug/cli/output.h"
+#include "snug/planner/plan_impl.h"
+#include "snug/train/weights.h"
 
 namespace snug::cli {
 
 void run_plan(const Arguments& arguments) {
   const Job job = open_job(arguments, Use::planning);
   const Plan plan = make_plan(job.model, optimizer_of(arguments, 1), job.device, job.options);
+  if (!arguments.weights.empty()) check_weights(SafetensorsFile(arguments.weights), PlanImpl::of(plan).step);
   print_note(job.device);
   if (arguments.json) return print_json(plan_json(plan.summary()));
   std::cout << report(plan);

@@ -142,7 +142,8 @@ Value Graph::add_value(ValueInfo info) {
 }
 
 // The newest input's block, unless another input's encloses it: "layer2.0" rather than "layer2.0.downsample".
-std::string Graph::block_of(const std::vector<Value>& inputs) const {
+std::string Graph::block_of(std::vector<Value> inputs) const {
+  std::erase_if(inputs, [&](Value input) { return input.graph_ != this; });
   const auto older = [&](Value a, Value b) { return info(a).producer < info(b).producer; };
   std::string block = info(*std::max_element(inputs.begin(), inputs.end(), older)).block;
   for (const Value input : inputs) {

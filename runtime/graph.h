@@ -76,7 +76,7 @@ class Graph {
   /// The value whose bytes `value` views, or itself.
   Value storage(Value value) const;
   /// The scope of an op on `inputs` that is given none.
-  std::string block_of(const std::vector<Value>& inputs) const;
+  std::string block_of(std::vector<Value> inputs) const;
 
   void limit_labels(Value input, LabelRange range);
   /// Changes the type in which an input is stored. The caller replaces every reader.

@@ -16,6 +16,9 @@ class TensorFile final : public Dataset {
     if (inputs_.shape[0] != labels_.shape[0]) {
       reject("'{}' has {} inputs but {} labels", file_.name(), inputs_.shape[0], labels_.shape[0]);
     }
+    if (labels_.shape.size() == 2 && labels_.shape[1] > 1) {
+      reject("'{}': a sample of 'labels' is [{}], but must be one class number", file_.name(), labels_.shape[1]);
+    }
     count_classes();
   }
 

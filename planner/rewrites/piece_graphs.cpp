@@ -116,7 +116,7 @@ Forward trace_forward(const Request& request, int64_t samples, bool training) {
   std::string coupling = find_coupling(*graph);
   if (loss && samples_of(loss) == Samples::none) coupling = "a loss that ignores the samples";
   if (options.rewrite) {
-    if (request.device.gpu && request.precision() == DType::f16) pack_thin_convolutions(*graph);
+    if (request.precision() == DType::f16) pack_thin_convolutions(*graph);
     fuse_norms(*graph);
   }
   return {graph, coupling};

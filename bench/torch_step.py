@@ -1,0 +1,94 @@
+#!/usr/bin/env python3
+"""Times PyTorch's full training step for a torchvision model, and prints one line of JSON.
+
+On a GPU the step is the fastest that PyTorch offers: channels-last, FP16 with a gradient scaler, cuDNN autotuning, a
+fused optimizer, torch.compile and one CUDA graph, with inputs that never leave the card. On the CPU it is eager FP32.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+
+os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
+
+import torch
+import torchvision
+
+Step = Callable[[], None]
+
+
+def make_step(args: argparse.Namespace, layout: torch.memory_format) -> Step:
+    gpu = args.device == "cuda"
+    model = torchvision.models.get_model(args.model).to(args.device, memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9, weight_decay=1e-4, fused=True)
+    scaler = torch.GradScaler(args.device, init_scale=1024.0, enabled=gpu)
+    if gpu:
+        model = torch.compile(model)
+    images = torch.randn(args.batch, 3, args.size, args.size, device=args.device)
+    images = images.to(torch.float16 if gpu else torch.float32, memory_format=layout)
+    labels = torch.randint(1000, (args.batch,), device=args.device)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.float16, enabled=gpu):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+        torch.autograd.backward(scaler.scale(loss))
+        scaler.step(optimizer)
+        scaler.update()
+
+    return step
+
+
+def median_ms(step: Step, wait: Step, steps_per_round: int) -> float:
+    rounds = []
+    for _ in range(7):
+        wait()
+        start = time.perf_counter()
+        for _ in range(steps_per_round):
+            step()
+        wait()
+        rounds.append((time.perf_counter() - start) * 1e3 / steps_per_round)
+    return statistics.median(rounds[2:])
+
+
+def time_gpu(args: argparse.Namespace) -> float:
+    torch.backends.cudnn.benchmark = not args.compile_only
+    torch.set_float32_matmul_precision("high")
+    step = make_step(args, torch.channels_last)
+    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    torch.cuda.synchronize()
+    torch.cuda.set_stream(stream)  # the default stream cannot be captured
+    step()
+    if args.compile_only:
+        return 0
+    for _ in range(4):
+        step()
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    return median_ms(graph.replay, torch.cuda.synchronize, 8)
+
+
+def time_cpu(args: argparse.Namespace) -> float:
+    layouts = (torch.contiguous_format, torch.channels_last)
+    return min(median_ms(make_step(args, layout), lambda: None, 1) for layout in layouts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--model", default="resnet50")
+    parser.add_argument("--batch", type=int, default=256)
+    parser.add_argument("--size", type=int, default=224)
+    parser.add_argument("--compile-only", action="store_true", help="fill the compile cache and stop")
+    args = parser.parse_args()
+    print(json.dumps({"step_ms": time_gpu(args) if args.device == "cuda" else time_cpu(args)}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

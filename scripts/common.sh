@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# Shared by the scripts here and by .ci/run. It moves to the project's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+build_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev
+  dataset-fashion-mnist)
+
+# Installs those of the build's packages, and of the given ones, that are missing.
+install_packages() {
+  local missing=() package as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu. Going on as if these were installed: ${build_packages[*]} $*"
+    return
+  fi
+  for package in "${build_packages[@]}" "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" \
+    >/dev/null
+}
+
+has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU'; }
+
+# Configures build/ with the given options, and builds the given targets: build OPTION... -- TARGET...
+build() {
+  local options=()
+  while [[ $1 != -- ]]; do
+    options+=("$1")
+    shift
+  done
+  shift
+  cmake -G Ninja -B build "${options[@]}" | grep '^-- snug' || ((PIPESTATUS[0] == 0))
+  cmake --build build --parallel "$(nproc)" --target "$@"
+}

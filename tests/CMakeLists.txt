@@ -1,0 +1,31 @@
+find_package(GTest REQUIRED)
+
+function(snug_add_test_target target)
+  target_link_libraries(${target} PRIVATE snug::snug snug_options GTest::gtest)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/snug_cli)
+endfunction()
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(snug_test_support OBJECT ${support})
+snug_add_test_target(snug_test_support)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     runtime/*.cpp ops/*.cpp planner/*.cpp train/*.cpp)
+if(NOT SNUG_WITH_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/cuda/")
+endif()
+add_executable(snug_tests ${sources})
+snug_add_test_target(snug_tests)
+target_link_libraries(snug_tests PRIVATE snug_test_support GTest::gtest_main)
+set(SNUG_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH "Holds outside benchmark files; tests skip without them")
+target_compile_definitions(snug_tests PRIVATE SNUG_SHARED_DIR="${SNUG_SHARED_DIR}")
+# Tests spend their time in the library, and GoogleTest's macros are slow to optimise.
+target_compile_options(snug_tests PRIVATE -O1)
+
+include(GoogleTest)
+gtest_discover_tests(snug_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                     PROPERTIES ENVIRONMENT SNUG_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+add_executable(dump_op_cases reference/dump_op_cases.cpp)
+snug_add_test_target(dump_op_cases)
+target_link_libraries(dump_op_cases PRIVATE snug_test_support)

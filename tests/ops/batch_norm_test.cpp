@@ -1,0 +1,96 @@
+#include <cmath>
+
+#include "tests/support/fixtures.h"
+
+namespace snug::testing {
+namespace {
+
+SNUG_TEST_ON_EACH_DEVICE(BatchNorm);
+
+Model normalised(const Shape& sample, const BatchNormOptions& options = {}, DType dtype = DType::f32) {
+  return Model([=](const Scope& s) {
+    const Value y = batch_norm(s / "bn", cast(s.input("x", sample), dtype), options);
+    return ModelResult{{{"y", y}}, {{"loss", mean(y * s.input("probe", sample))}}};
+  });
+}
+
+OwnedBatch column(const std::vector<float>& x, std::vector<float> probe = {}) {
+  probe.resize(x.size(), 1);
+  return OwnedBatch().floats("x", {std::ssize(x), 1}, x).floats("probe", {std::ssize(x), 1}, probe);
+}
+
+TEST_P(BatchNorm, NeverSplitsWithoutLeave) {
+  Trainer trainer = make_trainer(normalised({1}), {}, {.batch = 4, .budget = Budget::minimum(), .watch = {"y"}});
+  trainer.step(column({0, 2, 10, 12}));
+  EXPECT_LT(relative_error(trainer.watched("y").values, {-1.177F, -0.784F, 0.784F, 1.177F}), 1e-3);
+}
+
+TEST_P(BatchNorm, MovesRunningStatisticsOncePerPieceWhenSplit) {
+  Trainer trainer = make_trainer(normalised({1}), {}, {.batch = 4, .micro_batch = 2});
+  trainer.step(column({0, 2, 10, 12}));
+  EXPECT_NEAR(trainer.weight("bn.running_mean").values[0], 0.9 * 0.1 + 1.1, 1e-6);
+  EXPECT_EQ(trainer.weight("bn.num_batches_tracked").values[0], 2);
+}
+
+TEST_P(BatchNorm, OneValuePerChannelLeavesRunningStatisticsAlone) {
+  Trainer trainer = make_trainer(normalised({1}), {}, {.batch = 4});
+  const Step step = trainer.step(column({5}));
+  EXPECT_EQ(step.loss(), 0);
+  EXPECT_FALSE(step.skipped());
+  EXPECT_EQ(trainer.weight("bn.running_mean").values[0], 0);
+  EXPECT_EQ(trainer.weight("bn.running_var").values[0], 1);
+}
+
+TEST_P(BatchNorm, EvaluationUsesRunningStatistics) {
+  Trainer trainer = make_trainer(normalised({1}), {.lr = 0}, {.batch = 2});
+  trainer.step(column({0, 2}));
+  const float deviation = std::sqrt(1.1F + 1e-5F);
+  EXPECT_LT(relative_error(trainer.evaluate(column({3})).outputs.at("y").values, {2.9F / deviation}), 1e-6);
+  EXPECT_FLOAT_EQ(trainer.weight("bn.running_mean").values[0], 0.1F);
+}
+
+TEST_P(BatchNorm, GradientsNeverDivideByGamma) {
+  const Model model = loss_model([](const Scope& s) {
+    const Value x = s.input("x", {1});
+    return sum(relu(batch_norm(s / "bn", x + s.parameter("x", x.shape(), {}))) * s.input("probe", {1}));
+  });
+  // x = (-1, 0, 1) normalises to sqrt(1.5) x. With beta = 2 every ReLU is open, and dy = (0, 0, 1).
+  const float root = std::sqrt(1.5F);
+  for (const float gamma : {-1.0F, 0.0F, 1e-8F}) {
+    Trainer trainer = make_trainer(model, {}, {.batch = 3, .budget = Budget::minimum()});
+    trainer.set_weight("bn.weight", std::array{gamma});
+    trainer.set_weight("bn.bias", std::array{2.0F});
+    trainer.step(column({-1, 0, 1}, {0, 0, 1}));
+    EXPECT_NEAR(trainer.gradient("bn.weight").values[0], root, 1e-4);
+    EXPECT_NEAR(trainer.gradient("bn.bias").values[0], 1, 1e-6);
+    EXPECT_LT(relative_error(trainer.gradient("x").values, {gamma * root / 6, -gamma * root / 3, gamma * root / 6}),
+              1e-3);
+  }
+}
+
+TEST_P(BatchNorm, VarianceSurvivesALargeMean) {
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    for (const Shape& sample : {Shape{1}, Shape{8, 2, 2}, Shape{3, 16, 16}, Shape{64, 8, 8}}) {
+      Trainer trainer = make_trainer(normalised(sample, {.momentum = 1}, dtype), {}, {.batch = 1024});
+      OwnedBatch batch = OwnedBatch::random(trainer.fields(), 1024, 3);
+      std::vector<float>& x = batch.float_tensors["x"].values;
+      for (float& value : x) value = 1000 + std::round(2 * value) / 2;  // which FP16 holds exactly
+      trainer.step(batch);
+
+      const int64_t pixels = element_count(sample) / sample[0];
+      const auto count = static_cast<double>(1024 * pixels);
+      double sum = 0;
+      double squares = 0;
+      for (int64_t i = 0; i < 1024 * pixels; ++i) {
+        const double offset = x[i / pixels * element_count(sample) + i % pixels] - 1000;
+        sum += offset;
+        squares += offset * offset;
+      }
+      const double variance = (squares - sum * sum / count) / (count - 1);
+      EXPECT_NEAR(trainer.weight("bn.running_var").values[0], variance, 1e-3 * variance) << to_string(sample);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace snug::testing

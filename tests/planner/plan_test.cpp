@@ -1,0 +1,125 @@
+#include <cmath>
+
+#include "tests/support/fixtures.h"
+#include "tests/support/random_model.h"
+
+namespace snug::testing {
+namespace {
+
+PlanSummary summarise(const Model& model, const PlanOptions& options, const char* device = "cpu") {
+  return make_plan(model, {.momentum = 0.9}, open_device(device), options).summary();
+}
+
+TEST(Plan, MoreBudgetIsNeverRefusedOrSlower) {
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    const Model model = random_model(seed, seed % 2 == 0);
+    const PlanSummary free = summarise(model, {.batch = 24, .budget = Budget::unlimited()});
+    double slowest = INFINITY;
+    for (int i = 0; i <= 8; ++i) {
+      const Bytes budget = free.minimum_budget_bytes + (free.peak_bytes - free.minimum_budget_bytes) * i / 8;
+      const PlanSummary plan = summarise(model, {.batch = 24, .budget = budget});
+      EXPECT_LE(plan.peak_bytes, budget);
+      EXPECT_LE(plan.step_ms, slowest);
+      EXPECT_EQ(plan.minimum_budget_bytes, free.minimum_budget_bytes);
+      slowest = plan.step_ms;
+    }
+    EXPECT_EQ(slowest, free.step_ms);
+  }
+}
+
+TEST(Plan, TheBreakdownAddsUp) {
+  const PlanSummary plan = summarise(models::resnet18(), {.budget = 2_GiB}, "h100");
+  const Breakdown& b = plan.breakdown;
+  EXPECT_EQ(b.weights + b.gradients + b.optimizer + b.activations + b.inputs + b.workspace + b.padding + b.overhead,
+            plan.peak_bytes);
+  EXPECT_EQ(b.gradients, 11'689'512 * 4);  // torchvision's count of parameters
+  EXPECT_GE(b.padding, 0);
+  EXPECT_LE(plan.live_peak_bytes, plan.arena_bytes);
+  EXPECT_GT(plan.recomputed_ops, 0);
+  EXPECT_TRUE(plan.bit_equal);
+}
+
+TEST(Plan, ARefusalNamesAMinimumThatIsTight) {
+  const Model model = models::resnet18({.size = 64});
+  const Bytes minimum = summarise(model, {.batch = 64}).minimum_budget_bytes;
+  EXPECT_EQ(summarise(model, {.batch = 64, .budget = minimum}).peak_bytes, minimum);
+  const std::string refusal = error_of<BudgetError>([&] { summarise(model, {.batch = 64, .budget = minimum - 1}); });
+  for (const std::string& part :
+       {"the smallest budget that does is " + format_bytes(minimum), std::string("[64,64,"), std::string("with FP16"),
+        std::string("with a batch of 32"), std::string("micro-batches of 8")}) {
+    EXPECT_TRUE(contains(refusal, part));
+  }
+}
+
+TEST(Plan, EachTechniqueCanBeSwitchedOff) {
+  const Model model = models::resnet18({.size = 64});
+  const PlanSummary all = summarise(model, {.batch = 64, .budget = Budget::minimum()});
+  const PlanSummary once = summarise(model, {.batch = 64, .budget = Budget::minimum(), .recompute = false});
+  const PlanSummary apart = summarise(model, {.batch = 64, .budget = Budget::minimum(), .in_place = false});
+  EXPECT_GT(all.recomputed_ops, 0);
+  EXPECT_GT(all.in_place_ops, 0);
+  EXPECT_EQ(once.recomputed_ops, 0);
+  EXPECT_EQ(apart.in_place_ops, 0);
+  EXPECT_LT(all.peak_bytes, once.peak_bytes);
+  EXPECT_LT(all.peak_bytes, apart.peak_bytes);
+}
+
+TEST(Plan, SplitsEvenly) {
+  const Model model = random_model(1, false);
+  EXPECT_EQ(summarise(model, {.batch = 9, .micro_batch = 4}).micro_batches, (std::vector<int64_t>{3, 3, 3}));
+  EXPECT_EQ(summarise(model, {.batch = 7, .micro_batch = 4}).micro_batches, (std::vector<int64_t>{4, 3}));
+  EXPECT_FALSE(summarise(model, {.batch = 7, .micro_batch = 4}).bit_equal);
+}
+
+TEST(Plan, SplitsBatchNormOnlyAsFarAsAllowed) {
+  const Model model = models::resnet18({.size = 64});
+  const auto pieces = [&](PlanOptions options) {
+    options.batch = 30;
+    options.budget = Budget::minimum();
+    return summarise(model, options).micro_batches;
+  };
+  EXPECT_EQ(pieces({}), std::vector<int64_t>{30});
+  EXPECT_EQ(pieces({.min_micro_batch = 8}), std::vector<int64_t>(3, 10));
+  EXPECT_EQ(pieces({.micro_batch = 15}), std::vector<int64_t>(2, 15));
+  EXPECT_EQ(pieces({.freeze_norm = true}), std::vector<int64_t>(30, 1));
+}
+
+TEST(Plan, SplitsALossOnlyIfItsPiecesAddUp) {
+  const auto splits = [](const std::function<Value(const Scope&, Value)>& loss) {
+    const Model model =
+        loss_model([&](const Scope& s) { return loss(s, linear(s / "fc", s.input("x", {64}), {.features = 512})); });
+    return summarise(model, {.batch = 64, .budget = Budget::minimum()}).micro_batches.size() > 1;
+  };
+  const auto scalar = [](const Scope& s) { return s.parameter("k", {}, Init::constant(2)); };
+  EXPECT_TRUE(splits([](const Scope&, Value y) { return mean(y) + sum(y * y); }));
+  EXPECT_TRUE(splits([&](const Scope& s, Value y) { return mean(y) * scalar(s); }));
+  EXPECT_FALSE(splits([](const Scope&, Value y) { return mean(y) * mean(y); }));
+  EXPECT_FALSE(splits([](const Scope&, Value y) { return sum(relu(mean(y, {0}))); }));
+  EXPECT_FALSE(splits([](const Scope&, Value y) { return sum(y * mean(y, {0})); }));
+  EXPECT_FALSE(splits([&](const Scope& s, Value y) { return mean(y) + scalar(s); }));
+}
+
+TEST(Plan, FreezingSavesMemoryAndTime) {
+  const Model model = models::resnet18({.size = 64});
+  const PlanSummary all = summarise(model, {.batch = 32});
+  const PlanSummary head =
+      summarise(model, {.batch = 32, .freeze = {"conv1", "bn1", "layer1", "layer2", "layer3", "layer4"}});
+  EXPECT_EQ(head.breakdown.gradients, (512 * 1000 + 1000) * 4);
+  EXPECT_LT(head.breakdown.activations, all.breakdown.activations / 2);
+  EXPECT_LT(head.step_ms, all.step_ms / 2);
+  EXPECT_TRUE(contains(error_of([&] { summarise(model, {.freeze = {"layer"}}); }), "cannot freeze 'layer'"));
+}
+
+TEST(Plan, ASweepRisesInMemoryAndFallsInTime) {
+  const std::vector<Plan> plans = sweep(models::resnet18(), {}, open_device("h100"), {}, 6);
+  ASSERT_GE(plans.size(), 4U);
+  EXPECT_EQ(plans.front().summary().peak_bytes, plans.front().summary().minimum_budget_bytes);
+  EXPECT_EQ(plans.back().summary().recomputed_ops, 0);
+  for (size_t i = 1; i < plans.size(); ++i) {
+    EXPECT_GT(plans[i].summary().peak_bytes, plans[i - 1].summary().peak_bytes);
+    EXPECT_LE(plans[i].summary().step_ms, plans[i - 1].summary().step_ms);
+  }
+}
+
+}  // namespace
+}  // namespace snug::testing

@@ -1,0 +1,124 @@
+"""Each line of the C++ case list, repeated in PyTorch in float64."""
+
+import json
+import subprocess
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import BUILD
+
+
+def conv(**options):
+    return lambda t: F.conv2d(t["x0"], t["conv.weight"], t.get("conv.bias"), **options)
+
+
+def linear(t):
+    return F.linear(t["x0"], t["fc.weight"], t.get("fc.bias"))
+
+
+def norm(t):
+    statistics = t["bn.running_mean"], t["bn.running_var"]
+    return F.batch_norm(t["x0"], *statistics, t["bn.weight"], t["bn.bias"], training=not t["freeze_norm"])
+
+
+def norm_relu(t):
+    return norm(t).relu()
+
+
+def norm_add_relu(t):
+    return (norm(t) + t["x1"]).relu()
+
+
+def norm_fan_out(t):
+    y = norm_add_relu(t)
+    return y * t["x1"] + y
+
+
+def cross_entropy(t):
+    return F.cross_entropy(t["x0"], t["labels"])
+
+
+REFERENCES = {
+    "conv_1x1": conv(),
+    "conv_1x1_odd": conv(),
+    "conv_1x1_strided": conv(stride=2),
+    "conv_3x3": conv(padding=1),
+    "conv_3x3_strided_odd": conv(stride=2, padding=1),
+    "conv_stem": conv(stride=2, padding=3),
+    "conv_patches": conv(stride=4),
+    "conv_dilated": conv(stride=(2, 3), padding=2, dilation=2),
+    "conv_oblong": conv(stride=(1, 2), padding=(0, 2)),
+    "conv_groups": conv(padding=1, groups=3),
+    "conv_depthwise": conv(stride=2, padding=1, groups=8),
+    "conv_shared": lambda t: F.conv2d(conv(padding=1)(t), t["conv.weight"], padding=1),
+    "conv_large": conv(padding=1),
+    "linear": linear,
+    "linear_odd": linear,
+    "norm": norm,
+    "norm_rows": norm,
+    "norm_relu": norm_relu,
+    "norm_add": lambda t: norm(t) + t["x1"],
+    "norm_add_relu": norm_add_relu,
+    "norm_fan_out": norm_fan_out,
+    "norm_frozen_relu": norm_relu,
+    "norm_frozen_fan_out": norm_fan_out,
+    "norm_large_relu": norm_relu,
+    "norm_large_fan_out": norm_fan_out,
+    "norm_large_odd": norm_add_relu,
+    "max_pool": lambda t: F.max_pool2d(t["x0"], 3, 2, 1),
+    "max_pool_odd": lambda t: F.max_pool2d(t["x0"], (2, 3)),
+    "max_pool_wide": lambda t: F.max_pool2d(t["x0"], 17, 1),
+    "avg_pool": lambda t: F.avg_pool2d(t["x0"], 3, 2, 1),
+    "avg_pool_odd": lambda t: F.avg_pool2d(t["x0"], 2, 3),
+    "global_avg_pool": lambda t: F.adaptive_avg_pool2d(t["x0"], 1),
+    "relu": lambda t: t["x0"].relu(),
+    "flatten": lambda t: t["x0"].flatten(1),
+    "dropout": lambda t: t["x0"] * (t["snug y"] != 0).view_as(t["x0"]) / 0.7,  # with snug's mask
+    "cast": lambda t: t["x0"].half().double(),
+    "add": lambda t: t["x0"] + t["x1"],
+    "add_broadcast": lambda t: t["x0"] + t["x1"],
+    "add_parameter": lambda t: t["x0"] + t["p"],
+    "multiply": lambda t: t["x0"] * t["x1"],
+    "multiply_gate": lambda t: t["x0"] * t["x1"],
+    "multiply_rows": lambda t: t["x0"] * t["p"],
+    "multiply_scalar": lambda t: t["x0"] * t["p"],
+    "sum": lambda t: t["x0"].sum(),
+    "sum_axes": lambda t: t["x0"].sum((1, 2)),
+    "mean": lambda t: t["x0"].mean(),
+    "mean_axes": lambda t: t["x0"].mean((0, -1)),
+    "mean_large": lambda t: t["x0"].mean((0, 2, 3)),
+    "cross_entropy": cross_entropy,
+    "cross_entropy_pixels": cross_entropy,
+    "cross_entropy_large": cross_entropy,
+}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    lines = subprocess.check_output([BUILD / "tests" / "dump_op_cases"], text=True).splitlines()
+    return {case["name"]: case for case in map(json.loads, lines)}
+
+
+def test_every_case_has_a_reference(cases):
+    assert set(cases) == set(REFERENCES)
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_op_matches_pytorch(cases, name):
+    def tensors(group):
+        return {
+            key: torch.tensor(values, dtype=torch.int64 if key == "labels" else torch.float64).reshape(shape)
+            for key, (shape, values) in cases[name][group].items()
+        }
+
+    results = {key: torch.tensor(values, dtype=torch.float64) for key, values in cases[name]["results"].items()}
+    weights = {key: weight.requires_grad_("grad " + key in results) for key, weight in tensors("weights").items()}
+    operands = weights | {key: value + weights.get(key, 0) for key, value in tensors("inputs").items()}
+    y = REFERENCES[name](operands | {"freeze_norm": cases[name]["freeze_norm"], "snug y": results["y"]})
+    (y * operands["probe"]).sum().backward()
+
+    expected = {"y": y} | weights | {"grad " + key: weight.grad for key, weight in weights.items()}
+    for key, actual in results.items():
+        if not key.endswith("_tracked"):
+            assert (actual - expected[key].flatten()).norm() <= 2e-5 * expected[key].norm(), key

@@ -1,0 +1,91 @@
+#include "tests/support/fixtures.h"
+
+#include <cmath>
+
+#include "snug/runtime/random.h"
+
+namespace snug::testing {
+
+bool has_gpu() { return open_device("auto").is_gpu(); }
+
+Trainer OnEachDevice::make_trainer(const Model& model, const Sgd& sgd, PlanOptions options,
+                                   const TrainerOptions& start) {
+  if (options.precision == Precision::automatic) options.precision = Precision::fp32;
+  options.check = true;
+  return {make_plan(model, sgd, device(), options), device(), start};
+}
+
+OwnedBatch& OwnedBatch::floats(const std::string& name, const Shape& shape, std::vector<float> values) {
+  float_tensors[name] = {shape, std::move(values)};
+  return *this;
+}
+
+OwnedBatch& OwnedBatch::labels(const std::string& name, const Shape& shape, std::vector<int64_t> values) {
+  label_tensors[name] = {shape, std::move(values)};
+  return *this;
+}
+
+OwnedBatch OwnedBatch::random(const std::vector<Field>& fields, int64_t samples, uint64_t seed) {
+  OwnedBatch batch;
+  for (const Field& field : fields) {
+    Shape shape = field.sample_shape;
+    shape.insert(shape.begin(), samples);
+    const uint64_t key = random_key(seed, field.name);
+    if (field.dtype == DType::f32) {
+      batch.floats(field.name, shape, normal_values(element_count(shape), key));
+      continue;
+    }
+    std::vector<int64_t> labels(element_count(shape));
+    for (size_t i = 0; i < labels.size(); ++i) {
+      labels[i] = i % 5 == 2 ? field.ignored_label : static_cast<int64_t>(random_bits(key, i) % field.classes);
+    }
+    batch.labels(field.name, shape, labels);
+  }
+  return batch;
+}
+
+OwnedBatch::operator Batch() const {
+  Batch batch;
+  for (const auto& [name, array] : float_tensors) batch.emplace(name, TensorView(array.values, array.shape));
+  for (const auto& [name, labels] : label_tensors) batch.emplace(name, TensorView(labels.second, labels.first));
+  return batch;
+}
+
+Tensors weights_of(const Trainer& trainer) {
+  Tensors weights;
+  for (const std::string& name : trainer.weight_names()) weights[name] = trainer.weight(name).values;
+  return weights;
+}
+
+std::vector<float> normal_values(int64_t count, uint64_t key) {
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = random_normal(key, i);
+  return values;
+}
+
+double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
+  if (actual.size() != expected.size()) return INFINITY;
+  double difference = 0;
+  double size = 1e-60;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    difference += std::pow(static_cast<double>(actual[i]) - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return std::isnan(difference) ? INFINITY : std::sqrt(difference / size);
+}
+
+void expect_close(const Tensors& actual, const Tensors& expected, double tolerance) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (const auto& [name, values] : expected) EXPECT_LE(relative_error(actual.at(name), values), tolerance) << name;
+}
+
+::testing::AssertionResult contains(const std::string& text, const std::string& part) {
+  if (text.find(part) != std::string::npos) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << "'" << text << "' lacks '" << part << "'";
+}
+
+Model loss_model(const std::function<Value(const Scope&)>& loss) {
+  return Model([loss](const Scope& root) { return ModelResult{.losses = {{"loss", loss(root)}}}; });
+}
+
+}  // namespace snug::testing

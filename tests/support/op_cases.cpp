@@ -1,0 +1,115 @@
+#include "tests/support/op_cases.h"
+
+namespace snug::testing {
+namespace {
+
+auto conv(const Conv2dOptions& options) {
+  return [options](const Scope& s, const Values& x) { return conv2d(s / "conv", x[0], options); };
+}
+
+auto dense(const LinearOptions& options) {
+  return [options](const Scope& s, const Values& x) { return linear(s / "fc", x[0], options); };
+}
+
+auto pool(Value (*function)(Value, const PoolOptions&), const PoolOptions& options) {
+  return [=](const Scope&, const Values& x) { return function(x[0], options); };
+}
+
+auto reduction(Value (*function)(Value, const std::vector<int>&), const std::vector<int>& axes) {
+  return [=](const Scope&, const Values& x) { return function(x[0], axes); };
+}
+
+auto unary(Value (*function)(Value)) {
+  return [=](const Scope&, const Values& x) { return function(x[0]); };
+}
+
+auto binary(Value (*function)(Value, Value)) {
+  return [=](const Scope&, const Values& x) { return function(x[0], x[1]); };
+}
+
+auto with_parameter(Value (*function)(Value, Value), const Shape& shape) {
+  return [=](const Scope& s, const Values& x) { return function(x[0], s.parameter("p", shape, Init::normal(1))); };
+}
+
+auto entropy(const Shape& labels) {
+  return [=](const Scope& s, const Values& x) { return cross_entropy(x[0], s.input("labels", labels, DType::i64)); };
+}
+
+Value norm(const Scope& s, const Values& x) { return batch_norm(s / "bn", x[0]); }
+Value norm_relu(const Scope& s, const Values& x) { return relu(norm(s, x)); }
+Value norm_add(const Scope& s, const Values& x) { return norm(s, x) + x[1]; }
+Value norm_add_relu(const Scope& s, const Values& x) { return relu(norm_add(s, x)); }
+
+// The block's output has two readers, so two gradients meet at it.
+Value norm_fan_out(const Scope& s, const Values& x) {
+  const Value y = norm_add_relu(s, x);
+  return y * x[1] + y;
+}
+
+Value shared_weights(const Scope& s, const Values& x) {
+  const Conv2dOptions same{.channels = x[0].shape()[1], .kernel = 3, .padding = 1};
+  return conv2d(s / "conv", conv2d(s / "conv", x[0], same), same);
+}
+
+}  // namespace
+
+const std::vector<OpCase>& op_cases() {
+  static const std::vector<OpCase> cases{
+      {"conv_1x1", {{16, 5, 4}}, conv({.channels = 24})},
+      {"conv_1x1_odd", {{5, 3, 3}}, conv({.channels = 7, .bias = true})},
+      {"conv_1x1_strided", {{8, 7, 6}}, conv({.channels = 16, .stride = 2})},
+      {"conv_3x3", {{8, 6, 5}}, conv({.channels = 8, .kernel = 3, .padding = 1})},
+      {"conv_3x3_strided_odd",
+       {{9, 7, 8}},
+       conv({.channels = 5, .kernel = 3, .stride = 2, .padding = 1, .bias = true})},
+      {"conv_stem", {{3, 13, 10}}, conv({.channels = 8, .kernel = 7, .stride = 2, .padding = 3})},
+      {"conv_patches", {{3, 9, 9}}, conv({.channels = 8, .kernel = 4, .stride = 4})},
+      {"conv_dilated", {{4, 11, 9}}, conv({.channels = 6, .kernel = 3, .stride = {2, 3}, .padding = 2, .dilation = 2})},
+      {"conv_oblong", {{2, 6, 7}}, conv({.channels = 3, .kernel = {1, 4}, .stride = {1, 2}, .padding = {0, 2}})},
+      {"conv_groups", {{6, 5, 5}}, conv({.channels = 9, .kernel = 3, .padding = 1, .groups = 3, .bias = true})},
+      {"conv_depthwise", {{8, 6, 6}}, conv({.channels = 8, .kernel = 3, .stride = 2, .padding = 1, .groups = 8})},
+      {"conv_shared", {{4, 4, 4}}, shared_weights},
+      {"conv_large", {{40, 23, 19}}, conv({.channels = 280, .kernel = 3, .padding = 1, .bias = true}), 5, false, true},
+      {"linear", {{16}}, dense({.features = 8})},
+      {"linear_odd", {{5, 13}}, dense({.features = 3, .bias = false})},
+      {"norm", {{8, 3, 4}}, norm},
+      {"norm_rows", {{5}}, norm, 7},
+      {"norm_relu", {{11, 3, 3}}, norm_relu},
+      {"norm_add", {{8, 2, 3}, {8, 2, 3}}, norm_add},
+      {"norm_add_relu", {{13, 2, 3}, {13, 2, 3}}, norm_add_relu},
+      {"norm_fan_out", {{16, 2, 2}, {16, 2, 2}}, norm_fan_out},
+      {"norm_frozen_relu", {{6, 3, 3}}, norm_relu, 3, true},
+      {"norm_frozen_fan_out", {{8, 2, 3}, {8, 2, 3}}, norm_fan_out, 3, true},
+      {"norm_large_relu", {{24, 97, 101}}, norm_relu, 5, false, true},
+      {"norm_large_fan_out", {{520, 9, 11}, {520, 9, 11}}, norm_fan_out, 5, false, true},
+      {"norm_large_odd", {{1031, 5, 3}, {1031, 5, 3}}, norm_add_relu, 5, false, true},
+      {"max_pool", {{8, 7, 6}}, pool(max_pool2d, {.kernel = 3, .stride = 2, .padding = 1})},
+      {"max_pool_odd", {{3, 5, 7}}, pool(max_pool2d, {.kernel = {2, 3}})},
+      {"max_pool_wide", {{2, 18, 19}}, pool(max_pool2d, {.kernel = 17, .stride = 1})},
+      {"avg_pool", {{8, 6, 6}}, pool(avg_pool2d, {.kernel = 3, .stride = 2, .padding = 1})},
+      {"avg_pool_odd", {{5, 7, 5}}, pool(avg_pool2d, {.kernel = 2, .stride = 3})},
+      {"global_avg_pool", {{72, 3, 5}}, unary(global_avg_pool2d)},
+      {"relu", {{37}}, unary(relu)},
+      {"flatten", {{3, 4, 5}}, unary(flatten)},
+      {"dropout", {{5, 3, 3}}, [](const Scope& s, const Values& x) { return dropout(s / "drop", x[0], 0.3F); }},
+      {"cast", {{19}}, [](const Scope&, const Values& x) { return cast(cast(x[0], DType::f16), DType::f32); }},
+      {"add", {{3, 5, 3}, {3, 5, 3}}, binary(add)},
+      {"add_broadcast", {{4, 1, 3}, {1, 5, 1}}, binary(add)},
+      {"add_parameter", {{3, 4, 5}}, with_parameter(add, {3, 4, 5})},
+      {"multiply", {{21}, {21}}, binary(multiply)},
+      {"multiply_gate", {{6, 3, 4}, {6, 1, 1}}, binary(multiply)},
+      {"multiply_rows", {{3, 4, 5}}, with_parameter(multiply, {4, 1})},
+      {"multiply_scalar", {{9}}, with_parameter(multiply, {})},
+      {"sum", {{3, 4, 5}}, reduction(sum, {})},
+      {"sum_axes", {{3, 4, 5}}, reduction(sum, {1, 2})},
+      {"mean", {{7}}, reduction(mean, {})},
+      {"mean_axes", {{3, 4, 5}}, reduction(mean, {0, -1})},
+      {"mean_large", {{3, 90, 70}}, reduction(mean, {0, 2, 3}), 5, false, true},
+      {"cross_entropy", {{10}}, entropy({}), 6},
+      {"cross_entropy_pixels", {{5, 3, 4}}, entropy({3, 4})},
+      {"cross_entropy_large", {{2500}}, entropy({}), 9, false, true},
+  };
+  return cases;
+}
+
+}  // namespace snug::testing

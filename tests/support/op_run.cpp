@@ -1,0 +1,64 @@
+#include "snug/runtime/graph.h"
+#include "snug/runtime/random.h"
+#include "tests/support/op_cases.h"
+
+namespace snug::testing {
+namespace {
+
+Model model_of(const OpCase& op, Precision precision) {
+  return Model([&op, precision](const Scope& s) {
+    Values inputs;
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      const std::string name = "x" + std::to_string(i);
+      const Value x = s.input(name, op.inputs[i]);
+      inputs.push_back(
+          cast(x + s.parameter(name, x.shape(), {}), precision == Precision::fp16 ? DType::f16 : DType::f32));
+    }
+    const Value y = op.build(s, inputs);
+    const Shape shape = y.shape();
+    const Value probe = samples_of(y) == Samples::leading_axis ? s.input("probe", {shape.begin() + 1, shape.end()})
+                                                               : s.parameter("probe", shape, Init::normal(1));
+    return ModelResult{{{"y", y}}, {{"loss", sum(cast(y, DType::f32) * probe)}}};
+  });
+}
+
+bool is_statistic(const std::string& name) {
+  return name.find(".running_") != std::string::npos || name.ends_with("_tracked");
+}
+
+}  // namespace
+
+OpRun::OpRun(const OpCase& op, const Device& device, Precision precision, bool rewrite)
+    : batch(op.batch),
+      trainer(make_plan(model_of(op, precision), {.lr = 0}, device,
+                        {.batch = op.batch,
+                         .precision = precision,
+                         .rewrite = rewrite,
+                         .freeze_norm = op.freeze_norm,
+                         .watch = {"y"},
+                         .loss_scale = 4,
+                         .check = true}),
+              device) {
+  for (const std::string& name : trainer.weight_names()) {
+    if (!is_statistic(name)) parameters.push_back(name);
+    if (name.find("bn") == std::string::npos || name.ends_with("_tracked")) continue;
+    // Ones and zeros would hide a missing factor or term.
+    std::vector<float> values = trainer.weight(name).values;
+    for (size_t i = 0; i < values.size(); ++i) values[i] += random_uniform(random_key(0, name), i) - 0.5F;
+    trainer.set_weight(name, values);
+  }
+}
+
+Tensors OpRun::results(int64_t samples) {
+  trainer.step(OwnedBatch::random(trainer.fields(), samples, 1));
+  Tensors results{{"y", trainer.watched("y").values}};
+  for (const std::string& name : trainer.weight_names()) {
+    results[is_statistic(name) ? name : "grad " + name] =
+        (is_statistic(name) ? trainer.weight(name) : trainer.gradient(name)).values;
+  }
+  return results;
+}
+
+float OpRun::loss() { return trainer.step(OwnedBatch::random(trainer.fields(), batch, 1)).loss(); }
+
+}  // namespace snug::testing

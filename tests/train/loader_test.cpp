@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "tests/support/fixtures.h"
+
+namespace snug::testing {
+namespace {
+
+// Sample i is the number i, with the label i % 2.
+class Counting final : public Dataset {
+ public:
+  explicit Counting(int64_t unreadable = -1) : unreadable_(unreadable) {}
+
+  int64_t size() const override { return 10; }
+  void read(int64_t index, const Sample& sample) const override {
+    if (index == unreadable_) throw InputError("cannot read this one");
+    sample.floats("inputs")[0] = static_cast<float>(index);
+    sample.integers("labels")[0] = index % 2;
+  }
+
+ private:
+  int64_t unreadable_;
+};
+
+Trainer make_trainer() {
+  const Model model = classifier({1}, [](const Scope& s, Value x) { return linear(s / "fc", x, {.features = 2}); });
+  return {make_plan(model, {}, open_device("cpu"), {.batch = 4}), open_device("cpu")};
+}
+
+std::vector<std::vector<float>> batches_of(const LoaderOptions& options, int64_t unreadable = -1) {
+  std::vector<std::vector<float>> batches;
+  for (const Batch& batch : Loader(std::make_shared<Counting>(unreadable), make_trainer(), options)) {
+    const auto* values = static_cast<const float*>(batch.at("inputs").data());
+    batches.emplace_back(values, values + batch.at("inputs").shape()[0]);
+  }
+  return batches;
+}
+
+TEST(Loader, DropsNoSampleAndRepeatsAsNeeded) {
+  const std::vector<std::vector<float>> expected{{0, 1, 2, 3}, {4, 5, 6, 7}, {8, 9}, {0, 1, 2, 3}};
+  EXPECT_EQ(batches_of({.shuffle = false, .batches = 4}), expected);
+  EXPECT_EQ(batches_of({}).size(), 3U);
+}
+
+TEST(Loader, ShufflesEachEpochByTheSeed) {
+  const auto batches = batches_of({.seed = 1, .batches = 6});
+  EXPECT_EQ(batches, batches_of({.seed = 1, .batches = 6}));
+  EXPECT_NE(batches, batches_of({.seed = 2, .batches = 6}));
+  EXPECT_NE(batches[0], batches[3]);
+  std::vector<float> epoch;
+  for (int i = 3; i < 6; ++i) epoch.insert(epoch.end(), batches[i].begin(), batches[i].end());
+  std::sort(epoch.begin(), epoch.end());
+  EXPECT_EQ(epoch, (std::vector<float>{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
+}
+
+TEST(Loader, HandsAWorkersErrorToTheCaller) {
+  EXPECT_EQ(error_of([] { batches_of({.shuffle = false}, 9); }), "cannot read this one");
+}
+
+TEST(Evaluate, CountsEachSampleOnce) {
+  Trainer trainer = make_trainer();
+  trainer.set_weight("fc.weight", std::array{0.0F, 1.0F});
+  trainer.set_weight("fc.bias", std::array{0.0F, -6.5F});  // says 1 for 7, 8 and 9
+  const Metrics metrics = evaluate(trainer, std::make_shared<Counting>());
+  double loss = 0;
+  for (int i = 0; i < 10; ++i) loss += std::log1p(std::exp((i % 2 ? -1 : 1) * (i - 6.5))) / 10;
+  EXPECT_EQ(metrics.samples, 10);
+  EXPECT_DOUBLE_EQ(metrics.accuracy, 0.6);
+  EXPECT_NEAR(metrics.loss, loss, 1e-6);
+}
+
+TEST(Trainer, RefusesABatchThatDoesNotMatchAndChangesNothing) {
+  Trainer trainer = make_trainer();
+  const Tensors before = weights_of(trainer);
+  const auto refusal = [&](const OwnedBatch& batch) { return error_of([&] { trainer.step(batch); }); };
+  OwnedBatch batch = OwnedBatch().floats("inputs", {1, 1}, {0});
+  EXPECT_EQ(refusal(batch), "the batch lacks the model's input 'labels'");
+  EXPECT_TRUE(contains(refusal(batch.labels("labels", {1}, {2})), "holds the label 2, but the model has 2 classes"));
+  EXPECT_TRUE(
+      contains(refusal(batch.labels("labels", {2}, {0, 0})), "'labels' is int64 [2], but the model takes int64 [1]"));
+  EXPECT_TRUE(contains(refusal(OwnedBatch::random(trainer.fields(), 5, 0)), "5 samples, but the plan is for 1 to 4"));
+  EXPECT_EQ(weights_of(trainer), before);
+}
+
+}  // namespace
+}  // namespace snug::testing
