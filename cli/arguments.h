@@ -20,11 +20,13 @@ struct Arguments {
   std::optional<std::string> budget;
   std::string precision;
   std::string workspace;
+  int architecture = 0;
   int64_t micro_batch = 0;
   int64_t min_micro_batch = 0;
   bool no_recompute = false;
   bool no_in_place = false;
   bool no_rewrite = false;
+  std::string fold = "auto";
   bool check = false;
   std::vector<std::string> freeze;
   bool freeze_norm = false;

@@ -33,7 +33,7 @@ Size2 parse_size(const std::string& text) {
 }
 
 Device open_named_device(const Arguments& arguments, Use use) {
-  DeviceOptions options{.exclusive = true};
+  DeviceOptions options{.exclusive = true, .architecture = arguments.architecture};
   if (!arguments.workspace.empty()) options.workspace_limit = parse_bytes(arguments.workspace);
   Device device = open_device(arguments.device, options);
   if (use == Use::running && device.is_profile()) {
@@ -97,6 +97,9 @@ PlanOptions plan_options(const Arguments& arguments) {
           .recompute = !arguments.no_recompute,
           .in_place = !arguments.no_in_place,
           .rewrite = !arguments.no_rewrite,
+          .fold = arguments.fold == "auto"     ? Fold::automatic
+                  : arguments.fold == "always" ? Fold::always
+                                               : Fold::never,
           .freeze = arguments.freeze,
           .freeze_norm = arguments.freeze_norm,
           .check = arguments.check};

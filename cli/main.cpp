@@ -40,8 +40,15 @@ void add_planning_options(CLI::App& command, Arguments& a) {
   command.add_flag("--no-recompute", a.no_recompute, "Run every op once");
   command.add_flag("--no-in-place", a.no_in_place, "Give every output a buffer of its own");
   command.add_flag("--no-offload")->description("Keep everything on the device, as every plan does");
-  command.add_flag("--no-rewrite", a.no_rewrite, "Fuse no ops");
+  command.add_flag("--no-rewrite", a.no_rewrite, "Fuse and fold no ops");
+  command.add_option("--fold", a.fold, "Fold 1x1 convolutions into batch norm")
+      ->check(CLI::IsMember({"auto", "always", "never"}))
+      ->capture_default_str();
+  command.add_flag_callback(
+      "--no-fold", [&a] { a.fold = "never"; }, "The same as --fold never");
   command.add_option("--workspace", a.workspace, "The most scratch memory for one GPU kernel");
+  command.add_option("--architecture", a.architecture, "Use only the own kernels of an older GPU, such as 86")
+      ->check(count);
   command.add_flag("--check", a.check, "Poison dead memory and guard buffer edges (slow)");
   command.add_flag("--json", a.json, "One JSON object per line on standard output");
 }

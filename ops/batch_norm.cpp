@@ -11,11 +11,13 @@ namespace {
 
 TensorType per_channel(const TensorType& x) { return {{x.channels()}}; }
 
+}  // namespace
+
 Bytes partial_sums_bytes(const TensorType& x, const DeviceProfile& device) {
   return norm_slices(x, device.gpu) * x.channels() * 2 * (device.gpu ? sizeof(float) : sizeof(double));
 }
 
-}  // namespace
+TensorType mask_type(const TensorType& y) { return {{y.rows(), ceil_div(y.channels(), 8)}, DType::u8}; }
 
 int64_t norm_slices(const TensorType& x, bool gpu) {
   const int64_t most = gpu ? ceil_div(1024, ceil_div(x.channels(), 256)) : 32;
@@ -38,7 +40,7 @@ std::string_view NormApply::name() const {
 std::vector<TensorType> NormApply::infer(Types inputs) const {
   const TensorType& x = inputs[kNormX];
   if (!form.masked()) return {x};
-  return {x, {{x.rows(), ceil_div(x.channels(), 8)}, DType::u8}};
+  return {x, mask_type(x)};
 }
 
 Traits NormApply::traits() const {

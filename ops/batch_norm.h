@@ -23,6 +23,10 @@ struct Affine {
 
 /// The most partial sums per channel that a kernel leaves in its workspace.
 int64_t norm_slices(const TensorType& x, bool gpu);
+Bytes partial_sums_bytes(const TensorType& x, const DeviceProfile& device);
+
+/// Where a ReLU was open: a byte for each row and 8 channels.
+TensorType mask_type(const TensorType& y);
 
 /// (x, piece) -> (mean, biased variance), over the real samples.
 class NormStatistics final : public Op {
@@ -70,7 +74,7 @@ struct NormForm {
   bool residual = false;
   bool relu = false;
 
-  /// With a residual, x alone no longer tells where the ReLU was open. A mask does: a byte per row and 8 channels.
+  /// With a residual, x alone no longer tells where the ReLU was open. A mask does.
   constexpr bool masked() const { return residual && relu; }
 };
 

@@ -91,6 +91,11 @@ void Binary::gradient(Backprop& step) const {
   if (step.wants(0)) step.set(0, times(1));
 }
 
+bool adds_equal_shapes(const Node& node) {
+  const auto* binary = dynamic_cast<const Binary*>(node.op.get());
+  return binary && binary->kind == Binary::Kind::add && node.inputs[0].shape() == node.inputs[1].shape();
+}
+
 Value add(Value a, Value b) { return combine(Binary(Binary::Kind::add), a, b); }
 
 Value multiply(Value a, Value b) { return combine(Binary(Binary::Kind::multiply), a, b); }

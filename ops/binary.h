@@ -1,6 +1,6 @@
 #pragma once
 
-#include "snug/runtime/op.h"
+#include "snug/runtime/graph.h"
 
 namespace snug {
 
@@ -19,5 +19,7 @@ class Binary final : public Op {
 
   const Kind kind;
 };
+
+bool adds_equal_shapes(const Node& node);
 
 }  // namespace snug

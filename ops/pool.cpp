@@ -41,7 +41,7 @@ void Pool::gradient(Backprop& step) const {
 }
 
 std::vector<TensorType> PoolGradient::infer(Types inputs) const {
-  return {{{window_.samples, inputs[0].channels(), window_.y.input, window_.x.input}, inputs[0].dtype}};
+  return {{{window.samples, inputs[0].channels(), window.y.input, window.x.input}, inputs[0].dtype}};
 }
 
 Value max_pool2d(Value x, const PoolOptions& options) { return pool(Pool::Kind::max, x, options); }

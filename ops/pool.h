@@ -27,15 +27,14 @@ class Pool final : public Op {
 /// (dy) -> dx for an average, (dy, winners) -> dx for a maximum.
 class PoolGradient final : public Op {
  public:
-  PoolGradient(Pool::Kind kind, const Window& window) : kind_(kind), window_(window) {}
+  PoolGradient(Pool::Kind kind, const Window& window) : kind(kind), window(window) {}
 
   std::string_view name() const override { return "pool_gradient"; }
   std::vector<TensorType> infer(Types inputs) const override;
   SNUG_KERNELS;
 
- private:
-  Pool::Kind kind_;
-  Window window_;
+  const Pool::Kind kind;
+  const Window window;
 };
 
 }  // namespace snug

@@ -18,6 +18,13 @@ enum class Precision : uint8_t {
   fp16,
 };
 
+/// Whether to fold widening 1x1 convolutions into their batch norms, which saves memory and memory traffic.
+enum class Fold : uint8_t {
+  automatic,  // in FP16 on a GPU, where it is estimated to be faster
+  always,
+  never,
+};
+
 struct PlanOptions {
   /// Samples per update.
   int64_t batch = 256;
@@ -31,6 +38,7 @@ struct PlanOptions {
   bool in_place = true;
   /// Fusions and algebraic rewrites. They change rounding, and never depend on the budget.
   bool rewrite = true;
+  Fold fold = Fold::automatic;
   /// Scopes or parameters that are not trained.
   std::vector<std::string> freeze;
   /// Batch norm uses and keeps its running statistics.

@@ -15,6 +15,8 @@ struct DeviceOptions {
   bool exclusive = false;
   /// The most scratch memory that one GPU kernel may use.
   Bytes workspace_limit = 32_MiB;
+  /// Keeps snug's own kernels to what this older GPU architecture offers, such as 86 or 75. 0 means the card's own.
+  int architecture = 0;
 };
 
 class DeviceImpl;

@@ -44,4 +44,7 @@ struct Strided {
   }
 };
 
+/// A tensor as the matrix of its rows and channels.
+inline Strided matrix_of(const Tensor& tensor) { return {&tensor, tensor.channels()}; }
+
 }  // namespace snug::cpu

@@ -38,11 +38,8 @@ void Pool::run_cpu(const Call& call) const {
     uint8_t* winners = max ? call.outputs[1].as<uint8_t>() + first : nullptr;
     std::fill_n(y, length, 0.0F);
     bool opening = true;
-    for (int tap = 0; tap < window.taps(); ++tap) {
-      const int row = window.y.source(pixel.row, tap / window.x.kernel);
-      const int column = window.x.source(pixel.column, tap % window.x.kernel);
-      if (row < 0 || column < 0) continue;
-      const float* x = in.load(window.input_pixel(pixel.sample, row, column) * channels + channel, length);
+    window.for_sources(pixel, [&](int tap, int64_t source) {
+      const float* x = in.load(source * channels + channel, length);
       if (max) {
 #pragma omp simd
         for (int64_t i = 0; i < length; ++i) {
@@ -54,30 +51,27 @@ void Pool::run_cpu(const Call& call) const {
         for (int64_t i = 0; i < length; ++i) y[i] += x[i] * weight;
       }
       opening = false;
-    }
+    });
   });
 }
 
 void PoolGradient::run_cpu(const Call& call) const {
   const int64_t channels = call.inputs[0].channels();
-  const float weight = 1 / static_cast<float>(window_.taps());
+  const float weight = 1 / static_cast<float>(window.taps());
   for_pixel_runs(call.outputs[0], [&](const Pixel& pixel, int64_t channel, int64_t length, float* dx) {
     Segment in(call.inputs[0]);
     std::fill_n(dx, length, 0.0F);
-    for (int tap = 0; tap < window_.taps(); ++tap) {
-      const int row = window_.y.reader(pixel.row, tap / window_.x.kernel);
-      const int column = window_.x.reader(pixel.column, tap % window_.x.kernel);
-      if (row < 0 || column < 0) continue;
-      const int64_t first = window_.output_pixel(pixel.sample, row, column) * channels + channel;
+    window.for_readers(pixel, [&](int tap, int64_t reader) {
+      const int64_t first = reader * channels + channel;
       const float* dy = in.load(first, length);
-      if (kind_ == Pool::Kind::max) {
+      if (kind == Pool::Kind::max) {
         const uint8_t* winners = call.inputs[1].as<uint8_t>() + first;
 #pragma omp simd
         for (int64_t i = 0; i < length; ++i) dx[i] += winners[i] == tap ? dy[i] : 0;
       } else {
         for (int64_t i = 0; i < length; ++i) dx[i] += dy[i] * weight;
       }
-    }
+    });
   });
 }
 

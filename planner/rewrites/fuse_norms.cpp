@@ -1,16 +1,13 @@
 #include "snug/ops/batch_norm.h"
 #include "snug/ops/binary.h"
+#include "snug/ops/norm_pool.h"
+#include "snug/ops/pool.h"
 #include "snug/ops/relu.h"
 #include "snug/planner/rewrites/rewrites.h"
 #include "snug/planner/rewriting.h"
 
 namespace snug {
 namespace {
-
-bool adds_equal_shapes(const Node& node) {
-  const auto* binary = dynamic_cast<const Binary*>(node.op.get());
-  return binary && binary->kind == Binary::Kind::add && node.inputs[0].shape() == node.inputs[1].shape();
-}
 
 // Makes the batch norm behind `value` again, with one more thing fused into it.
 std::vector<Value> extend_norm(Value value, Value residual, const Readers& readers) {
@@ -34,17 +31,15 @@ void fuse_norms(Graph& graph) {
   });
 }
 
-void fuse_norm_gradients(Graph& graph) {
+void fuse_norm_pools(Graph& graph) {
   rewrite(graph, [&](const Node& node, const Readers& readers) -> std::vector<Value> {
-    const auto* sums = dynamic_cast<const NormGradientSums*>(node.op.get());
-    if (!sums || !sums->form.masked()) return {};
-    const Value dy = node.inputs[NormGradientSums::kDy];
-    const Node* source = graph.producer(dy);
-    if (!source || !adds_equal_shapes(*source) || !readers.only_one(dy)) return {};
-    std::vector<Value> inputs = node.inputs;
-    inputs[NormGradientSums::kDy] = source->inputs[0];
-    inputs.push_back(source->inputs[1]);
-    return emit_all(NormGradientSums(sums->form, true), inputs, node.scope);
+    const auto* pool = dynamic_cast<const Pool*>(node.op.get());
+    if (!pool || pool->kind != Pool::Kind::max || !NormPool::takes(pool->window.y) || !NormPool::takes(pool->window.x))
+      return {};
+    const auto* norm = made_by<NormApply>(node.inputs[0]);
+    if (!norm || !norm->form.relu || norm->form.residual || !readers.only_one(node.inputs[0])) return {};
+    const Node source = *graph.producer(node.inputs[0]);
+    return {emit(NormPool(norm->form, pool->window), source.inputs, source.scope)};
   });
 }
 

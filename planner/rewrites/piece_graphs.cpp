@@ -118,6 +118,8 @@ Forward trace_forward(const Request& request, int64_t samples, bool training) {
   if (options.rewrite) {
     if (request.precision() == DType::f16) pack_thin_convolutions(*graph);
     fuse_norms(*graph);
+    fold_convolutions(*graph, request);
+    fuse_norm_pools(*graph);
   }
   return {graph, coupling};
 }
@@ -141,7 +143,7 @@ void append_backward(Graph& graph, const Request& request) {
   if (!any) reject("the loss depends on no parameter that is trained");
   tiny.emit("small gradients");
   prune(graph);
-  if (request.options.rewrite) fuse_norm_gradients(graph);
+  if (request.options.rewrite) fuse_gradients(graph);
 }
 
 }  // namespace snug

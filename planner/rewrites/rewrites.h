@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "snug/planner/request.h"
 #include "snug/runtime/graph.h"
 
 // Graph-to-graph passes. None depends on the budget.
@@ -10,8 +11,14 @@ namespace snug {
 /// Before differentiation: folds a following add and ReLU into batch norm.
 void fuse_norms(Graph& graph);
 
-/// After it: lets batch norm's gradient add up the two gradients that meet at a residual block's output.
-void fuse_norm_gradients(Graph& graph);
+/// Then folds widening 1x1 convolutions into their batch norms, where the request's `fold` says so.
+void fold_convolutions(Graph& graph, const Request& request);
+
+/// Then makes one op of a batch norm, its ReLU and a max pooling.
+void fuse_norm_pools(Graph& graph);
+
+/// After differentiation: has the op that applies a ReLU's mask also make and add up the gradients that meet there.
+void fuse_gradients(Graph& graph);
 
 /// Turns a convolution over a few channels into one over blocks of pixels, which fills the tensor cores' vectors.
 void pack_thin_convolutions(Graph& graph);

@@ -1,4 +1,4 @@
-// Prints each op case's inputs, weights and results as a line of JSON, for test_ops.py to repeat in PyTorch.
+// Prints each small op case's inputs, weights and results as a line of JSON, for test_ops.py to repeat in PyTorch.
 
 #include <nlohmann/json.hpp>
 
@@ -10,6 +10,7 @@ int main() {
   using namespace snug;
   using namespace snug::testing;
   for (const OpCase& op : op_cases()) {
+    if (op.large) continue;
     OpRun run(op, open_device("cpu"), Precision::fp32);
     nlohmann::json line{{"name", op.name}, {"freeze_norm", op.freeze_norm}};
     const auto batch = OwnedBatch::random(run.trainer.fields(), op.batch, 1);

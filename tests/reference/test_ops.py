@@ -1,4 +1,4 @@
-"""Each line of the C++ case list, repeated in PyTorch in float64."""
+"""Each small line of the C++ case list, repeated in PyTorch in float64."""
 
 import json
 import subprocess
@@ -17,9 +17,29 @@ def linear(t):
     return F.linear(t["x0"], t["fc.weight"], t.get("fc.bias"))
 
 
+def batch_norm(t, x, scope=""):
+    names = ("running_mean", "running_var", "weight", "bias")
+    return F.batch_norm(x, *(t[f"{scope}bn.{name}"] for name in names), training=not t["freeze_norm"])
+
+
 def norm(t):
-    statistics = t["bn.running_mean"], t["bn.running_var"]
-    return F.batch_norm(t["x0"], *statistics, t["bn.weight"], t["bn.bias"], training=not t["freeze_norm"])
+    return batch_norm(t, t["x0"])
+
+
+def widen(t, x, scope="", stride=1):
+    return batch_norm(t, F.conv2d(x, t[scope + "conv.weight"], stride=stride), scope)
+
+
+def fold_relu(t):
+    return widen(t, batch_norm(t, t["x0"], "first.").relu()).relu()
+
+
+def fold_blocks(t):
+    y = (widen(t, t["x0"], "a.") + t["x1"]).relu()
+    inner = F.conv2d(y, t["narrow.weight"])
+    if "shortcut.conv.weight" not in t:
+        return (widen(t, inner, "b.") + y).relu()
+    return (widen(t, inner, "b.", 2) + widen(t, y, "shortcut.", 2)).relu()
 
 
 def norm_relu(t):
@@ -52,7 +72,6 @@ REFERENCES = {
     "conv_groups": conv(padding=1, groups=3),
     "conv_depthwise": conv(stride=2, padding=1, groups=8),
     "conv_shared": lambda t: F.conv2d(conv(padding=1)(t), t["conv.weight"], padding=1),
-    "conv_large": conv(padding=1),
     "linear": linear,
     "linear_odd": linear,
     "norm": norm,
@@ -63,9 +82,14 @@ REFERENCES = {
     "norm_fan_out": norm_fan_out,
     "norm_frozen_relu": norm_relu,
     "norm_frozen_fan_out": norm_fan_out,
-    "norm_large_relu": norm_relu,
-    "norm_large_fan_out": norm_fan_out,
-    "norm_large_odd": norm_add_relu,
+    "norm_pool": lambda t: F.max_pool2d(norm_relu(t), 3, 2, 1),
+    "norm_pool_odd": lambda t: F.max_pool2d(norm_relu(t), 2, (2, 3)),
+    "norm_pool_frozen": lambda t: F.max_pool2d(norm_relu(t), (2, 3), (1, 2), 1),
+    "fold": lambda t: widen(t, t["x0"]),
+    "fold_strided_odd": lambda t: widen(t, t["x0"], stride=2),
+    "fold_relu": fold_relu,
+    "fold_blocks": fold_blocks,
+    "fold_blocks_strided": fold_blocks,
     "max_pool": lambda t: F.max_pool2d(t["x0"], 3, 2, 1),
     "max_pool_odd": lambda t: F.max_pool2d(t["x0"], (2, 3)),
     "max_pool_wide": lambda t: F.max_pool2d(t["x0"], 17, 1),
@@ -87,10 +111,8 @@ REFERENCES = {
     "sum_axes": lambda t: t["x0"].sum((1, 2)),
     "mean": lambda t: t["x0"].mean(),
     "mean_axes": lambda t: t["x0"].mean((0, -1)),
-    "mean_large": lambda t: t["x0"].mean((0, 2, 3)),
     "cross_entropy": cross_entropy,
     "cross_entropy_pixels": cross_entropy,
-    "cross_entropy_large": cross_entropy,
 }
 
 

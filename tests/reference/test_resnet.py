@@ -29,15 +29,15 @@ def save_data(path, samples, size):
     return inputs.double(), labels
 
 
-@pytest.mark.parametrize(("name", "pieces"), [("resnet50", 1), ("resnet18", 2)])
-def test_two_fp32_steps_match_float64(snug, tmp_path, device, name, pieces, record_property):
+@pytest.mark.parametrize(("name", "pieces", "fold"), [("resnet50", 1, "auto"), ("resnet50", 1, "always"), ("resnet18", 2, "auto")])
+def test_two_fp32_steps_match_float64(snug, tmp_path, device, name, pieces, fold):
     model = calm_resnet(name)
     save_file(model.state_dict(), tmp_path / "start.safetensors")
     inputs, labels = save_data(tmp_path / "data.safetensors", 8 * pieces, 64)
-    sgd = {"lr": 1e-3, "momentum": 0.9, "weight_decay": 1e-4}
+    sgd = {"lr": 1e-2, "momentum": 0.9, "weight_decay": 1e-4}
     lines = snug.json(
         "train", model=name, device=device, precision="fp32", data="data.safetensors", batch=8 * pieces, micro_batch=8,
-        steps=2, no_shuffle=True, budget="min", weights="start.safetensors", save_weights="end.safetensors", **sgd,
+        steps=2, no_shuffle=True, budget="min", fold=fold, weights="start.safetensors", save_weights="end.safetensors", **sgd,
     )  # fmt: skip
 
     start = {key: value.clone() for key, value in model.double().state_dict().items()}
@@ -68,7 +68,7 @@ def test_initial_weights_are_torchvisions_in_name_shape_and_spread(snug, tmp_pat
         if theirs.min() == theirs.max():
             assert torch.equal(ours[key], theirs), key
         else:
-            assert ours[key].std() == pytest.approx(theirs.std(), rel=0.08), key
+            assert ours[key].std().item() == pytest.approx(theirs.std().item(), rel=0.08), key
             assert abs(ours[key].mean()) < 0.15 * theirs.std(), key
     assert ours.keys() == model.state_dict().keys()
 

@@ -46,6 +46,34 @@ Value norm_fan_out(const Scope& s, const Values& x) {
   return y * x[1] + y;
 }
 
+auto norm_pool(const PoolOptions& options) {
+  return [=](const Scope& s, const Values& x) { return max_pool2d(norm_relu(s, x), options); };
+}
+
+Value widen(const Scope& s, Value x, int64_t channels, int stride = 1) {
+  return batch_norm(s / "bn", conv2d(s / "conv", x, {.channels = channels, .stride = stride}));
+}
+
+auto fold(int64_t channels, int stride) {
+  return [=](const Scope& s, const Values& x) { return widen(s, x[0], channels, stride); };
+}
+
+Value fold_relu(const Scope& s, const Values& x) {
+  return relu(widen(s, norm_relu(s / "first", x), 3 * x[0].shape()[1]));
+}
+
+// Two residual blocks, the second with a strided shortcut or none, so that each way of fusing their gradients occurs.
+auto fold_blocks(int stride) {
+  return [=](const Scope& s, const Values& x) {
+    const int64_t narrow = x[0].shape()[1];
+    const int64_t wide = x[1].shape()[1];
+    const Value y = relu(widen(s / "a", x[0], wide) + x[1]);
+    const Value inner = conv2d(s / "narrow", y, {.channels = narrow});
+    if (stride == 1) return relu(widen(s / "b", inner, wide) + y);
+    return relu(widen(s / "b", inner, 2 * wide, stride) + widen(s / "shortcut", y, 2 * wide, stride));
+  };
+}
+
 Value shared_weights(const Scope& s, const Values& x) {
   const Conv2dOptions same{.channels = x[0].shape()[1], .kernel = 3, .padding = 1};
   return conv2d(s / "conv", conv2d(s / "conv", x[0], same), same);
@@ -83,6 +111,19 @@ const std::vector<OpCase>& op_cases() {
       {"norm_large_relu", {{24, 97, 101}}, norm_relu, 5, false, true},
       {"norm_large_fan_out", {{520, 9, 11}, {520, 9, 11}}, norm_fan_out, 5, false, true},
       {"norm_large_odd", {{1031, 5, 3}, {1031, 5, 3}}, norm_add_relu, 5, false, true},
+      {"norm_pool", {{8, 7, 6}}, norm_pool({.kernel = 3, .stride = 2, .padding = 1})},
+      {"norm_pool_odd", {{5, 7, 9}}, norm_pool({.kernel = 2, .stride = {2, 3}})},
+      {"norm_pool_frozen", {{8, 5, 5}}, norm_pool({.kernel = {2, 3}, .stride = {1, 2}, .padding = 1}), 3, true},
+      {"norm_pool_large", {{64, 45, 38}}, norm_pool({.kernel = 3, .stride = 2, .padding = 1}), 5, false, true},
+      {"fold", {{8, 4, 3}}, fold(24, 1)},
+      {"fold_strided_odd", {{3, 5, 6}}, fold(7, 2)},
+      {"fold_relu", {{3, 3, 3}}, fold_relu},
+      {"fold_blocks", {{3, 3, 2}, {9, 3, 2}}, fold_blocks(1)},
+      {"fold_blocks_strided", {{2, 5, 4}, {5, 5, 4}}, fold_blocks(2)},
+      {"fold_large_relu", {{64, 13, 11}}, fold_relu, 5, false, true},
+      {"fold_large_blocks", {{64, 71, 67}, {256, 71, 67}}, fold_blocks(1), 4, false, true},
+      {"fold_large_strided", {{128, 13, 14}, {192, 13, 14}}, fold_blocks(2), 5, false, true},
+      {"fold_large_deep", {{256, 21, 23}, {1024, 21, 23}}, fold_blocks(1), 10, false, true},
       {"max_pool", {{8, 7, 6}}, pool(max_pool2d, {.kernel = 3, .stride = 2, .padding = 1})},
       {"max_pool_odd", {{3, 5, 7}}, pool(max_pool2d, {.kernel = {2, 3}})},
       {"max_pool_wide", {{2, 18, 19}}, pool(max_pool2d, {.kernel = 17, .stride = 1})},

@@ -17,6 +17,8 @@ struct OpCase {
   bool large = false;
 };
 
+inline std::ostream& operator<<(std::ostream& out, const OpCase& op) { return out << op.name; }
+
 const std::vector<OpCase>& op_cases();
 
 /// A case as a trainer that changes nothing. The output is "y", and the loss is the sum of y times the input "probe".

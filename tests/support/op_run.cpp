@@ -34,6 +34,7 @@ OpRun::OpRun(const OpCase& op, const Device& device, Precision precision, bool r
                         {.batch = op.batch,
                          .precision = precision,
                          .rewrite = rewrite,
+                         .fold = Fold::always,
                          .freeze_norm = op.freeze_norm,
                          .watch = {"y"},
                          .loss_scale = 4,
@@ -45,6 +46,7 @@ OpRun::OpRun(const OpCase& op, const Device& device, Precision precision, bool r
     // Ones and zeros would hide a missing factor or term.
     std::vector<float> values = trainer.weight(name).values;
     for (size_t i = 0; i < values.size(); ++i) values[i] += random_uniform(random_key(0, name), i) - 0.5F;
+    if (name.ends_with("weight")) values[1] = -values[1];
     trainer.set_weight(name, values);
   }
 }

@@ -45,6 +45,7 @@ TEST_P(SameResults, RandomGraphsAreBitEqualAtTheSmallestBudget) {
     SCOPED_TRACE(seed);
     const Model model = random_model(seed, seed % 4 != 0);
     PlanOptions options{.batch = 6, .precision = seed % 2 ? Precision::fp16 : Precision::fp32, .loss_scale = 8};
+    options.fold = seed % 5 < 3 ? Fold::always : Fold::never;
     if (seed % 3 == 0) options.freeze = {"stem"};
     const Outcome tight = run_steps(model, device(), tightest(options, seed % 4 < 2));
     expect_close(tight.weights, run_steps(model, device(), saving_nothing(options)).weights, 0);
@@ -57,7 +58,10 @@ TEST_P(SameResults, ResNet50IsBitEqualAtTheSmallestBudget) {
   const bool gpu = device().is_gpu();
   const Model model = models::resnet50({.classes = 10, .size = gpu ? 128 : 48});
   for (const Precision precision : {Precision::fp32, Precision::fp16}) {
-    const PlanOptions options{.batch = gpu ? 32 : 4, .precision = precision, .loss_scale = 1};
+    const PlanOptions options{.batch = gpu ? 32 : 4,
+                              .precision = precision,
+                              .fold = precision == Precision::fp16 ? Fold::always : Fold::never,
+                              .loss_scale = 1};
     const Outcome tight = run_steps(model, device(), tightest(options, precision == Precision::fp32));
     EXPECT_GT(tight.summary.recomputed_ops, 30);
     expect_close(tight.weights, run_steps(model, device(), saving_nothing(options)).weights, 0);

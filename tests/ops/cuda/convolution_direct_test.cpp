@@ -9,7 +9,7 @@ namespace {
 TEST(DirectConvolution, CudaMatchesItsCpuTwin) {
   if (!has_gpu()) GTEST_SKIP() << "no GPU";
   cuda::TuningCache cache("test");
-  cuda::Context context(0, cache, [] {});
+  cuda::Context context(0, 0, cache, [] {});
   const Shape x{2, 6, 9, 8};
   const Shape w{9, 2, 3, 2};
   const ConvShape shape{slide({x}, {3, 2}, {2, 1}, {2, 1}, {2, 3}), 6, 9, 3};

@@ -1,0 +1,46 @@
+#include <fmt/core.h>
+
+#include "snug/ops/cuda/convolution_sources.h"
+#include "snug/ops/cuda/cublas.h"
+
+namespace snug {
+namespace {
+
+std::string describe(const WindowAxis& axis) {
+  return fmt::format("{} k{} s{} p{} d{}", axis.input, axis.kernel, axis.stride, axis.padding, axis.dilation);
+}
+
+cuda::Product as_product(const Convolution& op, DType dtype) {
+  const ConvShape& s = op.shape;
+  switch (op.pass) {
+    case Convolution::Pass::forward:
+      return {s.output_pixels(), s.output_channels, s.input_channels, dtype, false, true};
+    case Convolution::Pass::input_gradient: return {s.output_pixels(), s.input_channels, s.output_channels, dtype};
+    default: return {s.output_channels, s.input_channels, s.output_pixels(), dtype, true, false};
+  }
+}
+
+}  // namespace
+
+void Convolution::run_cuda(const Call& call, cuda::Context& context) const {
+  const DType dtype = call.outputs[0].dtype;
+  const std::string key =
+      fmt::format("{} {} n{} c{} k{} g{} [{}] [{}]", name(), to_string(dtype), shape.samples, shape.input_channels,
+                  shape.output_channels, shape.groups, describe(shape.y), describe(shape.x));
+  context.run_tuned(key, call, [&] {
+    cuda::KernelSources sources;
+    if (shape.pointwise())
+      sources.push_back(cuda::cublas_products(context, as_product(*this, dtype), std::ssize(call.workspace)));
+    // Many cuDNN engines index with 32 bits.
+    const int64_t largest =
+        std::max({call.inputs[0].elements(), call.inputs[1].elements(), call.outputs[0].elements()});
+    if (largest <= INT32_MAX && call.outputs[0].channels_last()) {
+      for (const bool fallback : {false, true})
+        sources.push_back(cuda::cudnn_convolutions(context, *this, dtype, fallback));
+    }
+    sources.push_back(cuda::direct_convolution(context, *this));
+    return sources;
+  });
+}
+
+}  // namespace snug

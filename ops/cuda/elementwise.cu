@@ -1,0 +1,104 @@
+#include "snug/ops/binary.h"
+#include "snug/ops/cast.h"
+#include "snug/ops/cuda/kernel.cuh"
+#include "snug/ops/dropout.h"
+#include "snug/ops/relu.h"
+
+namespace snug {
+namespace {
+
+using namespace cuda;
+
+// out[i] = rule(i, a[i], b[i]), with b as a where there is none.
+template <typename Out, typename In, typename Rule>
+struct MapVector {
+  Out* out;
+  const In* a;
+  const In* b;
+  int64_t elements;
+  Rule rule;
+
+  __device__ void operator()(int64_t index) const {
+    const int64_t first = index * kVector;
+    const auto count = static_cast<int>(std::min<int64_t>(elements - first, +kVector));
+    const auto x = Vector<In>::load_up_to(a + first, count);
+    const auto y = b ? Vector<In>::load_up_to(b + first, count) : x;
+    Vector<Out> result;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) result.set(i, rule(first + i, x[i], y[i]));
+    result.store_up_to(out + first, count);
+  }
+};
+
+template <typename Out, typename In, typename Rule>
+void map_as(Context& context, const Call& call, bool two_inputs, const Rule& rule) {
+  const int64_t elements = call.outputs[0].elements();
+  const In* b = two_inputs ? call.inputs[1].as<In>() : nullptr;
+  for_each_index(context, ceil_div(elements, kVector),
+                 MapVector<Out, In, Rule>{call.outputs[0].as<Out>(), call.inputs[0].as<In>(), b, elements, rule});
+}
+
+template <typename Rule>
+void map_elements(Context& context, const Call& call, bool two_inputs, const Rule& rule) {
+  with_float(call.outputs[0].dtype, [&]<typename T>(Tag<T>) { map_as<T, T>(context, call, two_inputs, rule); });
+}
+
+struct Identity {
+  __device__ float operator()(int64_t, float x, float) const { return x; }
+};
+
+struct Rectify {
+  __device__ float operator()(int64_t, float x, float) const { return rectify(x); }
+};
+
+struct Gate {
+  __device__ float operator()(int64_t, float dy, float y) const { return y > 0 ? dy : 0; }
+};
+
+struct Drop {
+  DropoutMask mask;
+  const PieceInfo* piece;
+  __device__ float operator()(int64_t index, float x, float) const { return x * mask.factor(*piece, index); }
+};
+
+struct Combine {
+  bool adds;
+  __device__ float operator()(int64_t, float a, float b) const { return adds ? a + b : a * b; }
+};
+
+template <typename T>
+struct CombineRepeating {
+  Combine combine;
+  const T* b;
+  int64_t period;
+  __device__ float operator()(int64_t index, float a, float) const {
+    return combine(index, a, static_cast<float>(b[index - quotient(index, period) * period]));
+  }
+};
+
+}  // namespace
+
+void Cast::run_cuda(const Call& call, Context& context) const {
+  with_float(call.inputs[0].dtype, [&]<typename In>(Tag<In>) {
+    with_float(dtype_, [&]<typename Out>(Tag<Out>) { map_as<Out, In>(context, call, false, Identity()); });
+  });
+}
+
+void Relu::run_cuda(const Call& call, Context& context) const { map_elements(context, call, false, Rectify()); }
+
+void ReluGradient::run_cuda(const Call& call, Context& context) const { map_elements(context, call, true, Gate()); }
+
+void Dropout::run_cuda(const Call& call, Context& context) const {
+  map_elements(context, call, false, Drop{mask_, call.inputs[1].as<PieceInfo>()});
+}
+
+void Binary::run_cuda(const Call& call, Context& context) const {
+  const Combine combine{kind == Kind::add};
+  const Tensor& b = call.inputs[1];
+  if (b.elements() == call.inputs[0].elements()) return map_elements(context, call, true, combine);
+  with_float(b.dtype, [&]<typename T>(Tag<T>) {
+    map_as<T, T>(context, call, false, CombineRepeating<T>{combine, b.as<T>(), b.elements()});
+  });
+}
+
+}  // namespace snug

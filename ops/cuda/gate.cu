@@ -1,0 +1,76 @@
+#include "snug/ops/cuda/cublas.h"
+#include "snug/ops/cuda/norm_constants.cuh"
+#include "snug/ops/cuda/pixels.cuh"
+#include "snug/ops/cuda/tiled_product.h"
+#include "snug/ops/gate.h"
+
+namespace snug {
+namespace {
+
+using namespace cuda;
+
+// With no mask it only sums dy.
+template <typename T, bool Whole>
+__global__ void __launch_bounds__(kThreads)
+    gate_kernel(T* g, const T* dy, const T* addend, const __grid_constant__ FastWindow addend_pixels,
+                const uint8_t* mask, Matrix matrix, float2* partial) {
+  wait_for_previous_kernel();
+  const Lane lane(matrix);
+  Sums sums;
+  struct Row {
+    Vector<T> dy, addend;
+    unsigned open;
+  };
+  const auto load = [&](int64_t row) {
+    const auto from = [&](const T* tensor, int64_t at) {
+      return Vector<T>::template load<Whole>(tensor + at * matrix.channels + lane.channel, lane.count);
+    };
+    const int64_t addend_row = addend ? addend_pixels.sampling_pixel(row) : -1;
+    return Row{from(dy, row), addend_row < 0 ? Vector<T>() : from(addend, addend_row),
+               mask ? mask[mask_index(matrix, lane, row)] : ~0U};
+  };
+  if (lane.count > 0) {
+    sweep<8 / sizeof(T), Direction::backward>(matrix.rows, load, [&](int64_t row, const Row& in) {
+      Vector<T> result;
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        result.set(i, in.open >> i & 1 ? in.dy[i] + in.addend[i] : 0);
+        sums.first[i] += result[i];
+      }
+      if (mask) result.template store<Whole>(g + row * matrix.channels + lane.channel, lane.count);
+    });
+  }
+  sums.write(partial, matrix.channels);
+}
+
+struct KeepSum {
+  float* sums;
+
+  __device__ void operator()(int channel, float sum, float) const { sums[channel] = sum; }
+};
+
+}  // namespace
+
+void Gate::run_cuda(const Call& call, Context& context) const {
+  const Tensor& g = form.masked ? call.outputs[kGated] : call.inputs[0];
+  const Tensor* addend = form.adds ? &call.inputs[form.addend_input()] : nullptr;
+  const uint8_t* mask = form.masked ? call.inputs.back().as<uint8_t>() : nullptr;
+  auto* partial = reinterpret_cast<float2*>(call.workspace.data());
+  int slices = 0;
+  if (form.product && tiled_product_runs(context, call.inputs[0], g)) {
+    slices = tiled_gated(context, g, call.inputs[0], call.inputs[1], addend, form.addend_pixels, mask, partial);
+  } else {
+    // An addend of g's size may share its buffer, so the product must take it in.
+    const bool dense = addend && addend->shape == g.shape;
+    if (form.product) multiply(context, g, call.inputs[0], call.inputs[1], {.addend = dense ? addend : nullptr});
+    if (form.product && dense) addend = nullptr;
+    with_layout(g, [&]<typename T>(Tag<T>, auto whole) {
+      slices = launch_sweep(context, gate_kernel<T, decltype(whole)::value>, g, g.as<T>(),
+                            (form.product ? g : call.inputs[0]).as<T>(), addend ? addend->as<T>() : nullptr,
+                            FastWindow(form.addend_pixels), mask, Matrix::of(g), partial);
+    });
+  }
+  launch_totals(context, partial, slices, static_cast<int>(g.channels()), KeepSum{call.outputs[kSums].as<float>()});
+}
+
+}  // namespace snug

@@ -1,0 +1,96 @@
+#include "snug/ops/cuda/kernel.cuh"
+#include "snug/ops/reduce.h"
+
+namespace snug {
+namespace {
+
+using namespace cuda;
+
+// A block sums one slice of the axis for blockDim.x inner positions, and writes out[outer][slice][inner].
+template <typename Out, typename In>
+__global__ void __launch_bounds__(kThreads)
+    reduce_kernel(Out* out, const In* in, Axis axis, const PieceInfo* piece, bool scales) {
+  __shared__ float sums[kThreads];
+  wait_for_previous_kernel();
+  const int64_t bands = (axis.inner + blockDim.x - 1) / blockDim.x;
+  const int64_t outer = quotient(blockIdx.x, bands);
+  const int64_t column = (blockIdx.x - outer * bands) * blockDim.x + threadIdx.x;
+  const int64_t extent = axis.real_extent(*piece);
+  float sum = 0;
+  if (column < axis.inner) {
+#pragma unroll 8
+    for (int64_t row = blockIdx.y * blockDim.y + threadIdx.y; row < extent; row += gridDim.y * blockDim.y) {
+      sum += static_cast<float>(in[(outer * axis.extent + row) * axis.inner + column]);
+    }
+  }
+  const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
+  sums[thread] = sum;
+  for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
+    __syncthreads();
+    if (threadIdx.y < half) sums[thread] += sums[thread + half * blockDim.x];
+  }
+  if (threadIdx.y == 0 && column < axis.inner) {
+    out[(outer * gridDim.y + blockIdx.y) * axis.inner + column] = sums[thread] * (scales ? axis.scale(*piece) : 1);
+  }
+}
+
+template <typename Out, typename In>
+void reduce(Context& context, Out* out, const In* in, const Axis& axis, int64_t slices, const PieceInfo* piece) {
+  // A short axis is summed by one thread, so that a block reads long runs.
+  const int lanes = lanes_for(axis.inner, axis.extent <= 64 ? kThreads : 32);
+  const dim3 blocks(axis.outer * ceil_div(axis.inner, lanes), slices);
+  launch(context, reduce_kernel<Out, In>, {blocks, dim3(lanes, kThreads / lanes)}, out, in, axis, piece, axis.mean);
+}
+
+template <typename Out, typename In, bool Whole>
+struct RepeatVector {
+  Out* out;
+  const In* in;
+  Axis axis;
+  const PieceInfo* piece;
+
+  __device__ void operator()(int64_t index) const {
+    const int64_t vectors = (axis.inner + kVector - 1) / kVector;
+    const int64_t row = quotient(index, vectors);
+    const int64_t outer = quotient(row, axis.extent);
+    const int64_t column = (index - row * vectors) * kVector;
+    const auto count = static_cast<int>(std::min<int64_t>(axis.inner - column, +kVector));
+    const bool real = row - outer * axis.extent < axis.real_extent(*piece);
+    const float scale = axis.scale(*piece);
+    const auto x = Vector<In>::template load<Whole>(in + outer * axis.inner + column, count);
+    Vector<Out> result;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) result.set(i, real ? x[i] * scale : 0);
+    result.template store<Whole>(out + row * axis.inner + column, count);
+  }
+};
+
+}  // namespace
+
+void Reduce::run_cuda(const Call& call, Context& context) const {
+  const auto* piece = call.inputs[1].as<PieceInfo>();
+  const int64_t parts = slices(axis_);
+  with_float(call.inputs[0].dtype, [&]<typename In>(Tag<In>) {
+    with_float(result_.dtype, [&]<typename Out>(Tag<Out>) {
+      Out* out = call.outputs[0].as<Out>();
+      if (parts == 1) return reduce(context, out, call.inputs[0].as<In>(), axis_, 1, piece);
+      auto* partial = reinterpret_cast<float*>(call.workspace.data());
+      reduce(context, partial, call.inputs[0].as<In>(), axis_, parts, piece);
+      reduce(context, out, partial, {axis_.outer, parts, axis_.inner}, 1, piece);
+    });
+  });
+}
+
+void Repeat::run_cuda(const Call& call, Context& context) const {
+  with_float(call.inputs[0].dtype, [&]<typename In>(Tag<In>) {
+    with_float(result_.dtype, [&]<typename Out>(Tag<Out>) {
+      with_flag(axis_.inner % kVector == 0, [&](auto whole) {
+        const RepeatVector<Out, In, decltype(whole)::value> work{call.outputs[0].as<Out>(), call.inputs[0].as<In>(),
+                                                                 axis_, call.inputs[1].as<PieceInfo>()};
+        for_each_index(context, axis_.outer * axis_.extent * ceil_div(axis_.inner, kVector), work);
+      });
+    });
+  });
+}
+
+}  // namespace snug

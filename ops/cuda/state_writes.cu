@@ -1,0 +1,92 @@
+#include "snug/ops/cuda/many_tensors.cuh"
+#include "snug/ops/state_writes.h"
+#include "snug/runtime/state.h"
+
+namespace snug {
+namespace {
+
+using namespace cuda;
+
+struct Pair {
+  std::byte* target;
+  const std::byte* source;
+  int64_t elements;
+  bool half_source;
+};
+
+struct AddRun {
+  static constexpr int kWidth = kVector;
+  const PieceInfo* piece;
+
+  template <typename T>
+  __device__ void add(float* target, const T* source, int count) const {
+    const auto value = Vector<T>::load_up_to(source, count);
+    auto total = piece->first == 0 ? Vector<float>() : Vector<float>::load_up_to(target, count);
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) total.at[i] += value[i];
+    total.store_up_to(target, count);
+  }
+  __device__ void operator()(const Pair& pair, int64_t first, int count) const {
+    float* target = reinterpret_cast<float*>(pair.target) + first;
+    if (pair.half_source) return add(target, reinterpret_cast<const __half*>(pair.source) + first, count);
+    add(target, reinterpret_cast<const float*>(pair.source) + first, count);
+  }
+};
+
+struct CopyRun {
+  static constexpr int kWidth = sizeof(uint4);
+  const int32_t* skip;
+
+  __device__ void operator()(const Pair& pair, int64_t first, int count) const {
+    if (skip && *skip) return;
+    if (count == kWidth) {
+      *reinterpret_cast<uint4*>(pair.target + first) = *reinterpret_cast<const uint4*>(pair.source + first);
+      return;
+    }
+    for (int i = 0; i < count; ++i) pair.target[first + i] = pair.source[first + i];
+  }
+};
+
+template <typename T>
+struct CollectElement {
+  float* batch;
+  const T* values;
+  int64_t sample_elements;
+  const PieceInfo* piece;
+
+  __device__ void operator()(int64_t index) const {
+    if (index < piece->samples * sample_elements) batch[piece->first * sample_elements + index] = values[index];
+  }
+};
+
+std::vector<Pair> pairs_of(const Call& call, bool in_bytes) {
+  std::vector<Pair> pairs;
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    const Tensor& source = call.inputs[call.outputs.size() + i];
+    pairs.push_back(
+        {call.outputs[i].data, source.data, in_bytes ? source.bytes() : source.elements(), source.dtype == DType::f16});
+  }
+  return pairs;
+}
+
+}  // namespace
+
+void Accumulate::run_cuda(const Call& call, Context& context) const {
+  for_each_run(context, pairs_of(call, false), AddRun{call.inputs.back().as<PieceInfo>()});
+}
+
+void Assign::run_cuda(const Call& call, Context& context) const {
+  const bool conditional = call.inputs.size() > 2 * call.outputs.size();
+  for_each_run(context, pairs_of(call, true), CopyRun{conditional ? call.inputs.back().as<int32_t>() : nullptr});
+}
+
+void Collect::run_cuda(const Call& call, Context& context) const {
+  const Tensor& value = call.inputs[1];
+  with_float(value.dtype, [&]<typename T>(Tag<T>) {
+    for_each_index(context, value.elements(),
+                   CollectElement<T>{call.outputs[0].as<float>(), value.as<T>(), value.elements() / value.shape[0],
+                                     call.inputs[2].as<PieceInfo>()});
+  });
+}
+
+}  // namespace snug

@@ -1,0 +1,30 @@
+#include "snug/ops/gate.h"
+
+#include "snug/ops/batch_norm.h"
+
+namespace snug {
+
+TensorType Gate::gated_type(Types inputs) const {
+  TensorType type = inputs[0];
+  if (form.product) type.shape[1] = inputs[1].channels();
+  return type;
+}
+
+std::vector<TensorType> Gate::infer(Types inputs) const {
+  const TensorType gated = gated_type(inputs);
+  if (!form.masked) return {{{gated.channels()}}};
+  return {{{gated.channels()}}, gated};
+}
+
+Traits Gate::traits() const {
+  Traits traits;
+  if (form.adds) traits.overwrites.push_back({kGated, form.addend_input()});
+  if (form.masked && !form.product) traits.overwrites.push_back({kGated, 0});
+  return traits;
+}
+
+Bytes Gate::workspace(Types inputs, const DeviceProfile& device) const {
+  return partial_sums_bytes(gated_type(inputs), device);
+}
+
+}  // namespace snug

@@ -1,0 +1,61 @@
+#include "snug/ops/batch_norm.h"
+#include "snug/ops/binary.h"
+#include "snug/ops/convolution.h"
+#include "snug/ops/gate.h"
+#include "snug/ops/pool.h"
+#include "snug/planner/rewrites/rewrites.h"
+#include "snug/planner/rewriting.h"
+
+namespace snug {
+namespace {
+
+// The two terms of a sum that nothing else reads, or else the value alone.
+std::vector<Value> terms_of(Value value, const Readers& readers) {
+  const Node* source = Graph::of(value).producer(value);
+  return source && adds_equal_shapes(*source) && readers.only_one(value) ? source->inputs : std::vector{value};
+}
+
+std::vector<Value> fuse_into_sums(const Node& node, const NormForm& form, const Readers& readers) {
+  const std::vector<Value> terms = terms_of(node.inputs[NormGradientSums::kDy], readers);
+  if (terms.size() == 1) return {};
+  std::vector<Value> inputs = node.inputs;
+  inputs[NormGradientSums::kDy] = terms[0];
+  inputs.push_back(terms[1]);
+  return emit_all(NormGradientSums(form, true), inputs, node.scope);
+}
+
+std::vector<Value> fuse_into_gate(const Node& node, const Readers& readers) {
+  const Graph& graph = Graph::of(node.inputs[0]);
+  const auto is_product = [&](Value term) {
+    const auto* convolution = made_by<Convolution>(term);
+    return convolution && convolution->shape.pointwise() && readers.only_one(term);
+  };
+  std::vector<Value> terms = terms_of(node.inputs[0], readers);
+  if (is_product(terms.back())) std::swap(terms.front(), terms.back());
+
+  Gate::Form form{.masked = true, .product = is_product(terms[0]), .adds = terms.size() == 2};
+  std::vector<Value> inputs = form.product ? graph.producer(terms[0])->inputs : std::vector{terms[0]};
+  const double flops = form.product ? graph.producer(terms[0])->op->flops() : 0;
+  if (form.adds) {
+    // A strided shortcut's gradient is mostly zeros, which need not be written.
+    const auto* spread = made_by<PoolGradient>(terms[1]);
+    const bool sparse = spread && spread->window.taps() == 1 && spread->window.strided();
+    if (sparse) form.addend_pixels = spread->window;
+    inputs.push_back(sparse ? graph.producer(terms[1])->inputs[0] : terms[1]);
+  }
+  inputs.push_back(node.inputs.back());
+  return emit_all(Gate(form, flops), inputs, node.scope);
+}
+
+}  // namespace
+
+void fuse_gradients(Graph& graph) {
+  rewrite(graph, [](const Node& node, const Readers& readers) -> std::vector<Value> {
+    const auto* sums = dynamic_cast<const NormGradientSums*>(node.op.get());
+    if (sums && sums->form.masked()) return fuse_into_sums(node, sums->form, readers);
+    const auto* gate = dynamic_cast<const Gate*>(node.op.get());
+    return gate && gate->form.masked ? fuse_into_gate(node, readers) : std::vector<Value>();
+  });
+}
+
+}  // namespace snug

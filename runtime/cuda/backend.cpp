@@ -1,0 +1,138 @@
+#include <algorithm>
+
+#include "snug/runtime/arithmetic.h"
+#include "snug/runtime/cuda/card.h"
+#include "snug/runtime/cuda/context.h"
+#include "snug/runtime/cuda/mailboxes.h"
+#include "snug/runtime/cuda/recording.h"
+#include "snug/runtime/fail.h"
+#include "snug/runtime/op.h"
+#include "snug/runtime/step_plan.h"
+
+namespace snug::cuda {
+namespace {
+
+// Moves a call's operands side by side into `scratch`, keeping those that share an address together. Returns the bytes
+// that they take.
+Bytes relocate(Call& call, std::byte* scratch) {
+  std::map<const std::byte*, Bytes> offsets;
+  Bytes end = 0;
+  const auto moved = [&](const std::byte* address, Bytes bytes) {
+    const auto [entry, fresh] = offsets.try_emplace(address, end);
+    if (fresh) end += round_up(bytes, kAlignment);
+    return scratch ? scratch + entry->second : nullptr;
+  };
+  for (Tensor& tensor : call.inputs) tensor.data = moved(tensor.data, tensor.bytes());
+  for (Tensor& tensor : call.outputs) tensor.data = moved(tensor.data, tensor.bytes());
+  if (!call.workspace.empty())
+    call.workspace = {moved(call.workspace.data(), std::ssize(call.workspace)), call.workspace.size()};
+  return end;
+}
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(std::shared_ptr<Card> card)
+      : card_(std::move(card)), baseline_(card_->options.exclusive ? card_->when_opened : card_->meter.read()) {
+    select();
+    settle();
+    context_ = std::make_unique<Context>(card_->index, card_->options.architecture, card_->cache, [this] { settle(); });
+  }
+
+  Allocation allocate(Bytes bytes) override {
+    select();
+    return allocate_device(bytes);
+  }
+  void write(std::byte* target, std::span<const std::byte> host) override {
+    check(cudaMemcpyAsync(target, host.data(), host.size(), cudaMemcpyHostToDevice, stream()), "write memory");
+    wait();
+  }
+  void read(const std::byte* source, std::span<std::byte> host) override {
+    check(cudaMemcpyAsync(host.data(), source, host.size(), cudaMemcpyDeviceToHost, stream()), "read memory");
+    wait();
+  }
+  void fill(std::span<std::byte> target, uint8_t value) override {
+    check(cudaMemsetAsync(target.data(), value, target.size(), stream()), "fill memory");
+  }
+  std::unique_ptr<Inbox> make_inbox(std::span<std::byte> target) override { return cuda::make_inbox(stream(), target); }
+  std::unique_ptr<Outbox> make_outbox(std::span<const std::byte> source) override {
+    return cuda::make_outbox(stream(), source);
+  }
+
+  void rehearse(std::span<const Call> calls) override {
+    Bytes largest = kAlignment;
+    for (Call call : calls) largest = std::max(largest, relocate(call, nullptr));
+    const Allocation scratch = allocate(largest);
+    for (Call call : calls) {
+      // Zeros are valid as labels, indices and counts too.
+      fill({scratch.get(), static_cast<size_t>(relocate(call, scratch.get()))}, 0);
+      run(call);
+    }
+    wait();
+    used_bytes();
+    card_->cache.save();
+  }
+
+  void run(const Call& call) override {
+    try {
+      select();
+      call.op->run_cuda(call, *context_);
+      check(cudaPeekAtLastError(), "launch a kernel");
+    } catch (const InputError& error) {
+      reject("{}: {}", call.label, error.what());
+    } catch (const Error& error) {
+      fail("{}: {}", call.label, error.what());
+    }
+  }
+
+  std::function<void()> record(std::span<const Call> calls) override {
+    return record_graph(stream(), calls, [this](const Call& call) { run(call); });
+  }
+
+  std::vector<double> time(std::span<const Call> calls) override {
+    std::vector<Event> marks;
+    for (size_t i = 0; i <= calls.size(); ++i) marks.push_back(make_event(true));
+    for (size_t i = 0; i <= calls.size(); ++i) {
+      check(cudaEventRecord(marks[i].get(), stream()), "start a timer");
+      if (i < calls.size()) run(calls[i]);
+    }
+    std::vector<double> seconds(calls.size());
+    for (size_t i = 0; i < calls.size(); ++i) seconds[i] = seconds_between(marks[i], marks[i + 1]);
+    return seconds;
+  }
+
+  void wait() override { check(cudaStreamSynchronize(stream()), "finish its work"); }
+
+  Bytes used_bytes() override {
+    const Bytes used = card_->meter.read().taken_since(baseline_);
+    peak_ = std::max(peak_, used);
+    return used;
+  }
+  Bytes peak_bytes() override { return std::max(used_bytes(), peak_); }
+
+ private:
+  // The current device belongs to the thread, and a trainer may be used from any.
+  void select() const { check(cudaSetDevice(card_->index), "select the card"); }
+  cudaStream_t stream() const {
+    select();
+    return context_->stream();
+  }
+
+  // The driver keeps a stack for every thread that could run, and grows it again only for a kernel that needs one.
+  void settle() {
+    used_bytes();
+    if (card_->options.exclusive) check(cudaDeviceSetLimit(cudaLimitStackSize, 0), "shrink the stack");
+  }
+
+  std::shared_ptr<Card> card_;
+  MemoryMeter::Reading baseline_;
+  Bytes peak_ = 0;
+  std::unique_ptr<Context> context_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> start_backend(std::shared_ptr<Card> card) {
+  return std::make_unique<CudaBackend>(std::move(card));
+}
+
+}  // namespace snug::cuda

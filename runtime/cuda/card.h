@@ -1,0 +1,21 @@
+#pragma once
+
+#include "snug/runtime/backend.h"
+#include "snug/runtime/cuda/memory_meter.h"
+#include "snug/runtime/cuda/tuning_cache.h"
+#include "snug/runtime/device.h"
+
+namespace snug::cuda {
+
+/// What a GPU's Device and its backends share.
+struct Card {
+  int index = 0;
+  DeviceOptions options;
+  MemoryMeter meter;
+  MemoryMeter::Reading when_opened;
+  TuningCache cache;
+};
+
+std::unique_ptr<Backend> start_backend(std::shared_ptr<Card> card);
+
+}  // namespace snug::cuda

@@ -1,0 +1,86 @@
+#include "snug/runtime/cuda/context.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "snug/runtime/cuda/tuning_cache.h"
+#include "snug/runtime/fail.h"
+
+namespace snug::cuda {
+
+Context::Context(int device, int architecture_limit, TuningCache& cache, std::function<void()> after_trial)
+    : cache_(cache), after_trial_(std::move(after_trial)), stream_(make_stream()) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, device), "describe the card");
+    return value;
+  };
+  multiprocessors_ = attribute(cudaDevAttrMultiProcessorCount);
+  architecture_ = 10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
+  if (architecture_limit > 0) architecture_ = std::min(architecture_, architecture_limit);
+}
+
+void Context::run_tuned(const std::string& key, const Call& call, const std::function<KernelSources()>& sources) {
+  const std::string full_key = fmt::format("{} workspace {}", key, call.workspace.size());
+  Kernel& kernel = kernels_[full_key];
+  if (!kernel) kernel = choose(full_key, call, sources());
+  kernel(call);
+}
+
+Kernel Context::choose(const std::string& key, const Call& call, const KernelSources& sources) {
+  const Bytes workspace = std::ssize(call.workspace);
+  if (const std::optional<std::string> name = cache_.find(key)) {
+    for (const auto& source : sources) {
+      if (Kernel kernel = source->build(*name, workspace)) return kernel;
+    }
+  }
+
+  constexpr int kTrialsPerSource = 16;
+
+  Kernel best;
+  double best_seconds = INFINITY;
+  for (const auto& source : sources) {
+    if (best && source->last_resort()) break;
+    int trials = 0;
+    for (const std::string& name : source->candidates()) {
+      Kernel kernel = source->build(name, workspace);
+      if (!kernel) continue;
+      const double seconds = time_kernel(kernel, call, best_seconds);
+      if (getenv("SNUG_LOG")) {
+        size_t st = 0;
+        cudaDeviceGetLimit(&st, cudaLimitStackSize);
+        fmt::print(stderr, "TUNE {} | {} | {:.1f} us stack {}\n", key, name.substr(0, 60), seconds * 1e6, st);
+      }  // TEMP
+      after_trial_();
+      if (seconds < best_seconds) {
+        best = std::move(kernel);
+        best_seconds = seconds;
+        cache_.set(key, name);
+      }
+      if (++trials == kTrialsPerSource) break;
+    }
+  }
+  if (!best) fail("no kernel runs {}", key);
+  return best;
+}
+
+double Context::time_kernel(const Kernel& kernel, const Call& call, double to_beat) {
+  constexpr int kRepeats = 4;
+  const Event start = make_event(true);
+  const Event end = make_event(true);
+  const auto time_runs = [&](int runs) {
+    check(cudaEventRecord(start.get(), stream()), "start a timer");
+    for (int i = 0; i < runs; ++i) kernel(call);
+    check(cudaEventRecord(end.get(), stream()), "stop a timer");
+    return seconds_between(start, end) / runs;
+  };
+  try {
+    kernel(call);  // loads it
+  } catch (const Error&) {
+    return INFINITY;  // libraries offer some kernels that they then refuse to launch
+  }
+  const double once = time_runs(1);
+  return once > 2 * to_beat ? once : std::min(time_runs(kRepeats), time_runs(kRepeats));
+}
+
+}  // namespace snug::cuda

@@ -1,0 +1,114 @@
+#include "snug/runtime/cuda/device.h"
+
+#include <cudnn.h>
+
+#include <charconv>
+
+#include "snug/runtime/cuda/card.h"
+#include "snug/runtime/cuda/handles.h"
+#include "snug/runtime/fail.h"
+#include "snug/runtime/gpu_profiles.h"
+
+namespace snug::cuda {
+namespace {
+
+constexpr const char* kOverheadKey = "overhead bytes";
+// For what start-up cannot see yet: streams, the arena's rounding to pages, and what the card counts beyond the
+// process.
+constexpr Bytes kOverheadMargin = 24_MiB;
+
+// A built-in profile, or else a guess from the card's own figures.
+GpuProfile describe(int index, const cudaDeviceProp& card) {
+  for (const GpuProfile& known : gpu_profiles()) {
+    if (known.device.description == card.name) return known;
+  }
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, index), "describe the card");
+    return static_cast<double>(value);
+  };
+  GpuProfile guess = gpu_profiles().front();
+  guess.resident_threads = card.multiProcessorCount * card.maxThreadsPerMultiProcessor;
+  DeviceProfile& device = guess.device;
+  const double cycles = card.multiProcessorCount * attribute(cudaDevAttrClockRate) * 1e3;
+  device.description = card.name;
+  device.overhead_bytes = 640_MiB;
+  device.overhead_known = false;
+  device.startup_bytes = 320_MiB + guess.resident_threads * 1_KiB;
+  device.bytes_per_second = 0.9 * 2e3 * attribute(cudaDevAttrMemoryClockRate) * card.memoryBusWidth / 8;
+  device.fp16_flops_per_second = cycles * (card.minor == 0 && card.major >= 8 && card.major < 12 ? 2048 : 512);
+  device.fp32_flops_per_second = cycles * 128;
+  return guess;
+}
+
+class GpuDevice final : public DeviceImpl {
+ public:
+  GpuDevice(int index, const DeviceOptions& options) : DeviceImpl(fmt::format("cuda:{}", index)) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index), "describe the card");
+    base_ = profile_for(describe(index, properties), options);
+    const MemoryMeter meter(index);
+    const std::string setup = fmt::format("{} driver {} cuda {} cudnn {}", base_.description,
+                                          MemoryMeter::driver_version(), CUDART_VERSION, cudnnGetVersion());
+    card_ = std::make_shared<Card>(Card{index, options, meter, meter.read(), TuningCache(setup)});
+  }
+
+  DeviceProfile profile() const override {
+    DeviceProfile profile = base_;
+    const MemoryMeter::Reading memory = card_->meter.read();
+    profile.total_bytes = memory.total;
+    profile.free_bytes = memory.free;
+    if (const Bytes remembered = remembered_overhead(); remembered > 0) {
+      profile.overhead_bytes = base_.overhead_known ? std::max(remembered, base_.overhead_bytes) : remembered;
+      profile.overhead_known = true;
+    }
+    return profile;
+  }
+
+  std::unique_ptr<Backend> start() override { return start_backend(card_); }
+
+  Bytes learn_overhead(Bytes measured) override {
+    const DeviceProfile expected = profile();
+    const Bytes needed = measured + kOverheadMargin;
+    if (expected.overhead_known && needed <= expected.overhead_bytes) return expected.overhead_bytes;
+    // A guest's figure depends on its host, and a figure for the whole card on other processes.
+    if (card_->options.exclusive && card_->meter.read().own) {
+      card_->cache.set(kOverheadKey, std::to_string(needed));
+      card_->cache.save();
+    }
+    return needed;
+  }
+
+ private:
+  Bytes remembered_overhead() const {
+    const std::string text = card_->options.exclusive ? card_->cache.find(kOverheadKey).value_or("") : "";
+    Bytes bytes = 0;
+    std::from_chars(text.data(), text.data() + text.size(), bytes);
+    return bytes <= 4_GiB ? bytes : 0;
+  }
+
+  DeviceProfile base_;
+  std::shared_ptr<Card> card_;
+};
+
+}  // namespace
+
+int count_gpus(std::string& why_none) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return count;
+  cudaGetLastError();
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  why_none = driver == 0                              ? "no NVIDIA driver is installed"
+             : status == cudaErrorNoDevice && visible ? fmt::format("CUDA_VISIBLE_DEVICES='{}' leaves no GPU", visible)
+                                                      : cudaGetErrorString(status);
+  return 0;
+}
+
+std::shared_ptr<DeviceImpl> open_gpu(int index, const DeviceOptions& options) {
+  return std::make_shared<GpuDevice>(index, options);
+}
+
+}  // namespace snug::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "snug/runtime/bytes.h"
+
+namespace snug::cuda {
+
+/// A card's memory as nvidia-smi counts it. Unlike CUDA's own query, it needs no context and so takes none.
+class MemoryMeter {
+ public:
+  struct Reading {
+    Bytes total = 0;
+    Bytes free = 0;
+    Bytes used = 0;
+    std::optional<Bytes> own;  // absent with no context, and in a container that hides process ids
+
+    /// What this process has taken since `earlier`. Without `own` it includes what others took meanwhile.
+    Bytes taken_since(const Reading& earlier) const {
+      return own ? *own - earlier.own.value_or(0) : used - earlier.used;
+    }
+  };
+
+  explicit MemoryMeter(int device);
+
+  Reading read() const;
+  static std::string driver_version();
+
+ private:
+  void* card_ = nullptr;
+};
+
+}  // namespace snug::cuda
