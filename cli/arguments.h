@@ -15,6 +15,7 @@ struct Arguments {
   std::optional<int64_t> classes;
   std::string data;
   std::string weights;
+  bool byte_images = false;
 
   std::string device = "auto";
   std::optional<std::string> budget;

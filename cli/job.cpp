@@ -61,6 +61,8 @@ Size2 choose_size(const Arguments& arguments, const Data& data) {
   if (fixed.size() != 3 || fixed[0] != 3) {
     reject("a sample of '{}' is {}, but {} takes [3,height,width]", arguments.data, to_string(fixed), arguments.model);
   }
+  if (arguments.byte_images)
+    reject("--byte-images does not apply to '{}', whose floats are used as they are", arguments.data);
   const Size2 size{fixed[1], fixed[2]};
   if (!arguments.size.empty() && parse_size(arguments.size) != size) {
     reject("--size is {}, but '{}' holds images of {}x{}, which are used as they are", arguments.size, arguments.data,
@@ -120,7 +122,9 @@ Job open_job(const Arguments& arguments, Use use) {
   const Data data = open_data(arguments, use);
   const auto entry = std::find_if(models_by_name.begin(), models_by_name.end(),
                                   [&](const auto& known) { return known.first == arguments.model; });
-  const Model model = entry->second({.classes = choose_classes(arguments, data), .size = choose_size(arguments, data)});
+  const Model model = entry->second({.classes = choose_classes(arguments, data),
+                                     .size = choose_size(arguments, data),
+                                     .byte_images = arguments.byte_images});
   return {device, data, model, options};
 }
 

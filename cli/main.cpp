@@ -30,6 +30,7 @@ void add_planning_options(CLI::App& command, Arguments& a) {
   command.add_option("--classes", a.classes, "Outputs [the weights' or the data's, else 1000]")->check(count);
   command.add_option("--data", a.data, "fashion-mnist, synthetic, a folder of IDX files, or a .safetensors file");
   command.add_option("--weights", a.weights, "A safetensors file to start from");
+  command.add_flag("--byte-images", a.byte_images, "Upload images as bytes, and normalise them on the device");
   command.add_option("--budget", a.budget, "3GiB, 1.5G, 512MiB, bytes, 50% or min [90% of what is free]");
   command.add_option("--device", a.device, "auto, cpu, cuda, cuda:1, or to plan only, h100")->capture_default_str();
   command.add_option("--precision", a.precision, "[fp16 on a GPU, fp32 on the CPU]")

@@ -31,7 +31,8 @@ Value bottleneck(const Scope& s, Value x, int width, int stride) {
 }
 
 Model resnet(Block block, std::array<int, 4> depths, const ResNetOptions& options) {
-  return classifier({3, options.size.height, options.size.width}, [=](const Scope& s, Value x) {
+  const auto network = [=](const Scope& s, Value x) {
+    if (options.byte_images) x = normalize(x);
     x = conv2d(s / "conv1", x, {.channels = 64, .kernel = 7, .stride = 2, .padding = 3});
     x = max_pool2d(relu(batch_norm(s / "bn1", x)), {.kernel = 3, .stride = 2, .padding = 1});
     for (int stage = 0; stage < 4; ++stage) {
@@ -39,7 +40,9 @@ Model resnet(Block block, std::array<int, 4> depths, const ResNetOptions& option
       for (int i = 0; i < depths[stage]; ++i) x = block(layer / i, x, 64 << stage, stage > 0 && i == 0 ? 2 : 1);
     }
     return linear(s / "fc", flatten(global_avg_pool2d(x)), {.features = options.classes});
-  });
+  };
+  return classifier({3, options.size.height, options.size.width}, network,
+                    options.byte_images ? DType::u8 : DType::f32);
 }
 
 }  // namespace

@@ -8,6 +8,8 @@ namespace snug::models {
 struct ResNetOptions {
   int64_t classes = 1000;
   Size2 size = 224;
+  /// "inputs" are bytes, which the device normalises with ImageNet's mean and deviation.
+  bool byte_images = false;
 };
 
 /// Classifiers of RGB images: "inputs" and "labels" in, "logits" out.

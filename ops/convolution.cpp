@@ -66,6 +66,15 @@ Bytes Convolution::workspace(Types inputs, const DeviceProfile& device) const {
   return partial_sums + (ragged && !shape.pointwise() ? padded_operands : 0);
 }
 
+// Many cuDNN engines index with 32 bits.
+std::string Convolution::obstacle(const DeviceProfile& device) const {
+  const int64_t largest =
+      std::max(shape.input_pixels() * shape.input_channels, shape.output_pixels() * shape.output_channels);
+  return device.gpu && largest > INT32_MAX
+             ? fmt::format("a tensor of {} elements is past the GPU's limit of 2^31", largest)
+             : "";
+}
+
 Value conv2d(const Scope& scope, Value x, const Conv2dOptions& options) {
   const ConvShape shape = checked(scope.path(), "conv2d", {x}, [&] {
     const Window window = slide(type_of(x), options.kernel, options.stride, options.padding, options.dilation);

@@ -34,6 +34,7 @@ class Convolution final : public Op {
   void gradient(Backprop& step) const override;
   double flops() const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
+  std::string obstacle(const DeviceProfile& device) const override;
   SNUG_KERNELS;
 
   const Pass pass;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <vector>
 
@@ -65,6 +66,14 @@ Value flatten(Value x);
 /// Between FP32 and FP16.
 Value cast(Value x, DType dtype);
 
+/// The defaults are ImageNet's.
+struct NormalizeOptions {
+  std::array<float, 3> mean{0.485F, 0.456F, 0.406F};
+  std::array<float, 3> deviation{0.229F, 0.224F, 0.225F};
+};
+/// (byte / 255 - mean) / deviation for an RGB input of DType::u8, which takes half the device memory of FP16.
+Value normalize(Value bytes, const NormalizeOptions& options = {});
+
 struct CrossEntropyOptions {
   int64_t ignored_label = -100;
 };
@@ -72,6 +81,7 @@ struct CrossEntropyOptions {
 Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options = {});
 
 /// Makes a model of a network from the input "inputs" to the output "logits", with cross-entropy against "labels".
-Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Value)> network);
+Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Value)> network,
+                 DType input_dtype = DType::f32);
 
 }  // namespace snug

@@ -4,11 +4,6 @@
 #include "snug/ops/ops.h"
 
 namespace snug {
-namespace {
-
-bool storage_is_permuted(const Shape& shape) { return shape.size() == 4 && shape[1] > 1 && shape[2] * shape[3] > 1; }
-
-}  // namespace
 
 void View::gradient(Backprop& step) const {
   step.set(0, emit(View(step.input(0).shape()), {step.gradient()}, step.scope()));
@@ -26,10 +21,10 @@ void Transpose::gradient(Backprop& step) const {
 Value reshape(Value x, const Shape& shape) {
   const Shape from = x.shape();
   if (from == shape) return x;
-  if (storage_is_permuted(from)) {
+  if (type_of(x).permuted()) {
     x = emit(Transpose(from[2] * from[3], from[1], {from[0], from[1], from[2] * from[3]}), {x});
   }
-  if (storage_is_permuted(shape)) return emit(Transpose(shape[1], shape[2] * shape[3], shape), {x});
+  if (TensorType{shape}.permuted()) return emit(Transpose(shape[1], shape[2] * shape[3], shape), {x});
   return emit(View(shape), {x});
 }
 

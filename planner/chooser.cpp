@@ -37,7 +37,10 @@ Chooser::Chooser(Request request) : request_(std::move(request)) {
       piece_sizes_.push_back(ceil_div(batch, pieces));
     if (pieces == most) break;
   }
-  split(piece_sizes_.back());
+  if (const std::string obstacle = split(piece_sizes_.back()).obstacle(); !obstacle.empty()) {
+    reject("{}; use a smaller batch or input, or micro-batches", obstacle);
+  }
+  while (!split(piece_sizes_.front()).obstacle().empty()) piece_sizes_.erase(piece_sizes_.begin());
 }
 
 Bytes Chooser::minimum_bytes() {

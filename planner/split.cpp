@@ -24,8 +24,7 @@ Bytes host_batch_bytes(const Slots& slots, int64_t batch) {
   for (const Slot& slot : slots.all()) {
     if (slot.role == Role::output) bytes += slot.type.bytes();
     if (slot.role != Role::input || slot.name == kPieceInfo) continue;
-    bytes += 2 * batch * (slot.type.elements() / slot.type.shape[0]) *
-             size_of(slot.type.is_float() ? DType::f32 : DType::i64);
+    bytes += 2 * batch * (slot.type.elements() / slot.type.shape[0]) * size_of(slot.type.host_dtype());
   }
   return bytes;
 }
@@ -42,6 +41,16 @@ Split::Split(const Request& request, int64_t piece_samples)
     const Lowering& lowering = lowerings_[phase].emplace(step_.graphs[phase], request);
     if (phase != searched_phase_) plain_layouts_[phase] = lowering.lay_out(lowering.graph_order());
   }
+}
+
+std::string Split::obstacle() const {
+  for (const auto& graph : step_.graphs) {
+    for (const Node& node : graph->nodes()) {
+      if (const std::string reason = node.op->obstacle(request_.device); !reason.empty())
+        return node.label() + ": " + reason;
+    }
+  }
+  return "";
 }
 
 Bytes Split::plain_peak_bytes() const {

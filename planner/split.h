@@ -11,6 +11,8 @@ class Split {
   Split(const Request& request, int64_t piece_samples);
 
   const std::string& coupling() const { return step_.coupling; }
+  /// Names an op that the device cannot run at this size. Empty if there is none.
+  std::string obstacle() const;
   /// Of the graph's own order with perfect packing. It needs no search.
   Bytes plain_peak_bytes() const;
   /// No rung is faster, and none is smaller.

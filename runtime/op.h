@@ -60,6 +60,9 @@ class Op {
   /// The scratch memory that the kernels may use. It never depends on the budget.
   virtual Bytes workspace(Types /*inputs*/, const DeviceProfile& /*device*/) const { return 0; }
 
+  /// Why the device cannot run it at these sizes, or empty. The planner then splits the batch if it may.
+  virtual std::string obstacle(const DeviceProfile& /*device*/) const { return {}; }
+
   virtual void run_cpu(const Call& call) const = 0;
   /// Queues the work on the context's stream.
   virtual void run_cuda(const Call& call, cuda::Context& context) const;

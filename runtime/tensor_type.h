@@ -11,7 +11,11 @@ struct TensorType {
 
   int rank() const { return static_cast<int>(shape.size()); }
   bool channels_last() const { return rank() == 4; }
+  /// Whether that order differs from row-major.
+  bool permuted() const { return channels_last() && shape[1] > 1 && shape[2] * shape[3] > 1; }
   bool is_float() const { return dtype == DType::f32 || dtype == DType::f16; }
+  /// The type in which users give and get it.
+  DType host_dtype() const { return is_float() ? DType::f32 : dtype == DType::u8 ? DType::u8 : DType::i64; }
   int64_t elements() const { return element_count(shape); }
   Bytes bytes() const { return elements() * size_of(dtype); }
 

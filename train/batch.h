@@ -15,6 +15,7 @@ class TensorView {
   /// These throw InputError if the shape does not hold exactly these values.
   TensorView(std::span<const float> values, Shape shape);
   TensorView(std::span<const int64_t> values, Shape shape);
+  TensorView(std::span<const uint8_t> values, Shape shape);
 
   const void* data() const { return data_; }
   const Shape& shape() const { return shape_; }
@@ -35,7 +36,7 @@ using Batch = std::map<std::string, TensorView>;
 struct Field {
   std::string name;
   Shape sample_shape;
-  DType dtype = DType::f32;  // f32 or i64
+  DType dtype = DType::f32;  // f32, i64 or u8
   int64_t classes = 0;       // for labels
   int64_t ignored_label = -100;
 };

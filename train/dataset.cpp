@@ -11,21 +11,16 @@ const Field& Sample::field(std::string_view name) const {
   reject("the data has '{}', but the model has no input of that name", name);
 }
 
-std::span<float> Sample::floats(std::string_view name) const {
+template <typename T>
+std::span<T> Sample::values(std::string_view name, DType dtype) const {
   const Field& found = field(name);
-  return {static_cast<float*>(data(found, DType::f32)), static_cast<size_t>(element_count(found.sample_shape))};
+  if (found.dtype != dtype)
+    reject("the data's '{}' is {}, but the model takes {}", name, to_string(dtype), to_string(found.dtype));
+  return {static_cast<T*>(data_[&found - fields_->data()]), static_cast<size_t>(element_count(found.sample_shape))};
 }
 
-std::span<int64_t> Sample::integers(std::string_view name) const {
-  const Field& found = field(name);
-  return {static_cast<int64_t*>(data(found, DType::i64)), static_cast<size_t>(element_count(found.sample_shape))};
-}
-
-void* Sample::data(const Field& field, DType dtype) const {
-  if (field.dtype != dtype) {
-    reject("the data's '{}' is {}, but the model takes {}", field.name, to_string(dtype), to_string(field.dtype));
-  }
-  return data_[&field - fields_->data()];
-}
+std::span<float> Sample::floats(std::string_view name) const { return values<float>(name, DType::f32); }
+std::span<int64_t> Sample::integers(std::string_view name) const { return values<int64_t>(name, DType::i64); }
+std::span<uint8_t> Sample::bytes(std::string_view name) const { return values<uint8_t>(name, DType::u8); }
 
 }  // namespace snug

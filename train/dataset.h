@@ -16,11 +16,13 @@ class Sample {
   const Field& field(std::string_view name) const;
   std::span<float> floats(std::string_view name) const;
   std::span<int64_t> integers(std::string_view name) const;
+  std::span<uint8_t> bytes(std::string_view name) const;
 
  private:
   friend class Loader;
   Sample(const std::vector<Field>& fields, std::vector<void*> data) : fields_(&fields), data_(std::move(data)) {}
-  void* data(const Field& field, DType dtype) const;
+  template <typename T>
+  std::span<T> values(std::string_view name, DType dtype) const;
 
   const std::vector<Field>* fields_;
   std::vector<void*> data_;
@@ -46,7 +48,8 @@ struct Data {
 };
 
 /// Fashion-MNIST's four IDX files, gzipped or not; by default from where Debian's dataset-fashion-mnist puts them.
-/// Images are resized to the model's input, copied to each channel, and normalised to mean 0 and deviation 1.
+/// Images are resized to the model's input, copied to each channel, and unless it takes bytes normalised as
+/// `normalize` does.
 Data fashion_mnist(const std::filesystem::path& folder = "/usr/share/datasets/fashion-mnist");
 
 /// Noise of any shape, shifted by a pattern that follows from the label, so that a model can learn it.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "snug/ops/ops.h"
 #include "snug/runtime/fail.h"
 #include "snug/train/dataset.h"
 #include "snug/train/input_file.h"
@@ -44,6 +45,23 @@ fs::path find_idx(const fs::path& folder, const std::string& stem, int rank) {
          folder.string(), stem, rank);
 }
 
+void write_channel(const std::vector<float>& grey, int64_t channel, const Sample& sample) {
+  if (sample.field("inputs").dtype == DType::u8) {
+    uint8_t* target = &sample.bytes("inputs")[channel * grey.size()];
+    const float* source = grey.data();
+    const size_t count = grey.size();
+#pragma omp simd
+    for (size_t i = 0; i < count; ++i) target[i] = static_cast<uint8_t>((static_cast<int32_t>(2 * source[i]) + 1) / 2);
+    return;
+  }
+  const NormalizeOptions imagenet;
+  const float mean = 255 * imagenet.mean[channel % 3];
+  const float scale = 1 / (255 * imagenet.deviation[channel % 3]);
+  float* target = &sample.floats("inputs")[channel * grey.size()];
+#pragma omp simd
+  for (size_t i = 0; i < grey.size(); ++i) target[i] = (grey[i] - mean) * scale;
+}
+
 class GreyImages final : public Dataset {
  public:
   GreyImages(const fs::path& folder, const std::string& part) : images_(find_idx(folder, part + "-images", 3), 3) {
@@ -59,21 +77,14 @@ class GreyImages final : public Dataset {
   int64_t classes() const override { return std::max(10, *std::max_element(labels_.begin(), labels_.end()) + 1); }
 
   void read(int64_t index, const Sample& sample) const override {
-    constexpr float kMean = 0.2860F;
-    constexpr float kDeviation = 0.3530F;
     const Shape& shape = sample.field("inputs").sample_shape;
     if (shape.size() != 3) reject("the data holds images, but the model's 'inputs' are {}", to_string(shape));
     const Size2 stored{images_.shape[1], images_.shape[2]};
     std::vector<uint8_t> bytes(stored.height * stored.width);
     images_.file.read(images_.data_start + index * std::ssize(bytes), std::as_writable_bytes(std::span(bytes)));
-    std::vector<float> grey(bytes.size());
-    std::transform(bytes.begin(), bytes.end(), grey.begin(),
-                   [](float byte) { return (byte / 255 - kMean) / kDeviation; });
-
-    const std::span<float> inputs = sample.floats("inputs");
-    const std::span<float> plane = inputs.first(shape[1] * shape[2]);
-    resize_plane(grey, stored, plane, {shape[1], shape[2]});
-    for (int64_t channel = 1; channel < shape[0]; ++channel) std::ranges::copy(plane, &inputs[channel * plane.size()]);
+    std::vector<float> grey(shape[1] * shape[2]);
+    resize_plane(std::vector<float>(bytes.begin(), bytes.end()), stored, grey, {shape[1], shape[2]});
+    for (int64_t channel = 0; channel < shape[0]; ++channel) write_channel(grey, channel, sample);
     std::ranges::fill(sample.integers("labels"), labels_[index]);
   }
 

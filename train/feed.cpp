@@ -6,7 +6,6 @@
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
 #include "snug/train/layout.h"
-#include "snug/train/slot_io.h"
 
 namespace snug {
 namespace {
@@ -28,7 +27,7 @@ std::vector<Field> fields_of(const StepPlan& plan) {
   std::vector<Field> fields;
   for (const Slot* slot : plan.slots_of(Role::input)) {
     if (slot->name == kPieceInfo) continue;
-    Field field{slot->name, {slot->type.shape.begin() + 1, slot->type.shape.end()}, host_dtype(slot->type)};
+    Field field{slot->name, {slot->type.shape.begin() + 1, slot->type.shape.end()}, slot->type.host_dtype()};
     if (slot->labels) {
       field.classes = slot->labels->classes;
       field.ignored_label = slot->labels->ignored;
@@ -80,8 +79,8 @@ void Feed::send(const Batch& batch, const PieceInfo& piece, const std::function<
       for (int64_t i = first; i < first + count; ++i) {
         // Padding repeats a real sample, so that no op meets values that it could not meet anyway.
         const int64_t source = piece.first + (i < piece.samples ? i : 0);
-        to_storage(static_cast<const std::byte*>(tensor.data()) + source * sample * size_of(tensor.dtype()),
-                   tensor.dtype(), slot->type, 1, target + i * sample * size_of(slot->type.dtype));
+        to_storage(static_cast<const std::byte*>(tensor.data()) + source * sample * size_of(tensor.dtype()), slot->type,
+                   1, target + i * sample * size_of(slot->type.dtype));
       }
     });
   }

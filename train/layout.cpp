@@ -3,61 +3,63 @@
 #include <algorithm>
 
 #include "snug/runtime/cpu/convert.h"
-#include "snug/runtime/fail.h"
 
 namespace snug {
 namespace {
 
-// Calls `work(first host element, first stored element, pixels, floats)` for runs of pixels that fit the cache.
-template <typename Work>
-void for_pixel_runs(const TensorType& type, int64_t count, const Work& work) {
-  const int64_t channels = type.channels();
-  const int64_t pixels = type.shape[2] * type.shape[3];
-  const int64_t run = std::max<int64_t>(16, 4096 / channels);
-  std::vector<float> interleaved(channels * std::min(run, pixels));
-  for (int64_t entry = 0; entry < count; ++entry) {
-    for (int64_t pixel = 0; pixel < pixels; pixel += run) {
-      const int64_t start = entry * channels * pixels;
-      work(start + pixel, start + pixel * channels, std::min(run, pixels - pixel), interleaved.data());
+// Pixels that fit the cache, in the host's type.
+template <typename T>
+struct Run {
+  int64_t host_first;
+  Bytes stored_offset;
+  int64_t pixels;
+  int64_t channels;
+  int64_t plane;
+  T* interleaved;
+
+  // Calls `move(index in the host's tensor, element of interleaved)`.
+  template <typename Move>
+  void pair_up(const Move& move) const {
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      for (int64_t i = 0; i < pixels; ++i) move(host_first + channel * plane + i, interleaved[i * channels + channel]);
     }
   }
-}
+};
 
-bool is_permuted(const TensorType& type, DType host_dtype) {
-  if (!type.channels_last() || type.channels() == 1 || type.shape[2] * type.shape[3] == 1) return false;
-  if (host_dtype != DType::f32) reject("a tensor of shape {} must hold floats", to_string(type.shape));
-  return true;
+template <typename Work>
+void for_runs(const TensorType& type, int64_t count, const Work& work) {
+  const int64_t channels = type.channels();
+  const int64_t plane = type.shape[2] * type.shape[3];
+  const int64_t length = std::min(plane, std::max<int64_t>(16, 4096 / channels));
+  const auto as = [&]<typename T>(T) {
+    std::vector<T> interleaved(channels * length);
+    for (int64_t start = 0; start < count * channels * plane; start += channels * plane) {
+      for (int64_t pixel = 0; pixel < plane; pixel += length) {
+        work(Run<T>{start + pixel, (start + pixel * channels) * size_of(type.dtype), std::min(length, plane - pixel),
+                    channels, plane, interleaved.data()});
+      }
+    }
+  };
+  type.is_float() ? as(float{}) : type.dtype == DType::u8 ? as(uint8_t{}) : as(int64_t{});
 }
 
 }  // namespace
 
 int64_t entry_elements(const TensorType& type) { return type.shape.empty() ? 1 : type.elements() / type.shape[0]; }
 
-void to_storage(const void* host, DType host_dtype, const TensorType& type, int64_t count, std::byte* stored) {
-  if (!is_permuted(type, host_dtype))
-    return cpu::convert(host, host_dtype, stored, type.dtype, count * entry_elements(type));
-  const int64_t channels = type.channels();
-  const int64_t plane = type.shape[2] * type.shape[3];
-  for_pixel_runs(type, count, [&](int64_t from, int64_t to, int64_t pixels, float* interleaved) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const float* source = static_cast<const float*>(host) + from + channel * plane;
-      for (int64_t i = 0; i < pixels; ++i) interleaved[i * channels + channel] = source[i];
-    }
-    cpu::convert(interleaved, DType::f32, stored + to * size_of(type.dtype), type.dtype, pixels * channels);
+void to_storage(const void* host, const TensorType& type, int64_t count, std::byte* stored) {
+  if (!type.permuted()) return cpu::convert(host, type.host_dtype(), stored, type.dtype, count * entry_elements(type));
+  for_runs(type, count, [&]<typename T>(const Run<T> run) {
+    run.pair_up([values = static_cast<const T*>(host)](int64_t index, T& element) { element = values[index]; });
+    cpu::convert(run.interleaved, type.host_dtype(), stored + run.stored_offset, type.dtype, run.pixels * run.channels);
   });
 }
 
-void from_storage(const std::byte* stored, const TensorType& type, int64_t count, void* host, DType host_dtype) {
-  if (!is_permuted(type, host_dtype))
-    return cpu::convert(stored, type.dtype, host, host_dtype, count * entry_elements(type));
-  const int64_t channels = type.channels();
-  const int64_t plane = type.shape[2] * type.shape[3];
-  for_pixel_runs(type, count, [&](int64_t to, int64_t from, int64_t pixels, float* interleaved) {
-    cpu::convert(stored + from * size_of(type.dtype), type.dtype, interleaved, DType::f32, pixels * channels);
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      float* target = static_cast<float*>(host) + to + channel * plane;
-      for (int64_t i = 0; i < pixels; ++i) target[i] = interleaved[i * channels + channel];
-    }
+void from_storage(const std::byte* stored, const TensorType& type, int64_t count, void* host) {
+  if (!type.permuted()) return cpu::convert(stored, type.dtype, host, type.host_dtype(), count * entry_elements(type));
+  for_runs(type, count, [&]<typename T>(const Run<T> run) {
+    cpu::convert(stored + run.stored_offset, type.dtype, run.interleaved, type.host_dtype(), run.pixels * run.channels);
+    run.pair_up([values = static_cast<T*>(host)](int64_t index, const T& element) { values[index] = element; });
   });
 }
 

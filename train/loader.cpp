@@ -99,7 +99,10 @@ class Loader::Impl {
       const auto view = [&]<typename T>(T) {
         return TensorView(std::span(reinterpret_cast<const T*>(buffer.storage[f].data()), element_count(shape)), shape);
       };
-      buffer.batch.emplace(fields_[f].name, fields_[f].dtype == DType::f32 ? view(float{}) : view(int64_t{}));
+      const DType dtype = fields_[f].dtype;
+      buffer.batch.emplace(fields_[f].name, dtype == DType::f32  ? view(float{})
+                                            : dtype == DType::u8 ? view(uint8_t{})
+                                                                 : view(int64_t{}));
     }
   }
 

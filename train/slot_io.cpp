@@ -16,7 +16,7 @@ void for_chunks(const TensorType& type, const Work& work) {
   const int64_t entry = entry_elements(type);
   const int64_t entries = type.elements() / entry;
   const int64_t step = std::clamp<int64_t>((1 << 18) / entry, 1, entries);
-  std::vector<std::byte> host(step * entry * size_of(host_dtype(type)));
+  std::vector<std::byte> host(step * entry * size_of(type.host_dtype()));
   std::vector<std::byte> stored(step * entry * size_of(type.dtype));
   for (int64_t first = 0; first < entries; first += step) {
     const int64_t count = std::min(step, entries - first);
@@ -34,12 +34,10 @@ float initial_value(const Init& init, uint64_t key, int64_t place) {
 
 }  // namespace
 
-DType host_dtype(const TensorType& type) { return type.is_float() ? DType::f32 : DType::i64; }
-
 void SlotIo::write(const Slot& slot, const Chunk& fill) const {
   for_chunks(slot.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
     fill(first, entries * entry_elements(slot.type), host);
-    to_storage(host, host_dtype(slot.type), slot.type, entries, stored.data());
+    to_storage(host, slot.type, entries, stored.data());
     backend_.write(&executor_.memory(slot.region())[first * size_of(slot.type.dtype)], stored);
   });
 }
@@ -47,7 +45,7 @@ void SlotIo::write(const Slot& slot, const Chunk& fill) const {
 void SlotIo::read(const Slot& slot, const Chunk& use) const {
   for_chunks(slot.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
     backend_.read(&executor_.memory(slot.region())[first * size_of(slot.type.dtype)], stored);
-    from_storage(stored.data(), slot.type, entries, host, host_dtype(slot.type));
+    from_storage(stored.data(), slot.type, entries, host);
     use(first, entries * entry_elements(slot.type), host);
   });
 }
@@ -66,7 +64,7 @@ void SlotIo::initialise(const Slot& slot, uint64_t seed) const {
 Array SlotIo::read_array(const Slot& slot) const {
   Array array{slot.type.shape, std::vector<float>(slot.type.elements())};
   read(slot, [&](int64_t first, int64_t count, void* values) {
-    cpu::convert(values, host_dtype(slot.type), &array.values[first], DType::f32, count);
+    cpu::convert(values, slot.type.host_dtype(), &array.values[first], DType::f32, count);
   });
   return array;
 }

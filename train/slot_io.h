@@ -5,9 +5,6 @@
 
 namespace snug {
 
-/// The type in which the host sees a stored tensor: FP32 or int64.
-DType host_dtype(const TensorType& type);
-
 /// Moves slots between the arena and the host through a small buffer, so that doing so stays inside any budget.
 class SlotIo {
  public:

@@ -7,14 +7,24 @@
 namespace snug {
 namespace {
 
-// Uniform with deviation 1. The hash is 32 bits wide so that it vectorises, and keeps ahead of a fast GPU.
-void fill_noise(std::span<float> values, uint64_t key, float shift) {
-  const auto start = static_cast<uint32_t>(key);
+// Fills each channel with uniform noise of deviation 1 around a level from `pattern`. Bytes are 128 + 40 times that.
+// The hash is 32 bits wide so that it vectorises, and keeps ahead of a fast GPU.
+template <typename T>
+void fill_noise(std::span<T> values, const Field& field, uint64_t key, uint64_t pattern) {
+  const size_t channels = field.sample_shape.empty() ? 1 : field.sample_shape[0];
+  const size_t plane = values.size() / channels;
+  for (size_t channel = 0; channel < channels; ++channel) {
+    const auto start = static_cast<uint32_t>(random_bits(random_key(key, field.name), channel));
+    const float level = 2 * random_uniform(pattern, channel) - 1;
+    T* target = &values[channel * plane];
 #pragma omp simd
-  for (size_t i = 0; i < values.size(); ++i) {
-    uint32_t bits = (start + static_cast<uint32_t>(i)) * 0x9e3779b1U;
-    bits = (bits ^ (bits >> 15)) * 0x85ebca6bU;
-    values[i] = shift + static_cast<float>(static_cast<int32_t>(bits ^ (bits >> 13))) * (1.7320508F * 0x1p-31F);
+    for (size_t i = 0; i < plane; ++i) {
+      uint32_t bits = (start + static_cast<uint32_t>(i)) * 0x9e3779b1U;
+      bits = (bits ^ (bits >> 15)) * 0x85ebca6bU;
+      const float value =
+          level + static_cast<float>(static_cast<int32_t>(bits ^ (bits >> 13))) * (1.7320508F * 0x1p-31F);
+      target[i] = static_cast<T>(std::is_same_v<T, float> ? value : 128 + 40 * value);
+    }
   }
 }
 
@@ -33,14 +43,8 @@ class Synthetic final : public Dataset {
       pattern = random_bits(pattern, label);
     }
     for (const Field& field : sample.fields()) {
-      if (field.dtype != DType::f32) continue;
-      const std::span<float> values = sample.floats(field.name);
-      const size_t channels = field.sample_shape.empty() ? 1 : field.sample_shape[0];
-      const size_t plane = values.size() / channels;
-      for (size_t channel = 0; channel < channels; ++channel) {
-        fill_noise(values.subspan(channel * plane, plane), random_bits(random_key(key, field.name), channel),
-                   2 * random_uniform(pattern, channel) - 1);
-      }
+      if (field.dtype == DType::f32) fill_noise(sample.floats(field.name), field, key, pattern);
+      if (field.dtype == DType::u8) fill_noise(sample.bytes(field.name), field, key, pattern);
     }
   }
 

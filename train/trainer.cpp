@@ -161,7 +161,7 @@ void Trainer::set_weight(const std::string& name, std::span<const float> values)
     reject("{}: {} values do not fill the shape {}", name, values.size(), to_string(slot.type.shape));
   }
   impl_->io.write(slot, [&](int64_t first, int64_t count, void* target) {
-    cpu::convert(&values[first], DType::f32, target, host_dtype(slot.type), count);
+    cpu::convert(&values[first], DType::f32, target, slot.type.host_dtype(), count);
   });
 }
 

@@ -56,7 +56,7 @@ void read_weights(const SafetensorsFile& file, const StepPlan& plan, const SlotI
     const auto entry = file.entries().find(slot->name);
     if (entry == file.entries().end()) continue;
     io.write(*slot, [&](int64_t first, int64_t count, void* values) {
-      file.read(entry->second, first, count, values, host_dtype(slot->type));
+      file.read(entry->second, first, count, values, slot->type.host_dtype());
     });
   }
 }

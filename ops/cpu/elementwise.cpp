@@ -2,6 +2,7 @@
 #include "snug/ops/cast.h"
 #include "snug/ops/cpu/segment.h"
 #include "snug/ops/dropout.h"
+#include "snug/ops/normalize.h"
 #include "snug/ops/relu.h"
 
 namespace snug {
@@ -11,6 +12,11 @@ using cpu::Segment;
 
 void Cast::run_cpu(const Call& call) const {
   map_elements(call.outputs[0], call.inputs[0], [](int64_t, float x) { return x; });
+}
+
+void Normalize::run_cpu(const Call& call) const {
+  map_elements(call.outputs[0], call.inputs[0],
+               [&](int64_t i, float byte) { return rule_.apply(static_cast<int>(i % 3), byte); });
 }
 
 void Relu::run_cpu(const Call& call) const {

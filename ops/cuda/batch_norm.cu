@@ -9,7 +9,6 @@ using namespace cuda;
 // Sums are taken around the first row, so that a large mean cannot swamp the variance in FP32.
 template <typename T, bool Whole>
 __global__ void __launch_bounds__(kThreads) statistics_kernel(const T* x, Matrix matrix, float2* partial) {
-  wait_for_previous_kernel();
   const Lane lane(matrix);
   Sums sums;
   if (lane.count > 0) {
@@ -47,7 +46,6 @@ struct FinishStatistics {
 template <typename T, bool Whole, bool Residual>
 __global__ void __launch_bounds__(kThreads)
     apply_kernel(T* y, uint8_t* mask, Norm<T> norm, const T* residual, Matrix matrix, bool relu) {
-  wait_for_previous_kernel();
   const Lane lane(matrix);
   if (lane.count <= 0) return;
   const auto affine = LaneAffine::load<Whole>(norm, lane);

@@ -16,7 +16,6 @@ struct Incoming {
 template <typename T, bool Whole, bool Masked>
 __global__ void __launch_bounds__(kThreads)
     sums_kernel(Norm<T> norm, Incoming<T> incoming, Matrix matrix, bool relu, float2* partial) {
-  wait_for_previous_kernel();
   const Lane lane(matrix);
   Sums sums;
   if (lane.count > 0) {
@@ -64,7 +63,6 @@ struct FinishSums {
 
 template <typename T, bool Whole>
 __global__ void __launch_bounds__(kThreads) input_gradient_kernel(T* dx, NormGradient<T> in, bool relu) {
-  wait_for_previous_kernel();
   const Matrix& matrix = in.matrix;
   const Lane lane(matrix);
   if (lane.count <= 0) return;

@@ -44,7 +44,6 @@ class LaneSource {
 // A block takes eight channels.
 template <typename T, bool Whole>
 __global__ void __launch_bounds__(kThreads) pivot_kernel(float* pivot, const __grid_constant__ Source<T> source) {
-  wait_for_previous_kernel();
   const Lane lane(source.matrix, blockIdx.x);
   const LaneSource<T, Whole> rows(source, lane);
   Vector<float> sums{};
@@ -61,7 +60,6 @@ __global__ void __launch_bounds__(kThreads) pivot_kernel(float* pivot, const __g
 template <typename T, bool Whole>
 __global__ void __launch_bounds__(kThreads)
     centre_kernel(T* centred, const float* pivots, const __grid_constant__ Source<T> source, float2* partial) {
-  wait_for_previous_kernel();
   const Matrix& matrix = source.matrix;
   const Lane lane(matrix);
   Sums sums;

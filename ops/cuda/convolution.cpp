@@ -31,10 +31,7 @@ void Convolution::run_cuda(const Call& call, cuda::Context& context) const {
     cuda::KernelSources sources;
     if (shape.pointwise())
       sources.push_back(cuda::cublas_products(context, as_product(*this, dtype), std::ssize(call.workspace)));
-    // Many cuDNN engines index with 32 bits.
-    const int64_t largest =
-        std::max({call.inputs[0].elements(), call.inputs[1].elements(), call.outputs[0].elements()});
-    if (largest <= INT32_MAX && call.outputs[0].channels_last()) {
+    if (call.outputs[0].channels_last()) {
       for (const bool fallback : {false, true})
         sources.push_back(cuda::cudnn_convolutions(context, *this, dtype, fallback));
     }

@@ -30,8 +30,7 @@ bool is_acceptable(const Descriptor& engine, DType dtype) {
   // An engine that compiles itself would cost about a second at every start.
   const auto habits =
       engine.get<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, kMostEntries);
-  return getenv("SNUG_RTC") ||
-         /* TEMP */ std::count(habits.begin(), habits.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
+  return std::count(habits.begin(), habits.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
 void execute(cudnnHandle_t handle, const Descriptor& plan, const Call& call) {
@@ -85,13 +84,9 @@ class Engines final : public KernelSource {
     try {
       const Descriptor plan = make_plan(name);
       const auto needed = plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64).at(0);
-      if (needed > workspace) {
-        if (getenv("SNUG_LOG")) fmt::print(stderr, "SKIP {} needs {}\n", name, needed >> 20); /* TEMP */
-        return {};
-      }
+      if (needed > workspace) return {};
       return [handle = handle(), plan](const Call& call) { execute(handle, plan, call); };
-    } catch (const Error& e) {
-      if (getenv("SNUG_LOG")) fmt::print(stderr, "SKIP {} {}\n", name, e.what());  // TEMP
+    } catch (const Error&) {
       return {};
     }
   }

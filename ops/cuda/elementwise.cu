@@ -2,6 +2,7 @@
 #include "snug/ops/cast.h"
 #include "snug/ops/cuda/kernel.cuh"
 #include "snug/ops/dropout.h"
+#include "snug/ops/normalize.h"
 #include "snug/ops/relu.h"
 
 namespace snug {
@@ -47,6 +48,13 @@ struct Identity {
   __device__ float operator()(int64_t, float x, float) const { return x; }
 };
 
+struct NormalizeByte {
+  Normalize::Rule rule;
+  __device__ float operator()(int64_t index, float byte, float) const {
+    return rule.apply(static_cast<int>(index - quotient(index, 3) * 3), byte);
+  }
+};
+
 struct Rectify {
   __device__ float operator()(int64_t, float x, float) const { return rectify(x); }
 };
@@ -82,6 +90,10 @@ void Cast::run_cuda(const Call& call, Context& context) const {
   with_float(call.inputs[0].dtype, [&]<typename In>(Tag<In>) {
     with_float(dtype_, [&]<typename Out>(Tag<Out>) { map_as<Out, In>(context, call, false, Identity()); });
   });
+}
+
+void Normalize::run_cuda(const Call& call, Context& context) const {
+  with_float(dtype_, [&]<typename Out>(Tag<Out>) { map_as<Out, uint8_t>(context, call, false, NormalizeByte{rule_}); });
 }
 
 void Relu::run_cuda(const Call& call, Context& context) const { map_elements(context, call, false, Rectify()); }

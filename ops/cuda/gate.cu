@@ -14,7 +14,6 @@ template <typename T, bool Whole>
 __global__ void __launch_bounds__(kThreads)
     gate_kernel(T* g, const T* dy, const T* addend, const __grid_constant__ FastWindow addend_pixels,
                 const uint8_t* mask, Matrix matrix, float2* partial) {
-  wait_for_previous_kernel();
   const Lane lane(matrix);
   Sums sums;
   struct Row {

@@ -78,13 +78,6 @@ void with_flag(bool flag, const Function& function) {
   flag ? function(std::true_type()) : function(std::false_type());
 }
 
-/// Every kernel starts with this. On Hopper and later a kernel is launched while the one before it still drains.
-__device__ inline void wait_for_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-}
-
 struct Grid {
   dim3 blocks;
   dim3 threads = kThreads;
@@ -97,16 +90,7 @@ struct Grid {
 
 template <typename... Parameters, typename... Arguments>
 void launch(Context& context, void (*kernel)(Parameters...), const Grid& grid, const Arguments&... arguments) {
-  // Code built for an older card does not wait, even on a newer one.
-  cudaFuncAttributes built{};
-  check(cudaFuncGetAttributes(&built, kernel), "load a kernel");
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      grid.blocks,      grid.threads, static_cast<size_t>(grid.shared_bytes),
-      context.stream(), &early,       std::min(built.ptxVersion, context.architecture()) >= 90 ? 1U : 0U};
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, context.stream()>>>(arguments...);
 }
 
 /// How many blocks of kThreads the whole card runs at once.
@@ -119,7 +103,6 @@ int resident_blocks(const Context& context, Function* kernel, int shared_bytes =
 
 template <typename Work>
 __global__ void __launch_bounds__(kThreads) each_index_kernel(int64_t count, const __grid_constant__ Work work) {
-  wait_for_previous_kernel();
   const int64_t index = static_cast<int64_t>(blockIdx.x) * kThreads + threadIdx.x;
   if (index < count) work(index);
 }

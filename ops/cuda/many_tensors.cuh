@@ -19,7 +19,6 @@ struct TensorTable {
 template <typename Operands, typename Work>
 __global__ void __launch_bounds__(kThreads)
     many_tensors_kernel(const __grid_constant__ TensorTable<Operands> table, const __grid_constant__ Work work) {
-  wait_for_previous_kernel();
   int low = 0;
   for (int high = table.count; high - low > 1;) {
     const int middle = (low + high) / 2;

@@ -46,7 +46,6 @@ __global__ void __launch_bounds__(kThreads) norm_pool_kernel(T* y, T* winners, u
                                                              Matrix pooled, const __grid_constant__ FastWindow w) {
   constexpr int kSide = NormPool::kMostSide;
   using Packed = Words<T>;
-  wait_for_previous_kernel();
   const Lane lane(pooled);
   if (lane.count <= 0) return;
   const auto affine = LaneAffine::load<Whole>(norm, lane);
@@ -103,7 +102,6 @@ template <typename T, bool Whole>
 __global__ void __launch_bounds__(kThreads)
     norm_unpool_kernel(T* dx, NormGradient<T> in, const uint8_t* taps, const __grid_constant__ FastWindow w) {
   using Packed = Words<T>;
-  wait_for_previous_kernel();
   const Matrix& matrix = in.matrix;
   const Lane lane(matrix);
   if (lane.count <= 0) return;

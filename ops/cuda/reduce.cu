@@ -11,7 +11,6 @@ template <typename Out, typename In>
 __global__ void __launch_bounds__(kThreads)
     reduce_kernel(Out* out, const In* in, Axis axis, const PieceInfo* piece, bool scales) {
   __shared__ float sums[kThreads];
-  wait_for_previous_kernel();
   const int64_t bands = (axis.inner + blockDim.x - 1) / blockDim.x;
   const int64_t outer = quotient(blockIdx.x, bands);
   const int64_t column = (blockIdx.x - outer * bands) * blockDim.x + threadIdx.x;

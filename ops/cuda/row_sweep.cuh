@@ -96,7 +96,6 @@ template <typename Finish>
 __global__ void __launch_bounds__(kThreads)
     total_kernel(const float2* partial, int slices, int channels, const __grid_constant__ Finish finish) {
   __shared__ float2 shared[kThreads / 32][kTotalChannels];
-  wait_for_previous_kernel();
   const int channel = blockIdx.x * kTotalChannels + threadIdx.x % kTotalChannels;
   float2 total{};
 #pragma unroll 8

@@ -268,7 +268,6 @@ template <int Columns, Mode Kind>
 __global__ void __launch_bounds__(kThreads, Columns == 64 ? 3 : 2)
     tiled_kernel(const __grid_constant__ Operands operands) {
   extern __shared__ __align__(128) std::byte shared[];
-  wait_for_previous_kernel();
   TileWalk<Columns, Kind>(operands, shared).run();
 }
 

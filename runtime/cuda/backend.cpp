@@ -1,3 +1,5 @@
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 
 #include "snug/runtime/arithmetic.h"
@@ -28,6 +30,14 @@ Bytes relocate(Call& call, std::byte* scratch) {
     call.workspace = {moved(call.workspace.data(), std::ssize(call.workspace)), call.workspace.size()};
   return end;
 }
+
+// Names the work queued meanwhile for NVIDIA's profilers.
+struct NamedRange {
+  explicit NamedRange(const std::string& name) { nvtxRangePushA(name.c_str()); }
+  NamedRange(const NamedRange&) = delete;
+  NamedRange& operator=(const NamedRange&) = delete;
+  ~NamedRange() { nvtxRangePop(); }
+};
 
 class CudaBackend final : public Backend {
  public:
@@ -73,6 +83,7 @@ class CudaBackend final : public Backend {
   }
 
   void run(const Call& call) override {
+    const NamedRange range(call.label);
     try {
       select();
       call.op->run_cuda(call, *context_);
@@ -85,7 +96,10 @@ class CudaBackend final : public Backend {
   }
 
   std::function<void()> record(std::span<const Call> calls) override {
-    return record_graph(stream(), calls, [this](const Call& call) { run(call); });
+    if (calls.empty()) return [] {};
+    return record_graph(stream(), [&] {
+      for (const Call& call : calls) run(call);
+    });
   }
 
   std::vector<double> time(std::span<const Call> calls) override {

@@ -46,11 +46,6 @@ Kernel Context::choose(const std::string& key, const Call& call, const KernelSou
       Kernel kernel = source->build(name, workspace);
       if (!kernel) continue;
       const double seconds = time_kernel(kernel, call, best_seconds);
-      if (getenv("SNUG_LOG")) {
-        size_t st = 0;
-        cudaDeviceGetLimit(&st, cudaLimitStackSize);
-        fmt::print(stderr, "TUNE {} | {} | {:.1f} us stack {}\n", key, name.substr(0, 60), seconds * 1e6, st);
-      }  // TEMP
       after_trial_();
       if (seconds < best_seconds) {
         best = std::move(kernel);

@@ -4,8 +4,7 @@
 
 namespace snug::cuda {
 
-/// Captures what `run` queues for each call as one CUDA graph, and returns the function that launches it on `stream`.
-std::function<void()> record_graph(cudaStream_t stream, std::span<const Call> calls,
-                                   const std::function<void(const Call&)>& run);
+/// Captures what `queue_work` puts on `stream` as one CUDA graph, and returns the function that launches it there.
+std::function<void()> record_graph(cudaStream_t stream, const std::function<void()>& queue_work);
 
 }  // namespace snug::cuda

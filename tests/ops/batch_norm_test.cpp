@@ -92,5 +92,26 @@ TEST_P(BatchNorm, VarianceSurvivesALargeMean) {
   }
 }
 
+TEST_P(BatchNorm, FoldedVarianceSurvivesALargeMean) {
+  const Model model = loss_model([](const Scope& s) {
+    return mean(batch_norm(s / "bn", conv2d(s / "conv", s.input("x", {64, 4, 4}), {.channels = 128}), {.momentum = 1}));
+  });
+  for (const Precision precision : {Precision::fp32, Precision::fp16}) {
+    std::array<std::vector<float>, 2> variances;
+    for (const bool shifted : {false, true}) {
+      // Unshifted and unfolded in FP32 is the reference.
+      Trainer trainer = make_trainer(model, {},
+                                     {.batch = 64,
+                                      .precision = shifted ? precision : Precision::fp32,
+                                      .fold = shifted ? Fold::always : Fold::never});
+      OwnedBatch batch = OwnedBatch::random(trainer.fields(), 64, 3);
+      for (float& value : batch.float_tensors["x"].values) value = (shifted ? 1000 : 0) + std::round(2 * value) / 2;
+      trainer.step(batch);
+      variances.at(shifted ? 1 : 0) = trainer.weight("bn.running_var").values;
+    }
+    EXPECT_LT(relative_error(variances[1], variances[0]), 1e-3);
+  }
+}
+
 }  // namespace
 }  // namespace snug::testing

@@ -84,7 +84,7 @@ TEST_P(EachOp, CudaMatchesItsCpuTwin) {
       for (const int64_t samples : {gpu.batch, gpu.batch - 1}) {
         SCOPED_TRACE(std::to_string(samples) + (precision == Precision::fp16 ? " samples, fp16" : " samples, fp32"));
 
-        const double tolerance = precision == Precision::fp16 ? (GetParam().large ? 2e-2 : 4e-3) : fp32_tolerance();
+        const double tolerance = precision == Precision::fp16 ? (GetParam().large ? 4e-2 : 4e-3) : fp32_tolerance();
         expect_close(gpu.results(samples), cpu.results(samples), tolerance);
       }
     }

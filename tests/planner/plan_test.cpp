@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "snug/planner/plan_impl.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/random_model.h"
 
@@ -97,6 +98,29 @@ TEST(Plan, SplitsALossOnlyIfItsPiecesAddUp) {
   EXPECT_FALSE(splits([](const Scope&, Value y) { return sum(relu(mean(y, {0}))); }));
   EXPECT_FALSE(splits([](const Scope&, Value y) { return sum(y * mean(y, {0})); }));
   EXPECT_FALSE(splits([&](const Scope& s, Value y) { return mean(y) + scalar(s); }));
+}
+
+TEST(Plan, AConvolutionPastTheGpusLimitIsSplitOrRefusedByName) {
+  const Model model = models::resnet18();
+  EXPECT_TRUE(contains(error_of([&] { summarise(model, {.batch = 2675}, "h100"); }),
+                       "conv1: conv2d: a tensor of 2147532800 elements"));
+  EXPECT_EQ(summarise(model, {.batch = 2675, .min_micro_batch = 1000}, "h100").micro_batches.size(), 2U);
+}
+
+TEST(Plan, TheFoldSavesMemoryAndTimeAndDoesNotFollowTheBudget) {
+  const Model model = models::resnet50();
+  const PlanSummary folded = summarise(model, {.recompute = false}, "h100");
+  const PlanSummary plain = summarise(model, {.recompute = false, .fold = Fold::never}, "h100");
+  EXPECT_LT(folded.peak_bytes, plain.peak_bytes * 4 / 5);
+  EXPECT_LT(folded.step_ms, plain.step_ms * 0.85);
+
+  const auto folds = [&](int64_t micro_batch) {
+    const Plan plan = make_plan(model, {}, open_device("h100"), {.micro_batch = micro_batch, .recompute = false});
+    const std::vector<Node>& nodes = PlanImpl::of(plan).step.programs[Phase::piece].graph->nodes();
+    return std::count_if(nodes.begin(), nodes.end(),
+                         [](const Node& node) { return node.op->name() == "folded_conv2d"; });
+  };
+  EXPECT_EQ(folds(4), folds(256));
 }
 
 TEST(Plan, FreezingSavesMemoryAndTime) {

@@ -93,13 +93,14 @@ def test_fashion_mnist_is_resized_as_torchvision_does(snug, tmp_path, size):
         with gzip.open(FASHION_MNIST / f"train-{name}-ubyte.gz") as file:
             return torch.frombuffer(bytearray(file.read(header + count)[header:]), dtype=torch.uint8)
 
-    images = (first("images-idx3", 16, 16 * 784).view(16, 1, 28, 28) / 255 - 0.2860) / 0.3530
+    images = first("images-idx3", 16, 16 * 784).view(16, 1, 28, 28) / 255
     images = F.interpolate(images, size, mode="bilinear", antialias=True).expand(-1, 3, -1, -1)
+    images = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])(images)
     model = calm_resnet("resnet18")
     save_file(model.state_dict(), tmp_path / "w")
-    step, _ = snug.json(
-        "train", model="resnet18", device="cpu", weights="w", batch=16, size="{}x{}".format(*size), steps=1,
-        no_shuffle=True, no_eval=True,
-    )  # fmt: skip
+    job = {"model": "resnet18", "device": "cpu", "weights": "w", "batch": 16, "size": "{}x{}".format(*size), "steps": 1}
     expected = F.cross_entropy(model(images), first("labels-idx1", 8, 16).long())
+    step, _ = snug.json("train", "--no-shuffle", "--no-eval", "--byte-images", **job)
+    assert step["loss"] == pytest.approx(expected.item(), rel=3e-3)  # resized pixels are rounded to bytes
+    step, _ = snug.json("train", "--no-shuffle", "--no-eval", **job)
     assert step["loss"] == pytest.approx(expected.item(), rel=1e-5)

@@ -105,6 +105,19 @@ TEST_P(KnownAnswers, EverySampleWeighsTheSameInUnevenPiecesAndShortBatches) {
   }
 }
 
+TEST_P(KnownAnswers, BytesAreNormalisedByChannel) {
+  const Model model([](const Scope& s) {
+    return ModelResult{{{"y", normalize(s.input("x", {3, 1, 3}, DType::u8), {{0, 0.2F, 1}, {1, 0.5F, 0.1F}})}}};
+  });
+  const std::vector<uint8_t> bytes{0, 51, 255, 0, 51, 255, 0, 51, 255};
+  for (const Precision precision : {Precision::fp32, Precision::fp16}) {
+    Trainer trainer(make_evaluation_plan(model, device(), {.batch = 1, .precision = precision, .check = true}),
+                    device());
+    const Array y = trainer.evaluate({{"x", {bytes, {1, 3, 1, 3}}}}).outputs.at("y");
+    EXPECT_LT(relative_error(y.values, {0, 0.2F, 1, -0.4F, 0, 1.6F, -10, -8, 0}), 1e-3);
+  }
+}
+
 TEST_P(KnownAnswers, SgdFollowsPyTorchsFormulaOnACosine) {
   const Model model = loss_model([](const Scope& s) { return sum(s.input("x", {1}) * scalar(s, "w", 1)); });
   Trainer trainer = make_trainer(model, {0.1, 0.9, 0.01, Schedule::cosine(4)}, {.batch = 1});
