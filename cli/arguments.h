@@ -32,7 +32,8 @@ struct Arguments {
   std::vector<std::string> freeze;
   bool freeze_norm = false;
 
-  double lr = 0.01;
+  std::optional<double> lr;
+  std::optional<int64_t> warmup;
   double momentum = 0.9;
   double weight_decay = 1e-4;
   std::string schedule = "constant";

@@ -129,8 +129,15 @@ Job open_job(const Arguments& arguments, Use use) {
 }
 
 Sgd optimizer_of(const Arguments& arguments, int64_t steps) {
-  const Schedule schedule = arguments.schedule == "cosine" ? Schedule::cosine(std::max<int64_t>(1, steps)) : Schedule{};
-  return {arguments.lr, arguments.momentum, arguments.weight_decay, schedule};
+  Sgd sgd{arguments.lr.value_or(0.01), arguments.momentum, arguments.weight_decay};
+  if (arguments.schedule == "cosine") sgd.schedule = Schedule::cosine(std::max<int64_t>(1, steps));
+  if (arguments.schedule == "cosine" && !arguments.lr) {
+    // A run of known length can afford a higher rate, which a new network survives only after a warm-up.
+    sgd.lr = 0.05 * static_cast<double>(arguments.batch) / 256;
+    sgd.schedule.warmup_steps = steps / 5;
+  }
+  sgd.schedule.warmup_steps = arguments.warmup.value_or(sgd.schedule.warmup_steps);
+  return sgd;
 }
 
 }  // namespace snug::cli

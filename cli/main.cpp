@@ -56,7 +56,9 @@ void add_planning_options(CLI::App& command, Arguments& a) {
 
 void add_optimizer_options(CLI::App& command, Arguments& a) {
   command.add_option("--optimizer")->description("The optimizer")->check(CLI::IsMember({"sgd"}));
-  command.add_option("--lr", a.lr, "Learning rate")->capture_default_str();
+  command.add_option("--lr", a.lr, "Learning rate [0.01; with cosine, 0.05 per 256 samples]");
+  command.add_option("--warmup", a.warmup, "Steps in which the rate rises [0; with cosine and no --lr, a fifth]")
+      ->check(whole_number_from(0));
   command.add_option("--momentum", a.momentum, "SGD's momentum")->capture_default_str();
   command.add_option("--weight-decay", a.weight_decay, "On every parameter")->capture_default_str();
   command.add_option("--schedule", a.schedule, "Of the rate")

@@ -40,7 +40,7 @@ int main(int argc, char** argv) try {
   const Budget budget = argc > 1 ? parse_budget(argv[1]) : device.is_gpu() ? 4_GiB : 380_MiB;
   const int steps = argc > 2 ? std::atoi(argv[2]) : 200;
 
-  const Sgd sgd{.lr = 0.005, .momentum = 0.9, .schedule = Schedule::cosine(steps)};
+  const Sgd sgd{.lr = 0.005, .momentum = 0.9, .schedule = Schedule::cosine(steps, steps / 5)};
   const Plan plan = make_plan(classifier({3, size, size}, resnet50), sgd, device,
                               {.batch = device.is_gpu() ? 256 : 32, .budget = budget});
   std::cout << report(plan);

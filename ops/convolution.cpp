@@ -61,9 +61,10 @@ Bytes Convolution::workspace(Types inputs, const DeviceProfile& device) const {
                                   outputs_padded * shape.taps() * round_up(shape.group_inputs(), kVector));
   // Room for the partial sums of a product that is split along its depth.
   const Bytes partial_sums = std::min(device.workspace_limit, 1_MiB + 4 * padded_operands);
-  // cuDNN's fast kernels need whole vectors of channels, and otherwise work on padded copies.
-  const bool ragged = inputs_padded != shape.input_channels || outputs_padded != shape.output_channels;
-  return partial_sums + (ragged && !shape.pointwise() ? padded_operands : 0);
+  // cuDNN's kernels work on padded or reordered copies, unless the tensors are FP16 in whole vectors of channels.
+  const bool copies =
+      inputs[0].dtype != DType::f16 || inputs_padded != shape.input_channels || outputs_padded != shape.output_channels;
+  return partial_sums + (copies && !shape.pointwise() ? padded_operands : 0);
 }
 
 // Many cuDNN engines index with 32 bits.

@@ -8,9 +8,10 @@ namespace snug {
 struct Schedule {
   enum class Kind : uint8_t { constant, cosine };
   Kind kind = Kind::constant;
-  int64_t steps = 0;  // where the cosine reaches 0
+  int64_t steps = 0;         // where the cosine reaches 0
+  int64_t warmup_steps = 0;  // in which the rate first rises linearly to its full value
 
-  static Schedule cosine(int64_t steps) { return {Kind::cosine, steps}; }
+  static Schedule cosine(int64_t steps, int64_t warmup_steps = 0) { return {Kind::cosine, steps, warmup_steps}; }
 };
 
 /// Stochastic gradient descent by PyTorch's formula, with decay on every parameter.

@@ -13,6 +13,7 @@ SgdUpdate::SgdUpdate(const Sgd& sgd) : rule_{static_cast<float>(sgd.momentum), s
   check("learning rate", sgd.lr);
   check("momentum", sgd.momentum);
   check("weight decay", sgd.weight_decay);
+  if (sgd.schedule.warmup_steps < 0) reject("sgd: the warm-up cannot be negative");
   if (sgd.schedule.kind == Schedule::Kind::cosine && sgd.schedule.steps < 1) {
     reject("sgd: a cosine schedule needs at least 1 step, not {}", sgd.schedule.steps);
   }

@@ -14,8 +14,13 @@ class LearningRate final : public Op {
   explicit LearningRate(const Sgd& sgd) : sgd_(sgd) {}
 
   static constexpr float at(const Sgd& sgd, int64_t updates) {
-    if (sgd.schedule.kind == Schedule::Kind::constant) return static_cast<float>(sgd.lr);
-    const double progress = fmin(1.0, static_cast<double>(updates) / static_cast<double>(sgd.schedule.steps));
+    const Schedule& schedule = sgd.schedule;
+    const auto share = [](int64_t part, int64_t whole) {
+      return part >= whole ? 1 : static_cast<double>(part) / static_cast<double>(whole);
+    };
+    if (updates < schedule.warmup_steps) return static_cast<float>(sgd.lr * share(updates + 1, schedule.warmup_steps));
+    if (schedule.kind == Schedule::Kind::constant) return static_cast<float>(sgd.lr);
+    const double progress = share(updates - schedule.warmup_steps, schedule.steps - schedule.warmup_steps);
     // In FP32, whose cosine needs no stack on a GPU; the half-angle form stays accurate near the end.
     const float root = sinf(static_cast<float>((1 - progress) * std::numbers::pi / 2));
     return static_cast<float>(sgd.lr) * root * root;

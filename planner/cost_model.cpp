@@ -18,7 +18,9 @@ double traffic_seconds(const Node& node, const DeviceProfile& device) {
 
 Bytes traffic_bytes(const Node& node) {
   Bytes bytes = 0;
-  for (const Value input : node.inputs) bytes += type_of(input).bytes();
+  for (auto input = node.inputs.begin(); input != node.inputs.end(); ++input) {
+    if (std::find(node.inputs.begin(), input, *input) == input) bytes += type_of(*input).bytes();
+  }
   for (const Value output : node.outputs) bytes += type_of(output).bytes();
   return bytes;
 }

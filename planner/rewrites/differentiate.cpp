@@ -26,7 +26,7 @@ std::vector<bool> reach_from(const Graph& graph, const std::vector<Value>& param
 void differentiate(Value loss, Value seed, const std::vector<Value>& parameters,
                    const std::function<void(size_t, Value)>& deliver) {
   Graph& graph = Graph::of(loss);
-  const std::vector<Node> forward = graph.nodes();
+  const std::vector<Node> backward(graph.nodes().rbegin(), graph.nodes().rend());
   const std::vector<bool> wanted = reach_from(graph, parameters);
   std::vector<int> readers_left = count_readers(graph);
   std::vector<int> parameter_index(graph.value_count(), -1);
@@ -34,17 +34,17 @@ void differentiate(Value loss, Value seed, const std::vector<Value>& parameters,
   std::vector<Value> gradients(graph.value_count());
   if (wanted[Graph::id(loss)]) gradients[Graph::id(loss)] = seed;
 
-  for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
+  for (const Node& node : backward) {
     std::vector<bool> wants;
-    for (const Value input : node->inputs) wants.push_back(wanted[Graph::id(input)]);
-    Backprop step(*node, gradients[Graph::id(node->outputs[0])], wants);
-    if (step.gradient()) node->op->gradient(step);
+    for (const Value input : node.inputs) wants.push_back(wanted[Graph::id(input)]);
+    Backprop step(node, gradients[Graph::id(node.outputs[0])], wants);
+    if (step.gradient()) node.op->gradient(step);
 
-    for (size_t i = 0; i < node->inputs.size(); ++i) {
-      const int id = Graph::id(node->inputs[i]);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const int id = Graph::id(node.inputs[i]);
       if (const Value part = step.result(static_cast<int>(i))) {
-        if (type_of(part) != type_of(node->inputs[i])) fail("{}: gradient {} has the wrong type", node->label(), i);
-        gradients[id] = gradients[id] ? emit(Binary(Binary::Kind::add), {gradients[id], part}, node->scope) : part;
+        if (type_of(part) != type_of(node.inputs[i])) fail("{}: gradient {} has the wrong type", node.label(), i);
+        gradients[id] = gradients[id] ? emit(Binary(Binary::Kind::add), {gradients[id], part}, node.scope) : part;
       }
       if (--readers_left[id] == 0 && parameter_index[id] >= 0 && gradients[id])
         deliver(parameter_index[id], gradients[id]);

@@ -24,14 +24,14 @@ int64_t convert_packets([[maybe_unused]] const From* source, [[maybe_unused]] To
                         [[maybe_unused]] int64_t count) {
   int64_t done = 0;
 #ifdef EIGEN_VECTORIZE_AVX
-  namespace packet = Eigen::internal;
+  using namespace Eigen::internal;
   if constexpr (std::is_same_v<From, Eigen::half> && std::is_same_v<To, float>) {
     for (; done + 8 <= count; done += 8) {
-      packet::pstoreu(target + done, packet::half2float(packet::ploadu<packet::Packet8h>(source + done)));
+      pstoreu(target + done, half2float(ploadu<Packet8h>(source + done)));
     }
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Eigen::half>) {
     for (; done + 8 <= count; done += 8) {
-      packet::pstoreu(target + done, packet::float2half(packet::ploadu<packet::Packet8f>(source + done)));
+      pstoreu(target + done, float2half(ploadu<Packet8f>(source + done)));
     }
   }
 #endif

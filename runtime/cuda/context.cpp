@@ -45,7 +45,7 @@ Kernel Context::choose(const std::string& key, const Call& call, const KernelSou
     for (const std::string& name : source->candidates()) {
       Kernel kernel = source->build(name, workspace);
       if (!kernel) continue;
-      const double seconds = time_kernel(kernel, call, best_seconds);
+      const double seconds = time_kernel(kernel, call, source->last_resort() ? 0 : best_seconds);
       after_trial_();
       if (seconds < best_seconds) {
         best = std::move(kernel);

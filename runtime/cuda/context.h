@@ -51,6 +51,7 @@ class Context {
 
  private:
   Kernel choose(const std::string& key, const Call& call, const KernelSources& sources);
+  /// A kernel that is far from `to_beat` is timed only once.
   double time_kernel(const Kernel& kernel, const Call& call, double to_beat);
 
   TuningCache& cache_;

@@ -34,6 +34,7 @@ GpuProfile describe(int index, const cudaDeviceProp& card) {
   device.description = card.name;
   device.overhead_bytes = 640_MiB;
   device.overhead_known = false;
+
   device.startup_bytes = 320_MiB + guess.resident_threads * 1_KiB;
   device.bytes_per_second = 0.9 * 2e3 * attribute(cudaDevAttrMemoryClockRate) * card.memoryBusWidth / 8;
   device.fp16_flops_per_second = cycles * (card.minor == 0 && card.major >= 8 && card.major < 12 ? 2048 : 512);
@@ -70,13 +71,15 @@ class GpuDevice final : public DeviceImpl {
   Bytes learn_overhead(Bytes measured) override {
     const DeviceProfile expected = profile();
     const Bytes needed = measured + kOverheadMargin;
-    if (expected.overhead_known && needed <= expected.overhead_bytes) return expected.overhead_bytes;
+    const bool enough = expected.overhead_known && needed <= expected.overhead_bytes;
+    // A debugger or a profiler inflates the figure, and must not do so for good.
+    const bool inflated = remembered_overhead() > needed + 2 * kOverheadMargin;
     // A guest's figure depends on its host, and a figure for the whole card on other processes.
-    if (card_->options.exclusive && card_->meter.read().own) {
+    if ((!enough || inflated) && card_->options.exclusive && card_->meter.read().own) {
       card_->cache.set(kOverheadKey, std::to_string(needed));
       card_->cache.save();
     }
-    return needed;
+    return enough ? expected.overhead_bytes : needed;
   }
 
  private:

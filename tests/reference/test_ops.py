@@ -82,6 +82,7 @@ REFERENCES = {
     "norm_fan_out": norm_fan_out,
     "norm_frozen_relu": norm_relu,
     "norm_frozen_fan_out": norm_fan_out,
+    "conv_norm_odd": lambda t: batch_norm(t, conv(padding=1)(t)),
     "norm_pool": lambda t: F.max_pool2d(norm_relu(t), 3, 2, 1),
     "norm_pool_odd": lambda t: F.max_pool2d(norm_relu(t), 2, (2, 3)),
     "norm_pool_frozen": lambda t: F.max_pool2d(norm_relu(t), (2, 3), (1, 2), 1),

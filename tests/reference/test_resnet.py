@@ -29,7 +29,9 @@ def save_data(path, samples, size):
     return inputs.double(), labels
 
 
-@pytest.mark.parametrize(("name", "pieces", "fold"), [("resnet50", 1, "auto"), ("resnet50", 1, "always"), ("resnet18", 2, "auto")])
+@pytest.mark.parametrize(
+    ("name", "pieces", "fold"), [("resnet50", 1, "auto"), ("resnet50", 1, "always"), ("resnet18", 2, "auto")]
+)
 def test_two_fp32_steps_match_float64(snug, tmp_path, device, name, pieces, fold):
     model = calm_resnet(name)
     save_file(model.state_dict(), tmp_path / "start.safetensors")
@@ -37,7 +39,8 @@ def test_two_fp32_steps_match_float64(snug, tmp_path, device, name, pieces, fold
     sgd = {"lr": 1e-2, "momentum": 0.9, "weight_decay": 1e-4}
     lines = snug.json(
         "train", model=name, device=device, precision="fp32", data="data.safetensors", batch=8 * pieces, micro_batch=8,
-        steps=2, no_shuffle=True, budget="min", fold=fold, weights="start.safetensors", save_weights="end.safetensors", **sgd,
+        steps=2, no_shuffle=True, budget="min", fold=fold, weights="start.safetensors",
+        save_weights="end.safetensors", **sgd,
     )  # fmt: skip
 
     start = {key: value.clone() for key, value in model.double().state_dict().items()}

@@ -23,10 +23,12 @@ class OnEachDevice : public ::testing::TestWithParam<std::string> {
                               const TrainerOptions& start = {});
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define SNUG_TEST_ON_EACH_DEVICE(Suite)                                      \
   using Suite = ::snug::testing::OnEachDevice;                               \
   INSTANTIATE_TEST_SUITE_P(Devices, Suite, ::testing::Values("cpu", "cuda"), \
                            [](const auto& parameter) { return parameter.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// A batch that owns its values.
 class OwnedBatch {

@@ -50,6 +50,10 @@ auto norm_pool(const PoolOptions& options) {
   return [=](const Scope& s, const Values& x) { return max_pool2d(norm_relu(s, x), options); };
 }
 
+auto conv_norm(const Conv2dOptions& options) {
+  return [=](const Scope& s, const Values& x) { return batch_norm(s / "bn", conv2d(s / "conv", x[0], options)); };
+}
+
 Value widen(const Scope& s, Value x, int64_t channels, int stride = 1) {
   return batch_norm(s / "bn", conv2d(s / "conv", x, {.channels = channels, .stride = stride}));
 }
@@ -111,6 +115,13 @@ const std::vector<OpCase>& op_cases() {
       {"norm_large_relu", {{24, 97, 101}}, norm_relu, 5, false, true},
       {"norm_large_fan_out", {{520, 9, 11}, {520, 9, 11}}, norm_fan_out, 5, false, true},
       {"norm_large_odd", {{1031, 5, 3}, {1031, 5, 3}}, norm_add_relu, 5, false, true},
+      {"conv_norm_odd", {{9, 5, 4}}, conv_norm({.channels = 5, .kernel = 3, .padding = 1})},
+      {"conv_norm_large",
+       {{64, 29, 27}},
+       conv_norm({.channels = 320, .kernel = 3, .stride = 2, .padding = 1}),
+       9,
+       false,
+       true},
       {"norm_pool", {{8, 7, 6}}, norm_pool({.kernel = 3, .stride = 2, .padding = 1})},
       {"norm_pool_odd", {{5, 7, 9}}, norm_pool({.kernel = 2, .stride = {2, 3}})},
       {"norm_pool_frozen", {{8, 5, 5}}, norm_pool({.kernel = {2, 3}, .stride = {1, 2}, .padding = 1}), 3, true},

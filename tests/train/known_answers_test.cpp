@@ -118,6 +118,12 @@ TEST_P(KnownAnswers, BytesAreNormalisedByChannel) {
   }
 }
 
+TEST_P(KnownAnswers, AWarmUpRisesBeforeTheCosineFalls) {
+  const Model model = loss_model([](const Scope& s) { return sum(s.input("x", {1}) * scalar(s, "w", 1)); });
+  Trainer trainer = make_trainer(model, {.lr = 4, .schedule = Schedule::cosine(7, 4)}, {.batch = 1});
+  for (const float rate : {1, 2, 3, 4, 4, 3, 1, 0}) EXPECT_NEAR(trainer.step(column({0})).learning_rate(), rate, 1e-6);
+}
+
 TEST_P(KnownAnswers, SgdFollowsPyTorchsFormulaOnACosine) {
   const Model model = loss_model([](const Scope& s) { return sum(s.input("x", {1}) * scalar(s, "w", 1)); });
   Trainer trainer = make_trainer(model, {0.1, 0.9, 0.01, Schedule::cosine(4)}, {.batch = 1});
