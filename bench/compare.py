@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs PyTorch and then snug at each budget on the same device, and prints the ratios of speed and memory.
 
-Memory is each whole process, measured from outside. For snug it is the peak from start to exit. For PyTorch it is what
+Memory is each whole process, measured from outside. For snug it is the peak from start to exit. For a peer it is what
 it holds while it is timed, which leaves out the higher peak of its autotuning.
 """
 
@@ -13,6 +13,13 @@ from pathlib import Path
 from watch import Watched, watch
 
 HERE = Path(__file__).parent
+OTHER_PEERS = {
+    "PyTorch eager": ["torch_step.py", "--eager"],
+    "PyTorch, budget 0.5": ["torch_step.py", "--activation-budget", "0.5"],
+    "PyTorch eager, checkpoints": ["torch_step.py", "--eager", "--checkpoint"],
+    "JAX": ["jax_step.py"],
+    "JAX, checkpoints": ["jax_step.py", "--checkpoint"],
+}
 
 
 def step_ms(run: Watched) -> float:
@@ -27,22 +34,34 @@ def main() -> None:
     parser.add_argument("--size", default="224")
     parser.add_argument("--budgets", nargs="+", default=["none", "4GiB"], help="'none' means no limit")
     parser.add_argument("--snug", default=str(HERE.parent / "build" / "snug"), help="the command")
+    parser.add_argument("--all-peers", action="store_true", help="for ResNet-50 on a GPU, JAX and other settings too")
+    parser.add_argument("--save", type=Path, help="write the rows as JSON, for plot.py")
     args, passed_on = parser.parse_known_args()
-    job = ["--device", args.device, "--model", args.model, "--batch", args.batch, "--size", args.size]
+    if args.all_peers and (args.device, args.model) != ("cuda", "resnet50"):
+        parser.error("--all-peers is for resnet50 on cuda")
+    shape = ["--batch", args.batch, "--size", args.size]
+    job = ["--device", args.device, "--model", args.model, *shape]
 
     peer = watch([sys.executable, str(HERE / "torch_step.py"), *job], args.device)
-    print(f"{args.model}, batch {args.batch}, {args.size}x{args.size}, on {args.device}")
-    print(f"{'':<20}{'ms':>9}{'MiB':>8}{'speed':>8}{'memory':>8}")
+    title = f"{args.model}, batch {args.batch}, {args.size}x{args.size}, on {args.device}"
+    print(f"{title}\n{'':<28}{'ms':>9}{'MiB':>8}{'speed':>8}{'memory':>8}")
+    rows = []
 
     def row(name: str, ms: float, mib: int) -> None:
-        print(f"{name:<20}{ms:>9.2f}{mib:>8}{step_ms(peer) / ms:>7.2f}x{mib / peer.last_mib:>7.2f}x", flush=True)
+        print(f"{name:<28}{ms:>9.2f}{mib:>8}{step_ms(peer) / ms:>7.2f}x{mib / peer.last_mib:>7.2f}x", flush=True)
+        rows.append({"name": name, "ms": ms, "mib": mib})
+        if args.save:
+            args.save.write_text(json.dumps({"title": title, "rows": rows}))
 
-    row("PyTorch", step_ms(peer), peer.last_mib)
+    row("PyTorch's best", step_ms(peer), peer.last_mib)
     steps = "56" if args.device == "cuda" else "8"
     train = [args.snug, "train", *job, "--data", "synthetic", "--lr", "0.001", "--steps", steps, "--json", *passed_on]
     for budget in args.budgets:
         run = watch(train if budget == "none" else [*train, "--budget", budget], args.device)
         row("snug, no limit" if budget == "none" else f"snug, {budget}", step_ms(run), run.peak_mib)
+    for name, (script, *options) in OTHER_PEERS.items() if args.all_peers else []:
+        run = watch([sys.executable, str(HERE / script), *shape, *options], args.device)
+        row(name, step_ms(run), run.last_mib)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,14 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
 
 import torch
+import torch._functorch.config
 import torchvision
+from torch.utils.checkpoint import checkpoint
 
 Step = Callable[[], None]
 
@@ -25,7 +28,12 @@ def make_step(args: argparse.Namespace, layout: torch.memory_format) -> Step:
     model = torchvision.models.get_model(args.model).to(args.device, memory_format=layout)
     optimizer = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9, weight_decay=1e-4, fused=True)
     scaler = torch.GradScaler(args.device, init_scale=1024.0, enabled=gpu)
-    if gpu:
+    if args.checkpoint:
+        for stage in (model.layer1, model.layer2, model.layer3, model.layer4):
+            for block in stage:
+                block.forward = partial(checkpoint, block.forward, use_reentrant=False, preserve_rng_state=False)
+    if gpu and not args.eager:
+        torch._functorch.config.activation_memory_budget = args.activation_budget
         model = torch.compile(model)
     images = torch.randn(args.batch, 3, args.size, args.size, device=args.device)
     images = images.to(torch.float16 if gpu else torch.float32, memory_format=layout)
@@ -85,6 +93,9 @@ def main() -> None:
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--size", type=int, default=224)
+    parser.add_argument("--eager", action="store_true", help="do not compile")
+    parser.add_argument("--checkpoint", action="store_true", help="recompute each block of a ResNet")
+    parser.add_argument("--activation-budget", type=float, default=1.0, help="the compiler's share of activations")
     parser.add_argument("--compile-only", action="store_true", help="fill the compile cache and stop")
     args = parser.parse_args()
     print(json.dumps({"step_ms": time_gpu(args) if args.device == "cuda" else time_cpu(args)}), flush=True)

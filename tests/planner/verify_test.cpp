@@ -22,8 +22,8 @@ class Verifier : public ::testing::Test {
   }
 
  private:
-  PlanImpl plan_ =
-      PlanImpl::of(make_plan(models::resnet18({.size = 32}), {}, open_device("cpu"), {.batch = 8, .recompute = false}));
+  PlanImpl plan_ = PlanImpl::of(make_plan(models::resnet18({.size = 32}), {}, open_device("cpu"),
+                                          {.batch = 8, .recompute = false, .rewrite = false}));
 };
 
 TEST_F(Verifier, PassesASoundPlanOnlyWithinItsLimit) {
