@@ -2,7 +2,7 @@
 """Runs PyTorch and then snug at each budget on the same device, and prints the ratios of speed and memory.
 
 Memory is each whole process, measured from outside. For snug it is the peak from start to exit. For a peer it is what
-it holds while it is timed, which leaves out the higher peak of its autotuning.
+it holds while it is timed, which leaves out the higher peak of its autotuning. JAX gives its own figure.
 """
 
 import argparse
@@ -61,7 +61,7 @@ def main() -> None:
         row("snug, no limit" if budget == "none" else f"snug, {budget}", step_ms(run), run.peak_mib)
     for name, (script, *options) in OTHER_PEERS.items() if args.all_peers else []:
         run = watch([sys.executable, str(HERE / script), *shape, *options], args.device)
-        row(name, step_ms(run), run.last_mib)
+        row(name, step_ms(run), json.loads(run.output.splitlines()[-1]).get("mib", run.last_mib))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 """Times JAX's full training step for ResNet-50 on a GPU, and prints one line of JSON.
 
 NHWC, FP16 with FP32 weights and a fixed loss scale, SGD with momentum, and inputs that never leave the card. It keeps
-no running statistics and looks for no overflow, which only favours it.
+no running statistics and looks for no overflow, which only favours it. Its allocator grows by doubling,
+so its memory is reported as XLA's own figure for the step, which leaves out the context.
 """
 
 import argparse
@@ -14,7 +15,6 @@ from functools import partial
 from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-os.environ.setdefault("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async")  # the default one grows by doubling
 
 import jax
 import jax.numpy as jnp
@@ -80,7 +80,8 @@ def main() -> None:
     images = jax.random.normal(jax.random.key(1), (args.batch, args.size, args.size, 3), jnp.float16)
     labels = jax.random.randint(jax.random.key(2), (args.batch,), 0, 1000)
     weights = make_weights()
-    step, state = jax.jit(update, donate_argnums=0), (weights, jax.tree.map(jnp.zeros_like, weights))
+    state = (weights, jax.tree.map(jnp.zeros_like, weights))
+    step = jax.jit(update, donate_argnums=0).lower(state, images, labels).compile()
     rounds = []
     for _ in range(7):
         start = time.perf_counter()
@@ -88,7 +89,9 @@ def main() -> None:
             state = step(state, images, labels)
         jax.block_until_ready(state)
         rounds.append((time.perf_counter() - start) * 1e3 / 8)
-    print(json.dumps({"step_ms": statistics.median(rounds[2:])}), flush=True)
+    memory = step.memory_analysis()
+    mib = (memory.temp_size_in_bytes + memory.argument_size_in_bytes) >> 20
+    print(json.dumps({"step_ms": statistics.median(rounds[2:]), "mib": mib}), flush=True)
 
 
 if __name__ == "__main__":

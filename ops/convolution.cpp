@@ -5,6 +5,7 @@
 
 #include "snug/ops/checks.h"
 #include "snug/ops/cpu/product.h"
+#include "snug/ops/matrix_product.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reshape.h"
 #include "snug/runtime/arithmetic.h"
@@ -60,7 +61,8 @@ Bytes Convolution::workspace(Types inputs, const DeviceProfile& device) const {
       size_of(inputs[0].dtype) * (shape.input_pixels() * inputs_padded + shape.output_pixels() * outputs_padded +
                                   outputs_padded * shape.taps() * round_up(shape.group_inputs(), kVector));
   // Room for the partial sums of a product that is split along its depth.
-  const Bytes partial_sums = std::min(device.workspace_limit, 1_MiB + 4 * padded_operands);
+  const Bytes partial_sums =
+      std::max(kLeastProductWorkspace, std::min(device.workspace_limit, 1_MiB + 4 * padded_operands));
   // cuDNN's kernels work on padded or reordered copies, unless the tensors are FP16 in whole vectors of channels.
   const bool copies =
       inputs[0].dtype != DType::f16 || inputs_padded != shape.input_channels || outputs_padded != shape.output_channels;

@@ -1,7 +1,6 @@
 #include "snug/ops/fold.h"
 
 #include "snug/ops/gate.h"
-#include "snug/ops/matrix_product.h"
 #include "snug/runtime/backprop.h"
 
 namespace snug {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "snug/ops/batch_norm.h"
+#include "snug/ops/matrix_product.h"
 
 // A widening 1x1 convolution folded into its batch norm. The convolution's output never exists, in either direction,
 // because its statistics follow from the covariance S of the narrow, centred input X. docs/fold.md has the algebra.
@@ -48,6 +49,9 @@ class FoldedConvolution final : public Op {
   void gradient(Backprop& step) const override;
   double flops() const override {
     return 2 * static_cast<double>(rows_) * static_cast<double>(shape_.inputs * shape_.outputs);
+  }
+  Bytes workspace(Types /*inputs*/, const DeviceProfile& device) const override {
+    return device.gpu ? kLeastProductWorkspace : 0;
   }
   SNUG_KERNELS;
 
@@ -109,6 +113,9 @@ class FoldInputGradient final : public Op {
   std::vector<TensorType> infer(Types inputs) const override { return {inputs[kX]}; }
   double flops() const override {
     return 2 * static_cast<double>(rows_) * static_cast<double>(shape_.inputs * (shape_.inputs + shape_.outputs));
+  }
+  Bytes workspace(Types /*inputs*/, const DeviceProfile& device) const override {
+    return device.gpu ? kLeastProductWorkspace : 0;
   }
   SNUG_KERNELS;
 

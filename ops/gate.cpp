@@ -1,6 +1,9 @@
 #include "snug/ops/gate.h"
 
+#include <algorithm>
+
 #include "snug/ops/batch_norm.h"
+#include "snug/ops/matrix_product.h"
 
 namespace snug {
 
@@ -24,7 +27,8 @@ Traits Gate::traits() const {
 }
 
 Bytes Gate::workspace(Types inputs, const DeviceProfile& device) const {
-  return partial_sums_bytes(gated_type(inputs), device);
+  return std::max(partial_sums_bytes(gated_type(inputs), device),
+                  form.product && device.gpu ? kLeastProductWorkspace : 0);
 }
 
 }  // namespace snug

@@ -10,7 +10,8 @@ Bytes MatrixProduct::workspace(Types /*inputs*/, const DeviceProfile& device) co
   if (!device.gpu) return cpu::product_workspace({rows_, columns_, depth_});
   // A partial result for each slice of the depth.
   const int64_t slices = std::clamp<int64_t>(depth_ / 64, 1, 256);
-  return std::min(device.workspace_limit, 1_MiB + slices * rows_ * columns_ * size_of(DType::f32));
+  return std::max(kLeastProductWorkspace,
+                  std::min(device.workspace_limit, 1_MiB + slices * rows_ * columns_ * size_of(DType::f32)));
 }
 
 Value product(Value a, Value b, const std::string& scope) {

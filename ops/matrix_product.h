@@ -26,6 +26,9 @@ class MatrixProduct final : public Op {
   bool left_transposed_;
 };
 
+/// The least GPU workspace for any product: with none, cuBLASLt has no kernel at all for some tall matrices.
+inline constexpr Bytes kLeastProductWorkspace = 1_MiB;
+
 Value product(Value a, Value b, const std::string& scope);
 Value transposed_product(Value a, Value b, const std::string& scope);
 

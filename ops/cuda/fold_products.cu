@@ -55,7 +55,8 @@ void FoldedConvolution::run_cuda(const Call& call, Context& context) const {
   uint8_t* mask = form_.relu ? call.outputs[1].as<uint8_t>() : nullptr;
   if (tiled_product_runs(context, in[kX], y))
     return tiled_forward(context, y, in[kX], in[kFilters], in[kBias].as<float>(), residual, mask);
-  multiply(context, y, in[kX], in[kFilters], {.right_transposed = true, .addend = residual});
+  multiply(context, y, in[kX], in[kFilters],
+           {.right_transposed = true, .addend = residual, .workspace = call.workspace});
   finish(context, y, nullptr, in[kBias].as<float>(), mask, nullptr);
 }
 
@@ -68,9 +69,9 @@ void FoldInputGradient::run_cuda(const Call& call, Context& context) const {
   if (tiled_product_runs(context, in[kGated], dx)) {
     return tiled_two_products(context, dx, in[kX], in[kRounded], scales, in[kGated], in[kFilters], constant, piece);
   }
-  multiply(context, dx, in[kX], in[kRounded], {});
+  multiply(context, dx, in[kX], in[kRounded], {.workspace = call.workspace});
   finish(context, dx, scales, constant, nullptr, piece);
-  multiply(context, dx, in[kGated], in[kFilters], {.addend = &dx});
+  multiply(context, dx, in[kGated], in[kFilters], {.addend = &dx, .workspace = call.workspace});
 }
 
 }  // namespace snug

@@ -61,7 +61,9 @@ void Gate::run_cuda(const Call& call, Context& context) const {
   } else {
     // An addend of g's size may share its buffer, so the product must take it in.
     const bool dense = addend && addend->shape == g.shape;
-    if (form.product) multiply(context, g, call.inputs[0], call.inputs[1], {.addend = dense ? addend : nullptr});
+    if (form.product)
+      multiply(context, g, call.inputs[0], call.inputs[1],
+               {.addend = dense ? addend : nullptr, .workspace = call.workspace});
     if (form.product && dense) addend = nullptr;
     with_layout(g, [&]<typename T>(Tag<T>, auto whole) {
       slices = launch_sweep(context, gate_kernel<T, decltype(whole)::value>, g, g.as<T>(),

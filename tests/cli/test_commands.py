@@ -115,6 +115,13 @@ def test_the_profile_covers_each_convolution(snug, device):
     assert all(min(op["ms"], op["bytes"], op["flops"], op["ceiling_ms"]) > 0 for op in convolutions)
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_an_old_cards_kernels_agree_at_full_size(snug, device):
+    job = {"device": device, "data": "synthetic", "steps": 2, "lr": 0.001, "budget": "4GiB"}
+    for own, old in zip(snug.json("train", **job)[:2], snug.json("train", architecture=75, **job)[:2], strict=True):
+        assert old["loss"] == pytest.approx(own["loss"], rel=0.01)
+
+
 def test_examples_run(snug, tmp_path):
     dry_run = subprocess.check_output([snug.build / "examples" / "dry_run"], text=True)
     assert "budget    3072 MiB" in dry_run
