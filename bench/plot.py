@@ -22,11 +22,18 @@ def main() -> None:
             point = (row["mib"] / 1024, row["ms"])
             colour = "tab:blue" if row["name"].startswith("JAX") else "tab:red"
             axes.plot(*point, "s", color=colour)
-            axes.annotate(row["name"], point, xytext=(0, 7), textcoords="offset points", ha="center", color=colour)
+            axes.annotate(
+                row["name"],
+                point,
+                xytext=(0, -14 if row["name"] == "JAX" else 7),
+                textcoords="offset points",
+                ha="center",
+                color=colour,
+            )
     axes.margins(0.1)
     axes.set(xlabel="memory of the whole process (GiB)", ylabel="ms per step", title=run["title"])
     axes.set_xlim(left=0)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.15 * max(row["ms"] for row in run["rows"]))
     axes.grid(alpha=0.3)
     figure.savefig(sys.argv[2], metadata={"Date": None})
 

@@ -45,6 +45,7 @@ struct Arguments {
   std::string save_weights;
   bool profile = false;
 
+  std::string picture;  // plan's --html and sweep's --svg
   int points = 8;
   bool measure = false;
   bool json = false;
@@ -53,6 +54,8 @@ struct Arguments {
 void run_plan(const Arguments& arguments);
 void run_train(const Arguments& arguments);
 void run_eval(const Arguments& arguments);
+void run_fit(const Arguments& arguments);
+void run_verify(const Arguments& arguments);
 void run_sweep(const Arguments& arguments);
 void run_devices(const Arguments& arguments);
 

@@ -122,10 +122,12 @@ Job open_job(const Arguments& arguments, Use use) {
   const Data data = open_data(arguments, use);
   const auto entry = std::find_if(models_by_name.begin(), models_by_name.end(),
                                   [&](const auto& known) { return known.first == arguments.model; });
-  const Model model = entry->second({.classes = choose_classes(arguments, data),
-                                     .size = choose_size(arguments, data),
-                                     .byte_images = arguments.byte_images});
-  return {device, data, model, options};
+  const auto model_for = [make = entry->second, classes = choose_classes(arguments, data),
+                          bytes = arguments.byte_images](Size2 size) {
+    return make({.classes = classes, .size = size, .byte_images = bytes});
+  };
+  const Size2 size = choose_size(arguments, data);
+  return {device, data, size, model_for, model_for(size), options};
 }
 
 Sgd optimizer_of(const Arguments& arguments, int64_t steps) {

@@ -12,6 +12,8 @@ std::vector<std::string> model_names();
 struct Job {
   Device device;
   Data data;  // empty if none was named or needed
+  Size2 size;
+  std::function<Model(Size2)> model_for;
   Model model;
   PlanOptions options;
 };

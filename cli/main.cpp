@@ -32,7 +32,8 @@ void add_planning_options(CLI::App& command, Arguments& a) {
   command.add_option("--weights", a.weights, "A safetensors file to start from");
   command.add_flag("--byte-images", a.byte_images, "Upload images as bytes, and normalise them on the device");
   command.add_option("--budget", a.budget, "3GiB, 1.5G, 512MiB, bytes, 50% or min [90% of what is free]");
-  command.add_option("--device", a.device, "auto, cpu, cuda, cuda:1, or to plan only, h100")->capture_default_str();
+  command.add_option("--device", a.device, "auto, cpu, cuda, cuda:1, or to plan only, a profile such as h100")
+      ->capture_default_str();
   command.add_option("--precision", a.precision, "[fp16 on a GPU, fp32 on the CPU]")
       ->check(CLI::IsMember({"fp32", "fp16"}));
   command.add_option("--micro-batch", a.micro_batch, "Accumulate over pieces of at most N samples")->check(count);
@@ -89,10 +90,12 @@ int run(int argc, char** argv) {
   CLI::App& plan = command("plan", "The dry run: the peak, what fills it, and what it costs", run_plan);
   CLI::App& train = command("train", "Train under the budget", run_train);
   CLI::App& eval = command("eval", "Loss and accuracy on held-out data", run_eval);
+  CLI::App& fit = command("fit", "The largest batch, and the largest size, that the budget holds", run_fit);
+  CLI::App& verify = command("verify", "Compare a few steps at the budget with no saving at all", run_verify);
   CLI::App& sweep = command("sweep", "Memory against time, from the smallest budget to no limit", run_sweep);
   CLI::App& devices = command("devices", "Each device with its memory, and the built-in profiles", run_devices);
-  // One set of options serves all four, so that a training command can be planned by changing one word.
-  for (CLI::App* each : {&plan, &train, &eval, &sweep}) {
+  // One set of options serves them all, so that a training command can be planned by changing one word.
+  for (CLI::App* each : {&plan, &train, &eval, &fit, &verify, &sweep}) {
     add_planning_options(*each, arguments);
     add_optimizer_options(*each, arguments);
     add_run_options(*each, arguments);
@@ -100,6 +103,8 @@ int run(int argc, char** argv) {
   train.add_option("--save-weights", arguments.save_weights, "Write the trained weights to this safetensors file");
   train.add_flag("--no-eval", arguments.no_eval, "Do not score the held-out data at the end");
   train.add_flag("--profile", arguments.profile, "Time each op of one more step");
+  plan.add_option("--html", arguments.picture, "Draw the plan as a page in this file");
+  sweep.add_option("--svg", arguments.picture, "Draw the curve in this file");
   sweep.add_option("--points", arguments.points, "Budgets to try")->check(whole_number_from(2))->capture_default_str();
   sweep.add_flag("--measure", arguments.measure, "Run each plan on synthetic data for --steps steps");
   devices.add_flag("--json", arguments.json, "One JSON object per line on standard output");
@@ -107,7 +112,7 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())
-      throw InputError("name a command: plan, train, eval, sweep or devices; see --help");
+      throw InputError("name a command: plan, train, eval, fit, verify, sweep or devices; see --help");
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

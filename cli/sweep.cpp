@@ -3,6 +3,7 @@
 
 #include "snug/cli/job.h"
 #include "snug/cli/output.h"
+#include "snug/runtime/atomic_file.h"
 #include "snug/train/loops.h"
 
 namespace snug::cli {
@@ -24,11 +25,13 @@ Measurement measure(const Arguments& arguments, const Job& job, const Plan& plan
 }  // namespace
 
 void run_sweep(const Arguments& arguments) {
+  if (!arguments.picture.empty()) const AtomicFile writable(arguments.picture);
   Arguments with_data = arguments;
   if (arguments.measure && arguments.data.empty()) with_data.data = "synthetic";
   const Job job = open_job(with_data, arguments.measure ? Use::running : Use::planning);
   const std::vector<Plan> plans =
       sweep(job.model, optimizer_of(arguments, arguments.steps.value_or(1)), job.device, job.options, arguments.points);
+  if (!arguments.picture.empty()) AtomicFile(arguments.picture).commit(draw_sweep(plans));
   print_note(job.device);
   if (!arguments.json) {
     print_line(fmt::format("{:>12}{:>12}{:>15}{:>14}{}", "memory", "recomputed", "micro-batches", "estimated ms",

@@ -9,9 +9,11 @@ set(SNUG_PUBLIC_HEADERS
   ops/ops.h
   ops/optimizer.h
   planner/budget.h
+  planner/fit.h
   planner/plan.h
   models/resnet.h
   train/batch.h
+  train/compare_budgets.h
   train/dataset.h
   train/loader.h
   train/loops.h

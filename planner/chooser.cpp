@@ -4,6 +4,7 @@
 
 #include "snug/planner/verify.h"
 #include "snug/runtime/arithmetic.h"
+#include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
 
 namespace snug {
@@ -20,7 +21,24 @@ void check_options(const PlanOptions& options) {
   if (!(options.loss_scale > 0) || !std::isfinite(options.loss_scale)) reject("the loss scale must be positive");
 }
 
+void search_together(std::array<Split*, 2> splits) {
+  cpu::parallel_for(splits[0] == splits[1] ? 1 : 2, 1, [&](int64_t i, int64_t /*one*/) { splits[i]->smallest(); });
+}
+
 }  // namespace
+
+std::optional<Bytes> fixed_budget(const Budget& budget, const DeviceProfile& device) {
+  switch (budget.kind) {
+    case Budget::Kind::bytes:
+      if (budget.bytes < 1) reject("the budget must be positive, not {}", budget.bytes);
+      return budget.bytes;
+    case Budget::Kind::share:
+      if (!(budget.share > 0 && budget.share <= 1)) reject("a share of the device is 0 to 1, not {}", budget.share);
+      return static_cast<Bytes>(budget.share * static_cast<double>(device.total_bytes));
+    case Budget::Kind::free: return device.free_bytes - device.free_bytes / 10;
+    default: return std::nullopt;
+  }
+}
 
 Chooser::Chooser(Request request) : request_(std::move(request)) {
   const PlanOptions& options = request_.options;
@@ -30,9 +48,8 @@ Chooser::Chooser(Request request) : request_(std::move(request)) {
   const bool exact = split(ceil_div(batch, fewest)).coupling().empty();
   const int64_t least_size = options.min_micro_batch > 0 ? options.min_micro_batch : exact ? 1 : batch;
   const int64_t most = std::max(fewest, batch / least_size);
-  // 1, 2, 3, 4, 6, 8, 12, 16... pieces: recomputation bridges the gaps.
-  for (int64_t pieces = fewest;;
-       pieces = std::min(most, pieces % 3 == 0 ? pieces / 3 * 4 : pieces + ceil_div(pieces, 2))) {
+  // Each split costs a search, and recomputation bridges the gaps between them.
+  for (int64_t pieces = fewest;; pieces = std::min(most, 2 * pieces)) {
     if (piece_sizes_.empty() || ceil_div(batch, pieces) < piece_sizes_.back())
       piece_sizes_.push_back(ceil_div(batch, pieces));
     if (pieces == most) break;
@@ -45,6 +62,7 @@ Chooser::Chooser(Request request) : request_(std::move(request)) {
 
 Bytes Chooser::minimum_bytes() {
   Split& finest = split(piece_sizes_.back());
+  if (!finest.is_searched()) search_together({&finest, &split(piece_sizes_.front())});
   return finest.peak_bytes(finest.smallest());
 }
 
@@ -53,15 +71,22 @@ Bytes Chooser::fastest_bytes() { return std::max(minimum_bytes(), split(piece_si
 PlanImpl Chooser::choose(Bytes budget) {
   Split* best = nullptr;
   size_t best_rung = 0;
-  for (const int64_t size : piece_sizes_) {
-    Split& candidate = split(size);
-    if (best && candidate.least_seconds() >= best->seconds(best_rung)) continue;
-    if (candidate.least_peak_bytes() > budget) continue;
+  const auto promising = [&](const Split& candidate) {
+    return candidate.least_peak_bytes() <= budget && (!best || candidate.least_seconds() < best->seconds(best_rung));
+  };
+  for (auto size = piece_sizes_.begin(); size != piece_sizes_.end(); ++size) {
+    Split& candidate = split(*size);
+    if (!promising(candidate)) continue;
+    if (!candidate.is_searched()) {
+      // The next one is usually needed too, and another core can search it meanwhile.
+      const bool more = size + 1 != piece_sizes_.end() && promising(split(size[1]));
+      search_together({&candidate, more ? &split(size[1]) : &candidate});
+    }
     const std::optional<size_t> rung = candidate.fastest_within(budget);
     if (!rung || (best && candidate.seconds(*rung) >= best->seconds(best_rung))) continue;
     best = &candidate;
     best_rung = *rung;
-    if (best_rung == 0 && size == piece_sizes_.front()) break;  // nothing was given up
+    if (best_rung == 0 && size == piece_sizes_.begin()) break;  // nothing was given up
   }
   if (!best) fail("no plan fits {}, although the minimum is {}", format_bytes(budget), format_bytes(minimum_bytes()));
 

@@ -4,6 +4,9 @@
 
 namespace snug {
 
+/// The budget in bytes, unless it is the minimum or no limit, which follow from the plans.
+std::optional<Bytes> fixed_budget(const Budget& budget, const DeviceProfile& device);
+
 /// Every plan for a request, whatever its budget: the allowed splits of the batch, and the rungs of each. The set does
 /// not depend on the budget, so more budget is never slower and never refused.
 class Chooser {

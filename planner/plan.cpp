@@ -13,20 +13,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-Bytes resolve(const Budget& budget, const DeviceProfile& device, Chooser& chooser) {
-  switch (budget.kind) {
-    case Budget::Kind::bytes:
-      if (budget.bytes < 1) reject("the budget must be positive, not {}", budget.bytes);
-      return budget.bytes;
-    case Budget::Kind::share:
-      if (!(budget.share > 0 && budget.share <= 1)) reject("a share of the device is 0 to 1, not {}", budget.share);
-      return static_cast<Bytes>(budget.share * static_cast<double>(device.total_bytes));
-    case Budget::Kind::minimum: return chooser.minimum_bytes();
-    case Budget::Kind::unlimited: return chooser.fastest_bytes();
-    default: return device.free_bytes - device.free_bytes / 10;
-  }
-}
-
 Plan finish(PlanImpl plan, Clock::time_point started) {
   plan.summary.planning_ms = std::chrono::duration<double, std::milli>(Clock::now() - started).count();
   return PlanImpl::wrap(std::move(plan));
@@ -35,7 +21,9 @@ Plan finish(PlanImpl plan, Clock::time_point started) {
 Plan plan_request(const Request& request) {
   const auto started = Clock::now();
   Chooser chooser(request);
-  const Bytes budget = resolve(request.options.budget, request.device, chooser);
+  const std::optional<Bytes> fixed = fixed_budget(request.options.budget, request.device);
+  const bool least = request.options.budget.kind == Budget::Kind::minimum;
+  const Bytes budget = fixed ? *fixed : least ? chooser.minimum_bytes() : chooser.fastest_bytes();
   if (budget < chooser.minimum_bytes()) refuse(chooser.choose(chooser.minimum_bytes()), budget);
   return finish(chooser.choose(budget), started);
 }
@@ -61,9 +49,13 @@ Plan replan(const Plan& plan, Bytes device_overhead) {
 
 std::vector<Plan> sweep(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options,
                         int count) {
+  return sweep_request({model, optimizer, options, DeviceImpl::of(device).profile()}, count);
+}
+
+std::vector<Plan> sweep_request(const Request& request, int count) {
   if (count < 2) reject("a sweep needs at least 2 points, not {}", count);
   const auto started = Clock::now();
-  Chooser chooser({model, optimizer, options, DeviceImpl::of(device).profile()});
+  Chooser chooser(request);
   const auto least = static_cast<double>(chooser.minimum_bytes());
   const auto most = static_cast<double>(chooser.fastest_bytes());
   std::vector<Plan> plans;

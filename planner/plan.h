@@ -107,4 +107,10 @@ std::vector<Plan> sweep(const Model& model, const Sgd& optimizer, const Device& 
 /// For people: the peak, what fills it, what was done to fit, and the expected cost.
 std::string report(const Plan& plan);
 
+/// The same as one self-contained page, with memory over the step, a map of the arena, and the trade-off curve.
+std::string html_report(const Plan& plan);
+
+/// An SVG picture of a sweep's memory against time.
+std::string draw_sweep(const std::vector<Plan>& plans);
+
 }  // namespace snug

@@ -16,6 +16,10 @@ class PlanImpl {
   static const PlanImpl& of(const Plan& plan) { return *plan.impl_; }
   static Plan wrap(PlanImpl impl) { return Plan(std::make_shared<const PlanImpl>(std::move(impl))); }
 
+  std::span<const LiveTensor> largest_tensors() const {
+    return std::span(peak_tensors).first(std::min<size_t>(5, peak_tensors.size()));
+  }
+
   Request request;
   StepPlan step;
   PlanSummary summary;
@@ -23,6 +27,8 @@ class PlanImpl {
   std::string coupling;                  // the first op that mixes samples, if any
   double unconstrained_ms = 0;
 };
+
+std::vector<Plan> sweep_request(const Request& request, int count);
 
 /// The plan for the same request on a device whose overhead turned out to be this.
 Plan replan(const Plan& plan, Bytes device_overhead);

@@ -47,8 +47,7 @@ void refuse(const PlanImpl& smallest, Bytes budget) {
       "At that plan's peak:\n  {:>10}  weights, gradients and optimizer state\n  {:>10}  overhead\n",
       format_bytes(budget), format_bytes(summary.peak_bytes),
       format_bytes(parts.weights + parts.gradients + parts.optimizer), format_bytes(parts.overhead));
-  for (const LiveTensor& tensor :
-       std::span(smallest.peak_tensors).first(std::min<size_t>(5, smallest.peak_tensors.size()))) {
+  for (const LiveTensor& tensor : smallest.largest_tensors()) {
     text += fmt::format("  {:>10}  {}\n", format_bytes(tensor.bytes), tensor.label);
   }
   const std::vector<WayOut> ways = ways_out(smallest);

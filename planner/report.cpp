@@ -63,6 +63,13 @@ std::string breakdown_table(const PlanImpl& plan) {
   return text;
 }
 
+std::string largest_tensors(const PlanImpl& plan) {
+  std::string text = "  The largest tensors there\n";
+  for (const LiveTensor& tensor : plan.largest_tensors())
+    text += fmt::format("    {:>10}  {}\n", format_bytes(tensor.bytes), tensor.label);
+  return text;
+}
+
 std::string results_note(const PlanImpl& plan) {
   if (plan.summary.bit_equal) return "bit-equal to training with no limit";
   if (plan.coupling.empty()) return "the batch is split, which changes rounding only";
@@ -83,12 +90,12 @@ std::string report(const Plan& plan) {
       "  budget    {}{}\n"
       "  peak      {} (arena {}); no limit takes {}, and the least is {}\n"
       "  step      about {:.1f} ms, {:.0f}% more than with no limit\n"
-      "  results   {}\n\n{}\n{}",
+      "  results   {}\n\n{}\n{}\n{}",
       device.gpu ? device.description : "the CPU", impl.step.batch, to_string(impl.request.precision()),
       format_bytes(summary.budget_bytes), reserve, format_bytes(summary.peak_bytes), format_bytes(summary.arena_bytes),
       format_bytes(summary.unconstrained_peak_bytes), format_bytes(summary.minimum_budget_bytes), summary.step_ms,
       100 * (summary.step_ms / impl.unconstrained_ms - 1), results_note(impl), technique_table(impl),
-      breakdown_table(impl));
+      breakdown_table(impl), largest_tensors(impl));
 }
 
 }  // namespace snug

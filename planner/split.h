@@ -19,6 +19,7 @@ class Split {
   double least_seconds() const;
   Bytes least_peak_bytes() const;
 
+  bool is_searched() const { return !ladder_.empty(); }
   /// Rungs are numbered from the fastest.
   std::optional<size_t> fastest_within(Bytes budget);
   size_t smallest();

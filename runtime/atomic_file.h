@@ -16,6 +16,11 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void commit();
+  /// Both at once.
+  void commit(std::string_view text) {
+    write(std::as_bytes(std::span(text)));
+    commit();
+  }
 
  private:
   [[noreturn]] void fail_to_write() const;

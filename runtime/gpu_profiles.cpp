@@ -3,28 +3,54 @@
 #include <array>
 
 namespace snug {
+namespace {
+
+constexpr Bytes kDefaultStackBytes = 1_KiB;
+
+GpuProfile measured_h100() {
+  GpuProfile card = estimate_gpu("h100", "NVIDIA H100 80GB HBM3", 81559_MiB, 132 * 2048, 0, 0, 0);
+  DeviceProfile& device = card.device;
+  device.free_bytes = 81079_MiB;
+  device.overhead_bytes = 312_MiB;
+  device.overhead_known = true;
+  device.startup_bytes = 544_MiB;
+  device.bytes_per_second = 3.0e12;
+  device.fp16_flops_per_second = 790e12;
+  device.fp32_flops_per_second = 50e12;
+  return card;
+}
+
+}  // namespace
+
+GpuProfile estimate_gpu(std::string name, std::string description, Bytes total_bytes, int resident_threads,
+                        double bytes_per_second, double fp16_flops_per_second, double fp32_flops_per_second) {
+  // The H100 reaches about these shares of its data sheet.
+  return {std::move(name),
+          resident_threads,
+          {.gpu = true,
+           .description = std::move(description),
+           .total_bytes = total_bytes,
+           .free_bytes = total_bytes - 480_MiB,
+           .overhead_bytes = 512_MiB,
+           .overhead_bytes_per_launch = 8_KiB,
+           .overhead_known = false,
+           .startup_bytes = 320_MiB + resident_threads * kDefaultStackBytes,
+           .bytes_per_second = 0.9 * bytes_per_second,
+           .fp16_flops_per_second = 0.8 * fp16_flops_per_second,
+           .fp32_flops_per_second = 0.75 * fp32_flops_per_second,
+           .seconds_per_launch = 3e-6}};
+}
 
 std::span<const GpuProfile> gpu_profiles() {
-  static const std::array profiles{GpuProfile{
-      .name = "h100",
-      .resident_threads = 132 * 2048,
-      .device = {.gpu = true,
-                 .description = "NVIDIA H100 80GB HBM3",
-                 .total_bytes = 81559_MiB,
-                 .free_bytes = 81079_MiB,
-                 .overhead_bytes = 312_MiB,
-                 .overhead_bytes_per_launch = 8_KiB,
-                 .startup_bytes = 544_MiB,
-                 .bytes_per_second = 3.0e12,
-                 .fp16_flops_per_second = 790e12,
-                 .fp32_flops_per_second = 50e12,
-                 .seconds_per_launch = 3e-6},
-  }};
+  static const std::array profiles{
+      measured_h100(), estimate_gpu("a100", "NVIDIA A100-SXM4-40GB", 40960_MiB, 108 * 2048, 1555e9, 312e12, 19.5e12),
+      estimate_gpu("rtx4090", "NVIDIA GeForce RTX 4090", 24564_MiB, 128 * 1536, 1008e9, 165e12, 82.6e12),
+      estimate_gpu("rtx3060", "NVIDIA GeForce RTX 3060", 12288_MiB, 28 * 1536, 360e9, 25.5e12, 12.7e12),
+      estimate_gpu("t4", "Tesla T4", 15360_MiB, 40 * 1024, 320e9, 65e12, 8.1e12)};
   return profiles;
 }
 
 DeviceProfile profile_for(const GpuProfile& card, const DeviceOptions& options) {
-  constexpr Bytes kDefaultStackBytes = 1_KiB;
   DeviceProfile profile = card.device;
   profile.workspace_limit = options.workspace_limit;
   if (!options.exclusive) profile.overhead_bytes += card.resident_threads * kDefaultStackBytes;

@@ -27,19 +27,15 @@ GpuProfile describe(int index, const cudaDeviceProp& card) {
     check(cudaDeviceGetAttribute(&value, which, index), "describe the card");
     return static_cast<double>(value);
   };
-  GpuProfile guess = gpu_profiles().front();
-  guess.resident_threads = card.multiProcessorCount * card.maxThreadsPerMultiProcessor;
-  DeviceProfile& device = guess.device;
   const double cycles = card.multiProcessorCount * attribute(cudaDevAttrClockRate) * 1e3;
-  device.description = card.name;
-  device.overhead_bytes = 640_MiB;
-  device.overhead_known = false;
-
-  device.startup_bytes = 320_MiB + guess.resident_threads * 1_KiB;
-  device.bytes_per_second = 0.9 * 2e3 * attribute(cudaDevAttrMemoryClockRate) * card.memoryBusWidth / 8;
-  device.fp16_flops_per_second = cycles * (card.minor == 0 && card.major >= 8 && card.major < 12 ? 2048 : 512);
-  device.fp32_flops_per_second = cycles * 128;
-  return guess;
+  const bool data_centre = card.minor == 0 && card.major >= 8 && card.major < 12;
+  return estimate_gpu("", card.name, static_cast<Bytes>(card.totalGlobalMem),
+                      card.multiProcessorCount * card.maxThreadsPerMultiProcessor,
+                      2e3 * attribute(cudaDevAttrMemoryClockRate) * card.memoryBusWidth / 8,
+                      cycles * (!data_centre      ? 512
+                                : card.major == 8 ? 2048
+                                                  : 4096),
+                      cycles * 256);
 }
 
 class GpuDevice final : public DeviceImpl {

@@ -44,9 +44,7 @@ void TuningCache::save() {
   std::error_code ignored;
   fs::create_directories(path_.parent_path(), ignored);
   try {
-    AtomicFile file(path_);
-    file.write(std::as_bytes(std::span(text)));
-    file.commit();
+    AtomicFile(path_).commit(text);
   } catch (const Error&) {
     return;  // this process still has its entries
   }

@@ -4,8 +4,10 @@ import gzip
 import json
 import os
 import pty
+import re
 import struct
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 
@@ -29,6 +31,12 @@ def test_plan_shows_each_technique_and_the_reserve(snug):
     text = snug.run("plan", device="h100", model="resnet18", micro_batch=64).stdout
     for part in ["FP16", "in-place", "recomputation", "micro-batches (4 x 64)", "reserve of 10%", "batch_norm"]:
         assert part in text
+
+
+@pytest.mark.parametrize("profile", ["h100", "a100", "rtx4090", "rtx3060", "t4"])
+def test_only_a_measured_card_is_not_marked_as_a_guess(snug, profile):
+    done = snug.run("plan", device=profile, **SMALL)
+    assert done.returncode == 0 and ("cautious guess" in done.stdout) == (profile != "h100")
 
 
 def test_a_share_is_of_the_whole_device(snug):
@@ -90,6 +98,33 @@ def test_sweep_goes_from_the_minimum_to_no_limit(snug, device):
     assert plans[-1]["peak_bytes"] == plans[-1]["unconstrained_peak_bytes"]
     for plan in plans:
         assert plan["measured_step_ms"] > 0 and plan["measured_peak_bytes"] <= plan["peak_bytes"]
+
+
+def test_the_drawings_are_well_formed_and_show_the_plan(snug, tmp_path):
+    job = {"device": "h100", "model": "resnet18"}
+    plans = snug.json("sweep", svg="curve.svg", **job)
+    assert len(ElementTree.parse(tmp_path / "curve.svg").findall("{*}circle")) == len(plans)
+    snug.json("plan", html="plan.html", budget="1500MiB", **job)
+    page = (tmp_path / "plan.html").read_text()
+    memory, arena, _ = (ElementTree.fromstring(svg) for svg in re.findall("<svg.*?</svg>", page, re.DOTALL))
+    assert "budget 1500 MiB" in memory.itertext()
+    assert any("layer1.0.conv1: conv2d [256,64,56,56]" in tip for tip in arena.itertext())
+
+
+def test_fit_is_tight(snug):
+    job = {"device": "h100", "model": "resnet18", "budget": "1GiB"}
+    (fit,) = snug.json("fit", **job)
+    assert [snug.run("plan", batch=fit["max_batch"] + more, **job).returncode for more in (0, 1)] == [0, 3]
+    assert [snug.run("plan", size=fit["max_size"] + more, **job).returncode for more in (0, 1)] == [0, 3]
+    assert snug.run("fit", **job | {"budget": "100MiB"}).returncode == 3
+
+
+def test_verify_finds_no_difference_unless_batch_norm_is_split(snug, device):
+    job = {"device": device, "model": "resnet18", "batch": 64 if device == "cuda" else 8, "budget": "min", "steps": 2}
+    (whole,) = snug.json("verify", size=224 if device == "cuda" else 96, **job)
+    assert whole["bit_equal"] and whole["max_difference"] == 0 and whole["recomputed_ops"] > 0
+    (split,) = snug.json("verify", size=32, micro_batch=4, **job)
+    assert not split["bit_equal"] and split["max_difference"] > 0
 
 
 def test_auto_says_why_it_chose_the_cpu(snug, monkeypatch):
