@@ -19,7 +19,17 @@ struct Run {
 
   // Calls `move(index in the host's tensor, element of interleaved)`.
   template <typename Move>
-  void pair_up(const Move& move) const {
+  void pair_up(const Move move) const {
+    if (channels == 3) {
+      // Every image passes through here, and only a known stride vectorises.
+#pragma omp simd
+      for (int64_t i = 0; i < pixels; ++i) {
+        move(host_first + i, interleaved[3 * i]);
+        move(host_first + plane + i, interleaved[3 * i + 1]);
+        move(host_first + 2 * plane + i, interleaved[3 * i + 2]);
+      }
+      return;
+    }
     for (int64_t channel = 0; channel < channels; ++channel) {
       for (int64_t i = 0; i < pixels; ++i) move(host_first + channel * plane + i, interleaved[i * channels + channel]);
     }

@@ -1,5 +1,9 @@
 #include "snug/runtime/cpu/convert.h"
 
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
 #include <Eigen/Core>
 
 #include <cstring>
@@ -18,20 +22,21 @@ void with_type(DType dtype, const Function& function) {
   }
 }
 
-// Eigen vectorises conversions of halves only through its packet functions.
+// Eigen 3.4.0 uses the processor's conversions of halves only under clang.
 template <typename From, typename To>
 int64_t convert_packets([[maybe_unused]] const From* source, [[maybe_unused]] To* target,
                         [[maybe_unused]] int64_t count) {
   int64_t done = 0;
-#ifdef EIGEN_VECTORIZE_AVX
-  using namespace Eigen::internal;
+#ifdef __F16C__
   if constexpr (std::is_same_v<From, Eigen::half> && std::is_same_v<To, float>) {
     for (; done + 8 <= count; done += 8) {
-      pstoreu(target + done, half2float(ploadu<Packet8h>(source + done)));
+      _mm256_storeu_ps(target + done,
+                       _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source + done))));
     }
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Eigen::half>) {
     for (; done + 8 <= count; done += 8) {
-      pstoreu(target + done, float2half(ploadu<Packet8f>(source + done)));
+      const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(source + done), _MM_FROUND_TO_NEAREST_INT);
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(target + done), halves);
     }
   }
 #endif
