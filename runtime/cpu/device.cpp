@@ -1,5 +1,6 @@
 #include "snug/runtime/cpu/device.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <chrono>
@@ -41,6 +42,7 @@ class CpuBackend final : public Backend {
  public:
   Allocation allocate(Bytes bytes) override {
     constexpr Bytes kPage = 4_KiB;
+    malloc_trim(0);  // what planning freed would otherwise stay resident, beside the arena
     auto* memory = static_cast<std::byte*>(std::aligned_alloc(kPage, round_up(bytes, kPage)));
     if (!memory) fail("the system refused {} of memory", format_bytes(bytes));
     madvise(memory, bytes, MADV_HUGEPAGE);
