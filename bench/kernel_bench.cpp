@@ -25,7 +25,7 @@ void kernel(benchmark::State& state, Layer layer, const char* op) {
     const Value x = input * s.parameter("gain", {state.range(0), 1, 1}, Init::normal(1));
     return ModelResult{.losses = {{"loss", mean(layer(s / "layer", x))}}};
   });
-  Trainer trainer(make_plan(model, {.lr = 0}, device, {.batch = batch}), device);
+  Trainer trainer(make_plan(model, Sgd{.lr = 0}, device, {.batch = batch}), device);
   Loader loader(synthetic(batch).train, trainer);
   const Batch& data = *loader.begin();
 

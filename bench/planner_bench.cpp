@@ -8,7 +8,7 @@ namespace {
 void plan_for_h100(benchmark::State& state, Model (*make)(const models::ResNetOptions&), Bytes budget) {
   const Device device = open_device("h100", {.exclusive = true});
   PlanSummary summary;
-  while (state.KeepRunning()) summary = make_plan(make({}), {.momentum = 0.9}, device, {.budget = budget}).summary();
+  while (state.KeepRunning()) summary = make_plan(make({}), Sgd{.momentum = 0.9}, device, {.budget = budget}).summary();
   state.counters["recomputed_ops"] = static_cast<double>(summary.recomputed_ops);
   state.counters["arena_over_live_peak"] =
       static_cast<double>(summary.arena_bytes) / static_cast<double>(summary.live_peak_bytes);

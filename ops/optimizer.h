@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <variant>
 
 namespace snug {
 
@@ -21,5 +22,7 @@ struct Sgd {
   double weight_decay = 0;
   Schedule schedule;
 };
+
+using Optimizer = std::variant<Sgd>;
 
 }  // namespace snug

@@ -51,7 +51,8 @@ int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, in
 
 }  // namespace
 
-int64_t largest_batch(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options) {
+int64_t largest_batch(const Model& model, const Optimizer& optimizer, const Device& device,
+                      const PlanOptions& options) {
   Request request{model, optimizer, options, DeviceImpl::of(device).profile()};
   const auto with_batch = [&](int64_t batch) {
     request.options.batch = batch;
@@ -60,7 +61,7 @@ int64_t largest_batch(const Model& model, const Sgd& optimizer, const Device& de
   return largest_that_fits(with_batch, std::max<int64_t>(1, options.batch), 1);
 }
 
-int64_t largest_size(const std::function<Model(int64_t side)>& model_for, int64_t guess, const Sgd& optimizer,
+int64_t largest_size(const std::function<Model(int64_t side)>& model_for, int64_t guess, const Optimizer& optimizer,
                      const Device& device, const PlanOptions& options) {
   const DeviceProfile profile = DeviceImpl::of(device).profile();
   const auto with_size = [&](int64_t side) { return Request{model_for(side), optimizer, options, profile}; };

@@ -9,10 +9,10 @@
 namespace snug {
 
 /// `options.batch` is only where the search starts.
-int64_t largest_batch(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options);
+int64_t largest_batch(const Model& model, const Optimizer& optimizer, const Device& device, const PlanOptions& options);
 
 /// The largest side for which the model fits at `options.batch`. The search starts at `guess`.
-int64_t largest_size(const std::function<Model(int64_t side)>& model_for, int64_t guess, const Sgd& optimizer,
+int64_t largest_size(const std::function<Model(int64_t side)>& model_for, int64_t guess, const Optimizer& optimizer,
                      const Device& device, const PlanOptions& options);
 
 }  // namespace snug

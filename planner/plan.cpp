@@ -32,7 +32,7 @@ Plan plan_request(const Request& request) {
 
 PlanSummary Plan::summary() const { return impl_->summary; }
 
-Plan make_plan(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options) {
+Plan make_plan(const Model& model, const Optimizer& optimizer, const Device& device, const PlanOptions& options) {
   return plan_request({model, optimizer, options, DeviceImpl::of(device).profile()});
 }
 
@@ -47,8 +47,8 @@ Plan replan(const Plan& plan, Bytes device_overhead) {
   return plan_request(request);
 }
 
-std::vector<Plan> sweep(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options,
-                        int count) {
+std::vector<Plan> sweep(const Model& model, const Optimizer& optimizer, const Device& device,
+                        const PlanOptions& options, int count) {
   return sweep_request({model, optimizer, options, DeviceImpl::of(device).profile()}, count);
 }
 

@@ -95,14 +95,14 @@ class Plan {
 
 /// The fastest training step that fits the budget. It needs no data and launches nothing. Throws BudgetError if none
 /// fits. The plan keeps the model, and may call it again until a Trainer has been made.
-Plan make_plan(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options = {});
+Plan make_plan(const Model& model, const Optimizer& optimizer, const Device& device, const PlanOptions& options = {});
 
 /// A plan that only evaluates, and so holds no gradients and splits the batch freely.
 Plan make_evaluation_plan(const Model& model, const Device& device, const PlanOptions& options = {});
 
 /// Up to `count` plans, from the smallest budget to no limit. `options.budget` is not used.
-std::vector<Plan> sweep(const Model& model, const Sgd& optimizer, const Device& device, const PlanOptions& options = {},
-                        int count = 10);
+std::vector<Plan> sweep(const Model& model, const Optimizer& optimizer, const Device& device,
+                        const PlanOptions& options = {}, int count = 10);
 
 /// For people: the peak, what fills it, what was done to fit, and the expected cost.
 std::string report(const Plan& plan);

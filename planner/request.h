@@ -10,7 +10,7 @@ namespace snug {
 /// All that a plan follows from.
 struct Request {
   Model model;
-  std::optional<Sgd> optimizer;  // none for a plan that only evaluates
+  std::optional<Optimizer> optimizer;  // none for a plan that only evaluates
   PlanOptions options;
   DeviceProfile device;
 

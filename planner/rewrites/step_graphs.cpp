@@ -60,7 +60,7 @@ void build_receive(Graph& graph, std::span<Graph* const> readers) {
 }
 
 void build_update(Graph& graph, const Request& request, const Graph& piece) {
-  const SgdUpdate sgd(*request.optimizer);
+  const SgdUpdate sgd(std::get<Sgd>(*request.optimizer));
   const std::vector<State> trained = used_with_role(piece, Role::gradient);
   const auto counter = [&](const char* name) { return graph.state({.name = name, .type = {{}, DType::i64}}); };
   const Value loss = graph.state(loss_state());
@@ -69,7 +69,7 @@ void build_update(Graph& graph, const Request& request, const Graph& piece) {
   std::vector<Value> results{loss};
   append_as(graph, trained, Role::gradient, results);
   const Value skip = emit(FindOverflow(), results);
-  const Value rate = emit(LearningRate(*request.optimizer), {counter("updates")});
+  const Value rate = emit(LearningRate(std::get<Sgd>(*request.optimizer)), {counter("updates")});
 
   std::vector<Value> operands;
   append_as(graph, trained, Role::parameter, operands);

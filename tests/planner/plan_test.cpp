@@ -8,7 +8,7 @@ namespace snug::testing {
 namespace {
 
 PlanSummary summarise(const Model& model, const PlanOptions& options, const char* device = "cpu") {
-  return make_plan(model, {.momentum = 0.9}, open_device(device), options).summary();
+  return make_plan(model, Sgd{.momentum = 0.9}, open_device(device), options).summary();
 }
 
 TEST(Plan, MoreBudgetIsNeverRefusedOrSlower) {

@@ -8,11 +8,11 @@ namespace snug::testing {
 
 bool has_gpu() { return open_device("auto").is_gpu(); }
 
-Trainer OnEachDevice::make_trainer(const Model& model, const Sgd& sgd, PlanOptions options,
+Trainer OnEachDevice::make_trainer(const Model& model, const Optimizer& optimizer, PlanOptions options,
                                    const TrainerOptions& start) {
   if (options.precision == Precision::automatic) options.precision = Precision::fp32;
   options.check = true;
-  return {make_plan(model, sgd, device(), options), device(), start};
+  return {make_plan(model, optimizer, device(), options), device(), start};
 }
 
 OwnedBatch& OwnedBatch::floats(const std::string& name, const Shape& shape, std::vector<float> values) {

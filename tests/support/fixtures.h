@@ -19,7 +19,7 @@ class OnEachDevice : public ::testing::TestWithParam<std::string> {
   }
   static Device device() { return open_device(GetParam()); }
   /// Plans in the checking mode, and in FP32 unless the options say otherwise.
-  static Trainer make_trainer(const Model& model, const Sgd& sgd, PlanOptions options,
+  static Trainer make_trainer(const Model& model, const Optimizer& optimizer, PlanOptions options,
                               const TrainerOptions& start = {});
 };
 

@@ -30,7 +30,7 @@ bool is_statistic(const std::string& name) {
 
 OpRun::OpRun(const OpCase& op, const Device& device, Precision precision, bool rewrite)
     : batch(op.batch),
-      trainer(make_plan(model_of(op, precision), {.lr = 0}, device,
+      trainer(make_plan(model_of(op, precision), Sgd{.lr = 0}, device,
                         {.batch = op.batch,
                          .precision = precision,
                          .rewrite = rewrite,

@@ -15,7 +15,7 @@ Model one_weight() {
 OwnedBatch one_input(float x) { return OwnedBatch().floats("x", {1, 1}, {x}); }
 
 TEST_P(Fp16, TinyUpdatesReachTheMasterWeightsAndTheScaleGrows) {
-  Trainer trainer(make_plan(one_weight(), {.lr = 1e-4}, device(), {.batch = 1, .precision = Precision::fp16}),
+  Trainer trainer(make_plan(one_weight(), Sgd{.lr = 1e-4}, device(), {.batch = 1, .precision = Precision::fp16}),
                   device());
   trainer.set_weight("fc.weight", std::array{1.0F});
   for (int step = 0; step < 999; ++step) trainer.step(one_input(1));

@@ -33,7 +33,7 @@ TEST_P(KnownAnswers, InPlaceSparesAnInputThatIsReadAgain) {
 TEST_P(KnownAnswers, ALayerBehindAFrozenOneLearns) {
   const Model model =
       loss_model([](const Scope& s) { return sum(s.input("x", {1}) * scalar(s, "first", 1) * scalar(s, "w", 3)); });
-  Trainer trainer = make_trainer(model, {.lr = 0.1}, {.batch = 1, .budget = Budget::minimum(), .freeze = {"first"}});
+  Trainer trainer = make_trainer(model, Sgd{.lr = 0.1}, {.batch = 1, .budget = Budget::minimum(), .freeze = {"first"}});
   trainer.step(column({2}));
   EXPECT_FLOAT_EQ(trainer.weight("w").values[0], 2.8F);
   EXPECT_EQ(trainer.weight("first").values[0], 1);
@@ -65,8 +65,8 @@ TEST_P(KnownAnswers, DropoutKeepsItsMaskWhenSplitAndDrawsAnewEachStep) {
     trainer.step(ones);
     return trainer.watched("y").values;
   };
-  Trainer whole = make_trainer(model, {.lr = 0}, {.batch = 7, .watch = {"y"}});
-  Trainer split = make_trainer(model, {.lr = 0}, {.batch = 7, .micro_batch = 3, .watch = {"y"}});
+  Trainer whole = make_trainer(model, Sgd{.lr = 0}, {.batch = 7, .watch = {"y"}});
+  Trainer split = make_trainer(model, Sgd{.lr = 0}, {.batch = 7, .micro_batch = 3, .watch = {"y"}});
   const std::vector<float> first = next_mask(whole);
   EXPECT_EQ(next_mask(split), first);
   EXPECT_NE(next_mask(whole), first);
@@ -95,7 +95,7 @@ TEST_P(KnownAnswers, IgnoringEveryLabelGivesZero) {
 
 TEST_P(KnownAnswers, EverySampleWeighsTheSameInUnevenPiecesAndShortBatches) {
   const Model model = loss_model([](const Scope& s) { return mean(s.input("x", {1}) * scalar(s, "w", 1)); });
-  Trainer trainer = make_trainer(model, {.lr = 0}, {.batch = 7, .micro_batch = 4});
+  Trainer trainer = make_trainer(model, Sgd{.lr = 0}, {.batch = 7, .micro_batch = 4});
   std::vector<float> x;
   for (int samples = 1; samples <= 7; ++samples) {
     x.push_back(std::ldexp(1.0F, samples - 1));
@@ -120,7 +120,7 @@ TEST_P(KnownAnswers, BytesAreNormalisedByChannel) {
 
 TEST_P(KnownAnswers, AWarmUpRisesBeforeTheCosineFalls) {
   const Model model = loss_model([](const Scope& s) { return sum(s.input("x", {1}) * scalar(s, "w", 1)); });
-  Trainer trainer = make_trainer(model, {.lr = 4, .schedule = Schedule::cosine(7, 4)}, {.batch = 1});
+  Trainer trainer = make_trainer(model, Sgd{.lr = 4, .schedule = Schedule::cosine(7, 4)}, {.batch = 1});
   for (const float rate : {1, 2, 3, 4, 4, 3, 1, 0}) EXPECT_NEAR(trainer.step(column({0})).learning_rate(), rate, 1e-6);
 }
 

@@ -15,7 +15,7 @@ struct Outcome {
 };
 
 Outcome run_steps(const Model& model, const Device& device, const PlanOptions& options) {
-  Trainer trainer(make_plan(model, {.lr = 0.002, .momentum = 0.9, .weight_decay = 1e-4}, device, options), device);
+  Trainer trainer(make_plan(model, Sgd{.lr = 0.002, .momentum = 0.9, .weight_decay = 1e-4}, device, options), device);
   const Tensors start = weights_of(trainer);
   for (int step = 0; step < 3; ++step) {
     trainer.step(OwnedBatch::random(trainer.fields(), options.batch - (step == 1 ? 1 : 0), step));
@@ -90,7 +90,7 @@ TEST_P(SameResults, ARecomputedBatchNormMovesItsStatisticsOnce) {
     for (int i = 0; i < 8; ++i) y = relu(y * y);
     return mean(y);
   });
-  Trainer trainer = make_trainer(model, {.lr = 0}, {.batch = 2, .budget = Budget::minimum()});
+  Trainer trainer = make_trainer(model, Sgd{.lr = 0}, {.batch = 2, .budget = Budget::minimum()});
   const Program& piece = PlanImpl::of(trainer.plan()).step.programs[Phase::piece];
   EXPECT_GT(std::count_if(piece.launches.begin(), piece.launches.end(),
                           [&](const Launch& l) { return piece.graph->nodes()[l.node].op->name() == "batch_norm"; }),
