@@ -26,6 +26,8 @@ struct Arguments {
   int64_t min_micro_batch = 0;
   bool no_recompute = false;
   bool no_in_place = false;
+  bool no_offload = false;
+  std::string offload_limit;
   bool no_rewrite = false;
   std::string fold = "auto";
   bool check = false;

@@ -34,7 +34,7 @@ void run_eval(const Arguments& arguments) {
               {"accuracy", metrics.accuracy},
               {"samples", metrics.samples},
               {"peak_bytes", trainer.plan().summary().peak_bytes},
-              {"measured_peak_bytes", trainer.measured_peak_bytes()}});
+              {"measured_peak_bytes", trainer.memory().measured_peak_bytes}});
 }
 
 }  // namespace snug::cli

@@ -104,7 +104,10 @@ PlanOptions plan_options(const Arguments& arguments) {
                                                : Fold::never,
           .freeze = arguments.freeze,
           .freeze_norm = arguments.freeze_norm,
-          .check = arguments.check};
+          .check = arguments.check,
+          .offload = !arguments.no_offload,
+          .offload_limit =
+              arguments.offload_limit.empty() ? PlanOptions().offload_limit : parse_bytes(arguments.offload_limit)};
 }
 
 }  // namespace

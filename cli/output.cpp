@@ -22,7 +22,7 @@ Json plan_json(const PlanSummary& summary) {
           {"micro_batches", summary.micro_batches},
           {"recomputed_ops", summary.recomputed_ops},
           {"in_place_ops", summary.in_place_ops},
-          {"offloaded_bytes", 0},
+          {"offloaded_bytes", summary.offloaded_bytes},
           {"bit_equal", summary.bit_equal},
           {"step_ms", summary.step_ms},
           {"planning_ms", summary.planning_ms},

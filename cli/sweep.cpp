@@ -3,6 +3,7 @@
 
 #include "snug/cli/job.h"
 #include "snug/cli/output.h"
+#include "snug/planner/plan_impl.h"
 #include "snug/runtime/atomic_file.h"
 #include "snug/train/loops.h"
 
@@ -19,7 +20,7 @@ Measurement measure(const Arguments& arguments, const Job& job, const Plan& plan
   const int64_t steps = std::max<int64_t>(1, arguments.steps.value_or(job.device.is_gpu() ? 20 : 5));
   Trainer trainer(plan, job.device, {.seed = arguments.seed, .weights = arguments.weights});
   Loader batches(job.data.train, trainer, {.seed = arguments.seed, .batches = steps});
-  return {train(trainer, batches).step_ms, trainer.measured_peak_bytes()};
+  return {train(trainer, batches).step_ms, trainer.memory().measured_peak_bytes};
 }
 
 }  // namespace
@@ -43,7 +44,7 @@ void run_sweep(const Arguments& arguments) {
     Json line = plan_json(summary);
     std::string row = fmt::format("{:>12}{:>12}{:>15}{:>14.1f}", format_bytes(summary.peak_bytes),
                                   summary.recomputed_ops, summary.micro_batches.size(), summary.step_ms);
-    if (arguments.measure && summary.peak_bytes > free - free / 10) {
+    if (arguments.measure && summary.peak_bytes > less_reserve(free)) {
       row += "   more than is free";
     } else if (arguments.measure) {
       const Measurement measured = measure(arguments, job, plan);

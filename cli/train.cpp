@@ -77,11 +77,11 @@ void run_train(const Arguments& arguments) {
   if (job.data.held_out && !arguments.no_eval)
     result["accuracy"] = score(arguments, trainer, job.data.held_out).accuracy;
   if (arguments.profile) add_profile(arguments, job, trainer, result);
-  result["measured_peak_bytes"] = trainer.measured_peak_bytes();
+  result["measured_peak_bytes"] = trainer.memory().measured_peak_bytes;
 
   if (arguments.json) return print_json(result);
   print_line(fmt::format("{} steps, {:.1f} ms each, {:.0f} samples/s; peak memory {} measured, {} planned", time.steps,
-                         time.step_ms, time.samples_per_s, format_bytes(trainer.measured_peak_bytes()),
+                         time.step_ms, time.samples_per_s, format_bytes(trainer.memory().measured_peak_bytes),
                          format_bytes(summary.peak_bytes)));
 }
 

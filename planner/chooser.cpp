@@ -18,6 +18,7 @@ void check_options(const PlanOptions& options) {
   if (options.micro_batch > 0 && options.min_micro_batch > options.micro_batch) {
     reject("the least micro-batch, {}, is above the largest, {}", options.min_micro_batch, options.micro_batch);
   }
+  if (options.offload_limit < 0 || options.data_bytes < 0) reject("a number of bytes cannot be negative");
   if (!(options.loss_scale > 0) || !std::isfinite(options.loss_scale)) reject("the loss scale must be positive");
 }
 
@@ -35,7 +36,7 @@ std::optional<Bytes> fixed_budget(const Budget& budget, const DeviceProfile& dev
     case Budget::Kind::share:
       if (!(budget.share > 0 && budget.share <= 1)) reject("a share of the device is 0 to 1, not {}", budget.share);
       return static_cast<Bytes>(budget.share * static_cast<double>(device.total_bytes));
-    case Budget::Kind::free: return device.free_bytes - device.free_bytes / 10;
+    case Budget::Kind::free: return less_reserve(device.free_bytes);
     default: return std::nullopt;
   }
 }

@@ -37,4 +37,16 @@ double ceiling_seconds(const Node& node, const DeviceProfile& device) {
   return std::max(arithmetic_seconds(node, device), traffic_seconds(node, device));
 }
 
+search::Link link_of(const DeviceProfile& device, Bytes host_limit) {
+  return {.cost_per_byte = 1 / device.link_bytes_per_second,
+          .drag_per_byte = 1 / device.bytes_per_second,
+          .drag_per_copy = 2 * device.seconds_per_launch,
+          .host_bytes = host_limit};
+}
+
+double host_state_seconds(Bytes bytes, const DeviceProfile& device) {
+  constexpr double kOfLink = 0.75;  // a kernel's requests are smaller than a copy's
+  return static_cast<double>(bytes) / (kOfLink * device.link_bytes_per_second);
+}
+
 }  // namespace snug

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "snug/planner/search/offload.h"
 #include "snug/runtime/graph.h"
 
 namespace snug {
@@ -12,5 +13,10 @@ double ceiling_seconds(const Node& node, const DeviceProfile& device);
 
 /// Each operand once.
 Bytes traffic_bytes(const Node& node);
+
+search::Link link_of(const DeviceProfile& device, Bytes host_limit);
+
+/// What the update takes longer for state that its kernel reads and writes across the link.
+double host_state_seconds(Bytes bytes, const DeviceProfile& device);
 
 }  // namespace snug

@@ -11,6 +11,7 @@ namespace {
 
 constexpr const char* kBlue = "#3b7dd8";
 constexpr const char* kOrange = "#e8912d";
+constexpr const char* kGreen = "#3f9d63";
 constexpr const char* kGrey = "#a9b1ba";
 
 double mib(Bytes bytes) { return static_cast<double>(bytes) / 1_MiB; }
@@ -29,7 +30,7 @@ struct Timeline {
   Bytes states_end = 0;
   double ms = 0;
 
-  explicit Timeline(const PlanImpl& plan) : states_end(plan.step.slots.back().region().end()) {
+  explicit Timeline(const PlanImpl& plan) : states_end(plan.step.states_end()) {
     const Program& program = plan.step.programs[plan.request.optimizer ? Phase::piece : Phase::evaluate];
     std::map<Bytes, Buffer> open;
     std::set<int> seen;
@@ -37,15 +38,20 @@ struct Timeline {
     for (const Launch& launch : program.launches) {
       const Node& node = program.graph->nodes()[launch.node];
       const char* colour = seen.insert(launch.node).second ? kBlue : kOrange;
-      const auto take = [&](Region region, const char* shade, const std::string& what) {
+      const auto take = [&](Region region, const char* shade, const Node& maker, const std::string& what) {
         if (region.offset < states_end) return;
         const auto [entry, fresh] = open.try_emplace(region.offset, Buffer{ms, 0, region, shade});
-        entry->second.label += fmt::format("{}{} {}", fresh ? "" : "\nthen in place, ", node.label(), what);
+        entry->second.label += fmt::format("{}{} {}", fresh ? "" : "\nthen in place, ", maker.label(), what);
         if (fresh) live += region.bytes;
       };
+      for (const Transfer& transfer : program.transfers) {
+        if (transfer.to_host() || &program.launches[transfer.first] != &launch) continue;
+        take({transfer.to, type_of(transfer.value).bytes()}, kGreen, *program.graph->producer(transfer.value),
+             to_string(transfer.value.shape()) + ", back from the host");
+      }
       for (size_t i = 0; i < node.outputs.size(); ++i)
-        take({launch.outputs[i], type_of(node.outputs[i]).bytes()}, colour, to_string(node.outputs[i].shape()));
-      take(launch.workspace, kGrey, "workspace");
+        take({launch.outputs[i], type_of(node.outputs[i]).bytes()}, colour, node, to_string(node.outputs[i].shape()));
+      take(launch.workspace, kGrey, node, "workspace");
       memory.push_back({ms, mib(live)});
       ms += 1e3 * estimate_seconds(node, plan.request.device);
       memory.push_back({ms, mib(live)});
@@ -108,7 +114,8 @@ std::string html_report(const Plan& plan) {
       "<style>body{{font-family:sans-serif;max-width:900px;margin:1em auto;color:#222;background:white}}"
       "h2{{font-size:1.1em;margin-bottom:0}}p{{margin:.3em 0}}rect:hover{{fill:#c0392b}}</style>\n"
       "<h2>Memory over the step</h2>\n{}"
-      "<h2>The arena</h2>\n<p>Blue is computed once, orange is recomputed, and grey is state or workspace. Hover for "
+      "<h2>The arena</h2>\n<p>Blue is computed once, orange is recomputed, green is back from the host, and grey is "
+      "state or workspace. Hover for "
       "names.</p>\n{}"
       "<h2>Memory against time</h2>\n<p>This plan is orange.</p>\n{}<pre>{}</pre>\n</html>\n",
       draw_memory(timeline, impl.summary), draw_arena(timeline, impl.summary),

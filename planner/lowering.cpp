@@ -78,10 +78,33 @@ Bytes Lowering::largest_task_bytes() const {
   return largest;
 }
 
-Layout Lowering::lay_out(search::Order order) const {
-  search::Lifetimes lifetimes = search::trace_lifetimes(problem_, order);
+Layout Lowering::lay_out(search::Order order, std::vector<search::Offload> offloads) const {
+  search::Lifetimes lifetimes = search::trace_lifetimes(problem_, order, offloads);
   search::Packing packing = search::pack(lifetimes.buffers);
-  return {std::move(order), std::move(lifetimes), std::move(packing)};
+  return {std::move(order), std::move(offloads), std::move(lifetimes), std::move(packing)};
+}
+
+Bytes Lowering::host_bytes(const std::vector<search::Offload>& offloads) const {
+  Bytes bytes = 0;
+  for (const search::Offload& offload : offloads) bytes += problem_.tensor_bytes[offload.tensor];
+  return bytes;
+}
+
+std::vector<Transfer> Lowering::make_transfers(const Layout& layout, const Slots& slots) const {
+  std::multimap<double, Transfer> by_turn;
+  Bytes host = slots.host_end();
+  for (size_t i = 0; i < layout.offloads.size(); ++i) {
+    const auto& [tensor, written, out, back] = layout.offloads[i];
+    const Value value = *std::ranges::find(node_at(layout, written).outputs, tensor, Graph::id);
+    const auto [from, to] = layout.lifetimes.moves[i];
+    by_turn.insert({out.turn, {value, slots.end() + layout.packing.offsets[from], host, out.first, out.last}});
+    by_turn.insert({back.turn, {value, host, slots.end() + layout.packing.offsets[to], back.first, back.last}});
+    host += problem_.tensor_bytes[tensor];
+  }
+  std::vector<Transfer> transfers;
+  transfers.reserve(by_turn.size());
+  for (const auto& [turn, transfer] : by_turn) transfers.push_back(transfer);
+  return transfers;
 }
 
 Program Lowering::make_program(const Layout& layout, const Slots& slots) const {
@@ -90,7 +113,7 @@ Program Lowering::make_program(const Layout& layout, const Slots& slots) const {
     return is_transient(value) ? buffer_offset(buffer)
                                : slots.offset_of(graph_->states()[graph_->info(graph_->storage(value)).state]);
   };
-  Program program{graph_, {}};
+  Program program{graph_, {}, make_transfers(layout, slots)};
   for (size_t step = 0; step < layout.order.size(); ++step) {
     const int task = layout.order[step];
     const search::StepBuffers& buffers = layout.lifetimes.steps[step];
@@ -117,15 +140,20 @@ int64_t Lowering::count_in_place(const Layout& layout) const {
 }
 
 std::vector<LiveTensor> Lowering::peak_tensors(const Layout& layout) const {
+  const search::Lifetimes& lifetimes = layout.lifetimes;
   std::map<int, LiveTensor> by_buffer;
-  for (int step = 0; step <= layout.lifetimes.peak_step && step < std::ssize(layout.order); ++step) {
-    const Node& node = graph_->nodes()[node_of_task_[layout.order[step]]];
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const int buffer = layout.lifetimes.steps[step].writes[i];
-      if (!is_transient(node.outputs[i]) || layout.lifetimes.buffers[buffer].end <= layout.lifetimes.peak_step)
-        continue;
-      by_buffer[buffer] = {node.label() + ' ' + to_string(node.outputs[i].shape()), type_of(node.outputs[i]).bytes()};
-    }
+  const auto note = [&](int buffer, const Node& node, Value value) {
+    const search::Buffer& life = lifetimes.buffers[buffer];
+    if (!is_transient(value) || life.begin > lifetimes.peak_step || life.end <= lifetimes.peak_step) return;
+    by_buffer[buffer] = {node.label() + ' ' + to_string(value.shape()), type_of(value).bytes(), node.scope};
+  };
+  for (size_t i = 0; i < layout.offloads.size(); ++i) {
+    const Node& node = node_at(layout, layout.offloads[i].written);
+    note(lifetimes.moves[i].to, node, *std::ranges::find(node.outputs, layout.offloads[i].tensor, Graph::id));
+  }
+  for (int step = 0; step <= lifetimes.peak_step && step < std::ssize(layout.order); ++step) {
+    const Node& node = node_at(layout, step);
+    for (size_t i = 0; i < node.outputs.size(); ++i) note(lifetimes.steps[step].writes[i], node, node.outputs[i]);
   }
   std::vector<LiveTensor> tensors;
   tensors.reserve(by_buffer.size());

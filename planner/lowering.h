@@ -10,6 +10,7 @@ namespace snug {
 /// An order with every buffer placed.
 struct Layout {
   search::Order order;
+  std::vector<search::Offload> offloads;
   search::Lifetimes lifetimes;
   search::Packing packing;
 };
@@ -26,7 +27,8 @@ class Lowering {
   /// No order can need less than this.
   Bytes largest_task_bytes() const;
 
-  Layout lay_out(search::Order order) const;
+  Layout lay_out(search::Order order, std::vector<search::Offload> offloads = {}) const;
+  Bytes host_bytes(const std::vector<search::Offload>& offloads) const;
   Program make_program(const Layout& layout, const Slots& slots) const;
 
   int64_t count_in_place(const Layout& layout) const;
@@ -36,6 +38,10 @@ class Lowering {
 
  private:
   search::Task make_task(const Node& node, const Request& request) const;
+  std::vector<Transfer> make_transfers(const Layout& layout, const Slots& slots) const;
+  const Node& node_at(const Layout& layout, int step) const {
+    return graph_->nodes()[node_of_task_[layout.order[step]]];
+  }
   bool is_transient(Value value) const { return graph_->info(graph_->storage(value)).state < 0; }
   /// Whether some task makes it. A written state is a tensor of no size, which orders its readers.
   bool is_made(Value value) const { return graph_->info(graph_->storage(value)).producer >= 0; }

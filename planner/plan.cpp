@@ -18,6 +18,8 @@ Plan finish(PlanImpl plan, Clock::time_point started) {
   return PlanImpl::wrap(std::move(plan));
 }
 
+}  // namespace
+
 Plan plan_request(const Request& request) {
   const auto started = Clock::now();
   Chooser chooser(request);
@@ -27,8 +29,6 @@ Plan plan_request(const Request& request) {
   if (budget < chooser.minimum_bytes()) refuse(chooser.choose(chooser.minimum_bytes()), budget);
   return finish(chooser.choose(budget), started);
 }
-
-}  // namespace
 
 PlanSummary Plan::summary() const { return impl_->summary; }
 

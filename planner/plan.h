@@ -49,6 +49,11 @@ struct PlanOptions {
   float loss_scale = 1024;
   /// The slow checking mode: dead bytes are poisoned and buffer edges inspected after every op.
   bool check = false;
+  /// Lets idle activations and the optimizer's state wait in pinned host memory, up to `offload_limit`. Only on a GPU.
+  bool offload = true;
+  Bytes offload_limit = 4_GiB;
+  /// What the data set holds and takes to read, from `Dataset::working_bytes`. Only a budget on the CPU covers it.
+  Bytes data_bytes = 0;
 };
 
 /// What fills the peak. The parts add up to it.
@@ -77,6 +82,7 @@ struct PlanSummary {
   double step_ms = 0;     // estimated
   double planning_ms = 0;
   Breakdown breakdown;
+  Bytes offloaded_bytes = 0;  // the pinned host memory that it takes
 };
 
 class PlanImpl;

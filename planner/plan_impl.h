@@ -8,6 +8,7 @@ namespace snug {
 struct LiveTensor {
   std::string label;
   Bytes bytes = 0;
+  std::string scope;
 };
 
 /// What stands behind a Plan.
@@ -26,8 +27,15 @@ class PlanImpl {
   std::vector<LiveTensor> peak_tensors;  // the largest first
   std::string coupling;                  // the first op that mixes samples, if any
   double unconstrained_ms = 0;
+  // The same order with nothing on the host, and perfect packing.
+  Bytes resident_peak_bytes = 0;
+  double resident_ms = 0;
 };
 
+/// What snug takes of the memory that is free, unless told otherwise.
+constexpr Bytes less_reserve(Bytes free) { return free - free / 10; }
+
+Plan plan_request(const Request& request);
 std::vector<Plan> sweep_request(const Request& request, int count);
 
 /// The plan for the same request on a device whose overhead turned out to be this.

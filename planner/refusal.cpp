@@ -1,5 +1,7 @@
 #include "snug/planner/refusal.h"
 
+#include <algorithm>
+
 #include "snug/planner/chooser.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
@@ -13,6 +15,28 @@ struct WayOut {
   Bytes minimum_bytes = 0;
 };
 
+Model with_halved_images(Model model) {
+  return Model([model = std::move(model)](const Scope& root) {
+    Graph::of(root).settings.halve_images = true;
+    return model(root);
+  });
+}
+
+// A model may be unable to take another size, and only one thread may call it.
+void price(std::vector<WayOut>& ways) {
+  std::vector<std::unique_ptr<Chooser>> choosers;
+  for (const WayOut& way : ways) {
+    try {
+      choosers.push_back(std::make_unique<Chooser>(way.request));
+    } catch (const InputError&) {
+      choosers.emplace_back();
+    }
+  }
+  cpu::parallel_for(std::ssize(ways), 1, [&](int64_t i, int64_t /*one*/) {
+    ways[i].minimum_bytes = choosers[i] ? choosers[i]->minimum_bytes() : INT64_MAX;
+  });
+}
+
 std::vector<WayOut> ways_out(const PlanImpl& smallest) {
   std::vector<WayOut> ways;
   const auto offer = [&](const std::string& description) -> PlanOptions& {
@@ -22,6 +46,7 @@ std::vector<WayOut> ways_out(const PlanImpl& smallest) {
   const int64_t piece = smallest.step.piece_samples;
   if (!options.recompute) offer("recomputation").recompute = true;
   if (!options.in_place) offer("in-place ops").in_place = true;
+  if (!options.offload && smallest.request.device.link_bytes_per_second > 0) offer("offloading").offload = true;
   if (smallest.request.precision() == DType::f32) offer("FP16").precision = Precision::fp16;
   if (piece > 1 && piece == options.batch) offer(fmt::format("a batch of {}", piece / 2)).batch = piece / 2;
   if (piece > 2) {
@@ -30,9 +55,14 @@ std::vector<WayOut> ways_out(const PlanImpl& smallest) {
     PlanOptions& split = offer(fmt::format("micro-batches of {}{}", size, effect));
     split.micro_batch = split.min_micro_batch = size;
   }
-  cpu::parallel_for(std::ssize(ways), 1, [&](int64_t i, int64_t /*one*/) {
-    ways[i].minimum_bytes = Chooser(ways[i].request).minimum_bytes();
-  });
+  const std::vector<const Slot*> inputs = smallest.step.slots_of(Role::input);
+  const auto image = std::ranges::find_if(inputs, [](const Slot* slot) { return slot->type.rank() == 4; });
+  if (image != inputs.end()) {
+    const Shape& shape = (*image)->type.shape;
+    offer(fmt::format("inputs of {}x{}", (shape[2] + 1) / 2, (shape[3] + 1) / 2));
+    ways.back().request.model = with_halved_images(smallest.request.model);
+  }
+  price(ways);
   std::erase_if(ways, [&](const WayOut& way) { return way.minimum_bytes >= smallest.summary.peak_bytes; });
   return ways;
 }

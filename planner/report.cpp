@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "snug/planner/layer_table.h"
 #include "snug/planner/split.h"
 
 namespace snug {
@@ -38,10 +39,18 @@ std::string technique_table(const PlanImpl& plan) {
   stage(request.options.in_place = chosen.in_place, "in-place", fmt::format(" ({} ops)", summary.in_place_ops));
   piece = plan.step.piece_samples;
   stage(piece < chosen.batch, "micro-batches", fmt::format(" ({})", describe_pieces(summary.micro_batches)));
-  if (summary.recomputed_ops == 0) stage(false, "recomputation");
-  row(summary.recomputed_ops == 0 ? "ordering and packing"
-                                  : fmt::format("recomputation ({} ops)", summary.recomputed_ops),
-      summary.peak_bytes, summary.step_ms);
+  if (summary.recomputed_ops == 0) {
+    stage(false, "recomputation");
+  } else {
+    row(fmt::format("recomputation ({} ops)", summary.recomputed_ops), plan.resident_peak_bytes, plan.resident_ms);
+  }
+  if (summary.offloaded_bytes == 0) {
+    stage(false, "offloading");
+  } else {
+    row(fmt::format("offloading ({})", format_bytes(summary.offloaded_bytes)),
+        summary.live_peak_bytes + summary.breakdown.overhead, summary.step_ms);
+  }
+  row("ordering and packing", summary.peak_bytes, summary.step_ms);
   return text;
 }
 
@@ -53,7 +62,7 @@ std::string breakdown_table(const PlanImpl& plan) {
   };
   row("weights", parts.weights);
   row("gradients", parts.gradients);
-  row("optimizer", parts.optimizer);
+  row("optimizer", parts.optimizer, plan.step.slots.back().offset >= kHostBase ? "  the rest is on the host" : "");
   row("activations", parts.activations);
   row("inputs", parts.inputs);
   row("workspace", parts.workspace);
@@ -90,12 +99,12 @@ std::string report(const Plan& plan) {
       "  budget    {}{}\n"
       "  peak      {} (arena {}); no limit takes {}, and the least is {}\n"
       "  step      about {:.1f} ms, {:.0f}% more than with no limit\n"
-      "  results   {}\n\n{}\n{}\n{}",
+      "  results   {}\n\n{}\n{}\n{}\n{}",
       device.gpu ? device.description : "the CPU", impl.step.batch, to_string(impl.request.precision()),
       format_bytes(summary.budget_bytes), reserve, format_bytes(summary.peak_bytes), format_bytes(summary.arena_bytes),
       format_bytes(summary.unconstrained_peak_bytes), format_bytes(summary.minimum_budget_bytes), summary.step_ms,
       100 * (summary.step_ms / impl.unconstrained_ms - 1), results_note(impl), technique_table(impl),
-      breakdown_table(impl), largest_tensors(impl));
+      breakdown_table(impl), layer_table(impl), largest_tensors(impl));
 }
 
 }  // namespace snug

@@ -14,6 +14,7 @@ struct Request {
   PlanOptions options;
   DeviceProfile device;
 
+  bool may_offload() const { return options.offload && device.link_bytes_per_second > 0; }
   DType precision() const {
     const bool half = options.precision == Precision::automatic ? device.gpu : options.precision == Precision::fp16;
     return half ? DType::f16 : DType::f32;

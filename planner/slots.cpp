@@ -9,7 +9,8 @@ namespace snug {
 
 Bytes padded_bytes(Bytes bytes, bool guarded) { return round_up(bytes, kAlignment) + (guarded ? kAlignment : 0); }
 
-Slots::Slots(const StepGraphs& step, bool guarded) : end_(guarded ? kAlignment : 0) {
+Slots::Slots(const StepGraphs& step, bool guarded, bool optimizer_on_host)
+    : end_(guarded ? kAlignment : 0), host_end_(kHostBase + end_) {
   std::map<std::pair<Role, std::string>, TensorType> types;
   const auto declare = [&](const State& state) {
     const auto [known, fresh] = types.try_emplace({state.role, state.name}, state.type);
@@ -29,10 +30,13 @@ Slots::Slots(const StepGraphs& step, bool guarded) : end_(guarded ? kAlignment :
     for (const State& state : used_states(*graph)) declare(state);
   }
 
-  std::stable_sort(slots_.begin(), slots_.end(), [](const Slot& a, const Slot& b) { return a.role < b.role; });
+  const auto on_host = [&](const Slot& slot) { return optimizer_on_host && slot.role == Role::optimizer; };
+  std::ranges::stable_sort(slots_, {}, [&](const Slot& slot) { return std::pair(on_host(slot), slot.role); });
   for (Slot& slot : slots_) {
-    offsets_[{slot.role, slot.name}] = slot.offset = end_;
-    end_ += padded_bytes(slot.type.bytes(), guarded);
+    Bytes& end = on_host(slot) ? host_end_ : end_;
+    offsets_[{slot.role, slot.name}] = slot.offset = end;
+    end += padded_bytes(slot.type.bytes(), guarded);
+    if (on_host(slot)) host_bytes_ += padded_bytes(slot.type.bytes(), guarded);
   }
 }
 

@@ -45,7 +45,7 @@ class ProgramCheck {
  public:
   ProgramCheck(const StepPlan& plan, const Program& program, const DeviceProfile& device, const SlotOffsets& slots)
       : plan_(plan), program_(program), graph_(*program.graph), device_(device), slots_(slots) {
-    if (!plan.slots.empty()) slots_end_ = plan.slots.back().region().end();
+    for (const Slot& slot : plan.slots) (slot.offset < kHostBase ? slots_end_ : host_slots_end_) = slot.region().end();
   }
 
   void run() {
@@ -55,10 +55,24 @@ class ProgramCheck {
       }
     }
     std::vector<int> runs(graph_.nodes().size());
-    for (const Launch& launch : program_.launches) {
+    size_t landed = 0;
+    for (int i = 0; i < std::ssize(program_.launches); ++i) {
+      const Launch& launch = program_.launches[i];
+      for (const Transfer& transfer : program_.transfers) {
+        if (transfer.first == i) start(transfer);
+      }
       check_launch(graph_.nodes().at(launch.node), launch);
       ++runs[launch.node];
+      for (const Transfer* transfer : flying_) {
+        if (transfer->last == i) contents_.write(region_of(*transfer, transfer->to), Graph::id(transfer->value));
+      }
+      landed += std::erase_if(flying_, [&](const Transfer* transfer) { return transfer->last == i; });
+      for (const Region& dead : launch.retired) {
+        check_grounded(graph_.nodes()[launch.node], dead);
+        contents_.erase(dead);
+      }
     }
+    if (landed != program_.transfers.size()) fail("invalid plan: a transfer does not start and end inside its program");
     for (size_t i = 0; i < runs.size(); ++i) {
       const Node& node = graph_.nodes()[i];
       if (node.op->traits().writes_state && runs[i] != 1) invalid(node, fmt::format("writes state {} times", runs[i]));
@@ -75,6 +89,35 @@ class ProgramCheck {
     const auto slot = slots_.find({state.role, state.name});
     if (slot == slots_.end() || slot->second->type != type_of(value)) fail("invalid plan: {} has no slot", state.name);
     return slot->second->region();
+  }
+
+  static Region region_of(const Transfer& transfer, Bytes offset) { return {offset, type_of(transfer.value).bytes()}; }
+
+  void start(const Transfer& transfer) {
+    const Node& maker = *graph_.producer(transfer.value);
+    const Region target = region_of(transfer, transfer.to);
+    if (!contents_.holds(transfer.from, Graph::id(transfer.value))) invalid(maker, "is copied from where it is not");
+    if (transfer.to_host() == (transfer.from >= kHostBase)) invalid(maker, "is copied within one side");
+    check_place(maker, target, transfer.to_host());
+    contents_.erase(target);
+    flying_.push_back(&transfer);
+  }
+
+  void check_grounded(const Node& node, const Region& region) const {
+    for (const Transfer* transfer : flying_) {
+      if (overlap(region, region_of(*transfer, transfer->from)) ||
+          overlap(region, region_of(*transfer, transfer->to))) {
+        invalid(node, "touches memory that a transfer is still using");
+      }
+    }
+  }
+
+  void check_place(const Node& node, const Region& region, bool on_host) const {
+    const Bytes end = on_host ? kHostBase + plan_.host_bytes : plan_.arena_bytes;
+    if (region.offset < (on_host ? host_slots_end_ : slots_end_) || region.end() > end)
+      invalid(node, "writes outside its part of the arena");
+    if (region.offset % kAlignment != 0) invalid(node, "has a misaligned buffer");
+    check_grounded(node, region);
   }
 
   void check_launch(const Node& node, const Launch& launch) {
@@ -97,14 +140,11 @@ class ProgramCheck {
       if (writes_state && region.offset != slot_of(node.outputs[i]).offset) invalid(node, "writes a state elsewhere");
       contents_.write(region, Graph::id(node.outputs[i]));
     }
-    for (const Region& dead : launch.retired) contents_.erase(dead);
   }
 
   // `output` is -1 for the workspace.
   void check_scratch_write(const Node& node, const Launch& launch, const Region& region, int output) const {
-    if (region.offset < slots_end_ || region.end() > plan_.arena_bytes)
-      invalid(node, "writes outside its part of the arena");
-    if (region.offset % kAlignment != 0) invalid(node, "has a misaligned buffer");
+    check_place(node, region, false);
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       if (i != output && overlap(region, {launch.outputs[i], type_of(node.outputs[i]).bytes()})) {
         invalid(node, "writes two things to one place");
@@ -129,7 +169,9 @@ class ProgramCheck {
   const DeviceProfile& device_;
   const SlotOffsets& slots_;
   Bytes slots_end_ = 0;
+  Bytes host_slots_end_ = kHostBase;
   Contents contents_;
+  std::vector<const Transfer*> flying_;
 };
 
 }  // namespace
@@ -139,7 +181,8 @@ void verify(const StepPlan& plan, const DeviceProfile& device, Bytes arena_limit
   SlotOffsets slots;
   Bytes end = 0;
   for (const Slot& slot : plan.slots) {
-    if (slot.offset < end || slot.offset % kAlignment != 0 || slot.region().end() > plan.arena_bytes) {
+    const Bytes limit = slot.offset < kHostBase ? plan.arena_bytes : kHostBase + plan.host_bytes;
+    if (slot.offset < end || slot.offset % kAlignment != 0 || slot.region().end() > limit) {
       fail("invalid plan: the slot of {} is misplaced", slot.name);
     }
     end = slot.region().end();

@@ -37,6 +37,8 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Allocation allocate(Bytes bytes) = 0;
+  /// Host memory that copies and kernels can reach.
+  virtual Allocation allocate_pinned(Bytes bytes) = 0;
   /// These two wait for the queue.
   virtual void write(std::byte* target, std::span<const std::byte> host) = 0;
   virtual void read(const std::byte* source, std::span<std::byte> host) = 0;
@@ -45,8 +47,8 @@ class Backend {
   virtual std::unique_ptr<Outbox> make_outbox(std::span<const std::byte> source) = 0;
 
   /// Chooses and loads every kernel that the calls need, on scratch memory no larger than one call's operands.
-  /// Of the calls' addresses it uses only which are equal.
-  virtual void rehearse(std::span<const Call> calls) = 0;
+  /// Operands in `pinned` stay there. Of the other addresses it uses only which are equal.
+  virtual void rehearse(std::span<const Call> calls, std::span<const std::byte> pinned) = 0;
   virtual void run(const Call& call) = 0;
   /// The fastest way to queue these calls again and again. They must outlive the result.
   virtual std::function<void()> record(std::span<const Call> calls) = 0;

@@ -46,6 +46,10 @@ class Device {
 /// Opens "auto", "cpu", "cuda", "cuda:N" (numbered after CUDA_VISIBLE_DEVICES) or a profile such as "h100".
 Device open_device(std::string_view name, const DeviceOptions& options = {});
 
+/// How many threads snug's planner, loaders and CPU kernels use, in the whole process. Call it before planning. 0
+/// restores the default, which is every core that the process may use, or OMP_NUM_THREADS. It changes no result.
+void set_thread_count(int threads);
+
 /// The CPU, each visible GPU, and the built-in profiles.
 std::vector<Device> list_devices();
 

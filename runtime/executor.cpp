@@ -5,52 +5,94 @@
 
 #include "snug/runtime/cpu/convert.h"
 #include "snug/runtime/fail.h"
+#include "snug/runtime/transfer.h"
 
 namespace snug {
 namespace {
 
 constexpr uint8_t kPoison = 0xff;  // NaN in every float type
 
-std::vector<Call> bind(const Program& program, uintptr_t arena) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): a rehearsal binds before there is an arena to point into
-  const auto address = [&](Bytes offset) { return reinterpret_cast<std::byte*>(arena + offset); };
+struct Bases {
+  const std::byte* arena;
+  const std::byte* host;
+
+  std::byte* address(Bytes offset) const {
+    const bool on_host = offset >= kHostBase;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a rehearsal binds before there is an arena to point into
+    return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(on_host ? host : arena) + offset % kHostBase);
+  }
+};
+
+Call bind(const Graph& graph, const Launch& launch, Bases bases) {
   const auto place = [&](const std::vector<Value>& values, const std::vector<Bytes>& offsets) {
     std::vector<Tensor> tensors;
-    for (size_t i = 0; i < values.size(); ++i) tensors.push_back({type_of(values[i]), address(offsets[i])});
+    for (size_t i = 0; i < values.size(); ++i) tensors.push_back({type_of(values[i]), bases.address(offsets[i])});
     return tensors;
   };
-  std::vector<Call> calls;
-  for (const Launch& launch : program.launches) {
-    const Node& node = program.graph->nodes()[launch.node];
-    calls.push_back({node.op.get(),
-                     node.label(),
-                     place(node.inputs, launch.inputs),
-                     place(node.outputs, launch.outputs),
-                     {address(launch.workspace.offset), static_cast<size_t>(launch.workspace.bytes)}});
+  const Node& node = graph.nodes()[launch.node];
+  return {node.op.get(),
+          node.label(),
+          place(node.inputs, launch.inputs),
+          place(node.outputs, launch.outputs),
+          {bases.address(launch.workspace.offset), static_cast<size_t>(launch.workspace.bytes)}};
+}
+
+Call bind(const Transfer& transfer, Copy::End end, Bases bases) {
+  static const std::array copies{Copy(Copy::End::start, false), Copy(Copy::End::start, true),
+                                 Copy(Copy::End::done, false), Copy(Copy::End::done, true)};
+  const Copy& copy = copies[2 * static_cast<int>(end) + (transfer.to_host() ? 1 : 0)];
+  const TensorType type = type_of(transfer.value);
+  return {&copy,
+          fmt::format("{}: {}", Graph::of(transfer.value).producer(transfer.value)->label(), copy.name()),
+          {{type, bases.address(transfer.from)}},
+          {{type, bases.address(transfer.to)}}};
+}
+
+// One launch, between the transfers that start before it and those that are done after it.
+void append_calls(const Program& program, int launch, Bases bases, std::vector<Call>& calls) {
+  for (const Transfer& transfer : program.transfers) {
+    if (transfer.first == launch) calls.push_back(bind(transfer, Copy::End::start, bases));
   }
-  return calls;
+  calls.push_back(bind(*program.graph, program.launches[launch], bases));
+  for (const Transfer& transfer : program.transfers) {
+    if (transfer.last == launch) calls.push_back(bind(transfer, Copy::End::done, bases));
+  }
+}
+
+bool is_launch(const Call& call) { return dynamic_cast<const Copy*>(call.op) == nullptr; }
+
+Allocation pin(Backend& backend, const StepPlan& plan) {
+  return plan.host_bytes > 0 ? backend.allocate_pinned(plan.host_bytes) : Allocation(nullptr, nullptr);
 }
 
 }  // namespace
 
 Executor::Executor(Backend& backend, const StepPlan& plan)
-    : backend_(backend), plan_(plan), arena_(backend.allocate(plan.arena_bytes)) {
+    : backend_(backend), plan_(plan), arena_(backend.allocate(plan.arena_bytes)), host_(pin(backend, plan)) {
   // Filling also commits the CPU's pages, so a run that has started cannot be killed for them later.
   backend_.fill(memory({0, plan.arena_bytes}), kPoison);
+  if (host_) backend_.fill(memory({kHostBase, plan.host_bytes}), kPoison);
   for (const Slot& slot : plan.slots) backend_.fill(memory(slot.region()), 0);
   for (const Phase phase : kPhases) {
-    calls_[phase] = bind(plan.programs[phase], reinterpret_cast<uintptr_t>(arena_.get()));
+    const Program& program = plan.programs[phase];
+    for (int i = 0; i < std::ssize(program.launches); ++i)
+      append_calls(program, i, {arena_.get(), host_.get()}, calls_[phase]);
     if (!plan.guarded) recordings_[phase] = backend_.record(calls_[phase]);
   }
   backend_.wait();
 }
 
 void Executor::rehearse(Backend& backend, const StepPlan& plan) {
+  const Allocation host = pin(backend, plan);
   std::vector<Call> calls;
   for (const Program& program : plan.programs) {
-    for (Call& call : bind(program, 0)) calls.push_back(std::move(call));
+    for (const Launch& launch : program.launches) calls.push_back(bind(*program.graph, launch, {nullptr, host.get()}));
   }
-  backend.rehearse(calls);
+  backend.rehearse(calls, {host.get(), static_cast<size_t>(plan.host_bytes)});
+}
+
+std::span<std::byte> Executor::memory(Region region) const {
+  return {Bases{arena_.get(), host_.get()}.address(region.offset), static_cast<size_t>(region.bytes)};
 }
 
 void Executor::run(Phase phase) {
@@ -61,13 +103,26 @@ void Executor::run(Phase phase) {
   }
 }
 
+std::vector<double> Executor::time(Phase phase) {
+  const std::vector<double> all = backend_.time(calls_[phase]);
+  std::vector<double> seconds;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (is_launch(calls_[phase][i])) seconds.push_back(all[i]);
+  }
+  return seconds;
+}
+
 void Executor::run_checked(Phase phase) {
-  for (size_t i = 0; i < calls_[phase].size(); ++i) {
-    const Call& call = calls_[phase][i];
-    backend_.run(call);
-    for (const Tensor& output : call.outputs) check_edges(call, output.data, output.bytes());
-    if (!call.workspace.empty()) check_edges(call, call.workspace.data(), std::ssize(call.workspace));
-    for (const Region& dead : plan_.programs[phase].launches[i].retired) backend_.fill(memory(dead), kPoison);
+  const Program& program = plan_.programs[phase];
+  for (int i = 0; i < std::ssize(program.launches); ++i) {
+    std::vector<Call> calls;
+    append_calls(program, i, {arena_.get(), host_.get()}, calls);
+    for (const Call& call : calls) {
+      backend_.run(call);
+      for (const Tensor& output : call.outputs) check_edges(call, output.data, output.bytes());
+      if (!call.workspace.empty()) check_edges(call, call.workspace.data(), std::ssize(call.workspace));
+    }
+    for (const Region& dead : program.launches[i].retired) backend_.fill(memory(dead), kPoison);
   }
 }
 
@@ -82,13 +137,15 @@ void Executor::check_edges(const Call& call, const std::byte* data, Bytes bytes)
 }
 
 std::string Executor::find_non_finite(Phase phase) {
+  std::string first;
+  // On to the end, so that no transfer is left running.
   for (const Call& call : calls_[phase]) {
     backend_.run(call);
     for (const Tensor& output : call.outputs) {
-      if (output.is_float() && !is_finite(output)) return call.label;
+      if (first.empty() && is_launch(call) && output.is_float() && !is_finite(output)) first = call.label;
     }
   }
-  return "";
+  return first;
 }
 
 bool Executor::is_finite(const Tensor& tensor) {

@@ -19,14 +19,12 @@ class Executor {
 
   /// Queues a program.
   void run(Phase phase);
-  /// Runs a program, and returns the seconds that each launch took.
-  std::vector<double> time(Phase phase) { return backend_.time(calls_[phase]); }
+  /// Runs a program, and returns the seconds that each launch took. Waiting for transfers is left out.
+  std::vector<double> time(Phase phase);
   /// Runs a program a launch at a time, and names the first whose output is not finite. Empty if there is none.
   std::string find_non_finite(Phase phase);
 
-  std::span<std::byte> memory(Region region) const {
-    return {arena_.get() + region.offset, static_cast<size_t>(region.bytes)};
-  }
+  std::span<std::byte> memory(Region region) const;
 
  private:
   void run_checked(Phase phase);
@@ -36,7 +34,8 @@ class Executor {
   Backend& backend_;
   const StepPlan& plan_;
   Allocation arena_;
-  ByPhase<std::vector<Call>> calls_;
+  Allocation host_;
+  ByPhase<std::vector<Call>> calls_;  // the launches, and each transfer's start and done among them
   ByPhase<std::function<void()>> recordings_;
 };
 

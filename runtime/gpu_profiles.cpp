@@ -17,6 +17,7 @@ GpuProfile measured_h100() {
   device.bytes_per_second = 3.0e12;
   device.fp16_flops_per_second = 790e12;
   device.fp32_flops_per_second = 50e12;
+  device.link_bytes_per_second = 45e9;
   return card;
 }
 
@@ -24,7 +25,7 @@ GpuProfile measured_h100() {
 
 GpuProfile estimate_gpu(std::string name, std::string description, Bytes total_bytes, int resident_threads,
                         double bytes_per_second, double fp16_flops_per_second, double fp32_flops_per_second) {
-  // The H100 reaches about these shares of its data sheet.
+  // The H100 reaches about these shares of its data sheet. The link depends on the host, so it is taken for PCIe 3.
   return {std::move(name),
           resident_threads,
           {.gpu = true,
@@ -38,7 +39,8 @@ GpuProfile estimate_gpu(std::string name, std::string description, Bytes total_b
            .bytes_per_second = 0.9 * bytes_per_second,
            .fp16_flops_per_second = 0.8 * fp16_flops_per_second,
            .fp32_flops_per_second = 0.75 * fp32_flops_per_second,
-           .seconds_per_launch = 3e-6}};
+           .seconds_per_launch = 3e-6,
+           .link_bytes_per_second = 11e9}};
 }
 
 std::span<const GpuProfile> gpu_profiles() {

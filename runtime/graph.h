@@ -35,6 +35,7 @@ struct TraceSettings {
   bool training = true;
   bool freeze_norm = false;
   Role input_role = Role::input;
+  bool halve_images = false;  // each side of every image and mask input, so that a refusal can price a smaller one
 };
 
 /// A denominator: `source` summed over the whole batch before the first piece, and then read from `state`.

@@ -24,6 +24,7 @@ struct DeviceProfile {
   double fp16_flops_per_second = 0;
   double fp32_flops_per_second = 0;
   double seconds_per_launch = 0;
+  double link_bytes_per_second = 0;  // to or from pinned host memory, both at once; 0 where nothing can be offloaded
 };
 
 }  // namespace snug

@@ -1,5 +1,7 @@
 #include "snug/runtime/step_plan.h"
 
+#include <algorithm>
+
 #include "snug/runtime/arithmetic.h"
 
 namespace snug {
@@ -19,10 +21,12 @@ std::vector<const Slot*> StepPlan::slots_of(Role role) const {
   return found;
 }
 
-int64_t StepPlan::launch_count() const {
-  int64_t count = 0;
-  for (const Program& program : programs) count += static_cast<int64_t>(program.launches.size());
-  return count;
+Bytes StepPlan::states_end() const {
+  Bytes end = 0;
+  for (const Slot& slot : slots) {
+    if (slot.offset < kHostBase) end = std::max(end, slot.region().end());
+  }
+  return end;
 }
 
 std::vector<int64_t> split_batch(int64_t samples, int64_t limit) {

@@ -11,6 +11,9 @@ namespace snug {
 /// Every buffer starts at a multiple of this, which is what cuBLAS asks of a workspace.
 inline constexpr Bytes kAlignment = 256;
 
+/// Offsets from here on lie in the plan's pinned host memory, and those below in its arena.
+inline constexpr Bytes kHostBase = Bytes{1} << 60;
+
 struct Region {
   Bytes offset = 0;
   Bytes bytes = 0;
@@ -34,9 +37,22 @@ struct Launch {
   std::vector<Region> retired;  // buffers that are dead afterwards
 };
 
+/// A copy between the arena and the host that runs beside launches. It starts before the launch `first`, and is done
+/// after `last`, before that one's buffers retire.
+struct Transfer {
+  Value value;
+  Bytes from = 0;
+  Bytes to = 0;
+  int first = 0;
+  int last = 0;
+
+  bool to_host() const { return to >= kHostBase; }
+};
+
 struct Program {
   std::shared_ptr<const Graph> graph;
   std::vector<Launch> launches;
+  std::vector<Transfer> transfers;  // those of one direction run in this order
 };
 
 /// A training step is begin, then receive and piece for each micro-batch, then update. Evaluation takes piece's place.
@@ -54,6 +70,7 @@ struct StepPlan {
   std::vector<Slot> slots;
   ByPhase<Program> programs;
   Bytes arena_bytes = 0;
+  Bytes host_bytes = 0;
   int64_t batch = 0;
   int64_t piece_samples = 0;
   /// Whether at least kAlignment unused bytes lie before and after every buffer, for the checking mode.
@@ -61,7 +78,8 @@ struct StepPlan {
 
   const Slot* find(Role role, std::string_view name) const;
   std::vector<const Slot*> slots_of(Role role) const;
-  int64_t launch_count() const;
+  /// Where the slots in the arena end.
+  Bytes states_end() const;
 };
 
 /// The sizes of the fewest pieces of at most `limit` samples, as equal as they can be: 9 by 4 is 3 + 3 + 3.

@@ -18,6 +18,9 @@ bool Scope::training() const { return graph_->settings.training; }
 
 Value Scope::input(std::string_view name, const Shape& sample_shape, DType dtype) const {
   Shape shape = sample_shape;
+  if (graph_->settings.halve_images && shape.size() == (dtype == DType::i64 ? 2 : 3)) {
+    for (int64_t& side : std::span(shape).last(2)) side = (side + 1) / 2;
+  }
   shape.insert(shape.begin(), graph_->settings.samples);
   // Labels arrive as PyTorch's int64, and are half the size on the device.
   const DType stored = dtype == DType::i64 ? DType::i32 : dtype;

@@ -19,8 +19,8 @@ BudgetComparison compare_with_no_saving(const Plan& plan, const Device& device,
   PlanOptions plain = request.options;
   plain.budget = Budget::unlimited();
   plain.micro_batch = plain.min_micro_batch = 0;
-  plain.recompute = plain.in_place = false;
-  while (plain.batch > 1 && plan_with(plain).summary().peak_bytes > device.free_bytes() / 10 * 9) plain.batch /= 2;
+  plain.recompute = plain.in_place = plain.offload = false;
+  while (plain.batch > 1 && plan_with(plain).summary().peak_bytes > less_reserve(device.free_bytes())) plain.batch /= 2;
   PlanOptions shrunk = request.options;
   shrunk.batch = plain.batch;
   shrunk.budget = Budget::minimum();

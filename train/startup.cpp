@@ -27,7 +27,7 @@ Startup start_up(const Plan& plan, const Device& device) {
     reject("the plan is for {}, and cannot run on {}", planned.gpu ? "a GPU" : "the CPU", device.name());
   }
   if (!device.is_profile()) check_free(plan, device, 0);
-  Startup startup{DeviceImpl::of(device).start(), plan};
+  Startup startup{DeviceImpl::of(device).start(), plan, device};
   if (!planned.gpu) return startup;
 
   Executor::rehearse(*startup.backend, PlanImpl::of(plan).step);

@@ -8,6 +8,7 @@ namespace snug {
 struct Startup {
   std::unique_ptr<Backend> backend;
   Plan plan;
+  Device device;
 };
 
 /// All that precedes the arena: checks that the memory is free, loads the kernels, measures the overhead, and plans

@@ -190,6 +190,12 @@ void Trainer::save_weights(const std::filesystem::path& path) const { write_weig
 const Plan& Trainer::plan() const { return impl_->startup.plan; }
 const std::vector<Field>& Trainer::fields() const { return impl_->fields; }
 int64_t Trainer::batch_size() const { return impl_->plan.batch; }
-Bytes Trainer::measured_peak_bytes() const { return impl_->startup.backend->peak_bytes(); }
+
+MemoryUse Trainer::memory() const {
+  const Startup& startup = impl_->startup;
+  const PlanSummary summary = startup.plan.summary();
+  return {summary.budget_bytes, summary.peak_bytes, startup.backend->used_bytes(), startup.backend->peak_bytes(),
+          startup.device.free_bytes()};
+}
 
 }  // namespace snug

@@ -39,6 +39,15 @@ struct Evaluation {
   std::map<std::string, Array> outputs;
 };
 
+struct MemoryUse {
+  Bytes budget_bytes = 0;
+  Bytes planned_bytes = 0;
+  /// What the system sees snug hold, now and at most. On the CPU this is the whole process.
+  Bytes measured_bytes = 0;
+  Bytes measured_peak_bytes = 0;
+  Bytes free_bytes = 0;  // on the device
+};
+
 /// Runs a plan. It takes all its device memory when it is made, so a run that has started cannot run out.
 class Trainer {
  public:
@@ -73,8 +82,7 @@ class Trainer {
   const Plan& plan() const;
   const std::vector<Field>& fields() const;
   int64_t batch_size() const;
-  /// The most memory that the system has seen snug hold. On the CPU this is the whole process.
-  Bytes measured_peak_bytes() const;
+  MemoryUse memory() const;
 
  private:
   class Impl;

@@ -30,6 +30,21 @@ std::vector<std::vector<int>> find_last_reads(const TaskGraph& graph, const Orde
   return last_reads;
 }
 
+/// Ends the copy's buffer after its flight out, and gives the later steps a new one.
+void split_buffer(const Problem& problem, const Order& order, const Offload& offload, Lifetimes& lifetimes) {
+  const std::vector<int>& outputs = problem.tasks[order[offload.written]].writes;
+  const auto output = std::find(outputs.begin(), outputs.end(), offload.tensor) - outputs.begin();
+  const Move move{lifetimes.steps[offload.written].writes.at(output), static_cast<int>(lifetimes.buffers.size())};
+  const Buffer whole = lifetimes.buffers[move.from];
+  lifetimes.buffers[move.from].end = offload.out.last + 1;
+  lifetimes.buffers.push_back({offload.back.first, whole.end, whole.bytes});
+  for (int step = offload.back.first; step < whole.end; ++step) {
+    std::ranges::replace(lifetimes.steps[step].reads, move.from, move.to);
+    std::ranges::replace(lifetimes.steps[step].writes, move.from, move.to);
+  }
+  lifetimes.moves.push_back(move);
+}
+
 void find_peak(Lifetimes& lifetimes) {
   std::vector<int64_t> change(lifetimes.steps.size() + 1);
   for (const Buffer& buffer : lifetimes.buffers) {
@@ -47,7 +62,7 @@ void find_peak(Lifetimes& lifetimes) {
 
 }  // namespace
 
-Lifetimes trace_lifetimes(const Problem& problem, const Order& order) {
+Lifetimes trace_lifetimes(const Problem& problem, const Order& order, std::span<const Offload> offloads) {
   const TaskGraph graph(problem);
   const std::vector<std::vector<int>> last_reads = find_last_reads(graph, order);
   Lifetimes lifetimes;
@@ -74,6 +89,7 @@ Lifetimes trace_lifetimes(const Problem& problem, const Order& order) {
     }
     if (task.scratch_bytes > 0) touched.scratch = new_buffer(task.scratch_bytes);
   }
+  for (const Offload& offload : offloads) split_buffer(problem, order, offload, lifetimes);
   find_peak(lifetimes);
   return lifetimes;
 }

@@ -30,6 +30,21 @@ struct Problem {
 /// Task numbers, with repeats. Every task appears, and a read takes the latest copy.
 using Order = std::vector<int>;
 
+/// The steps [first, last], during which a copy between the device and the host may run.
+struct Flight {
+  int first = 0;
+  int last = 0;
+  double turn = 0;  // copies of one direction run in rising order of this
+};
+
+/// The copy of `tensor` that the step `written` makes waits on the host between two flights.
+struct Offload {
+  int tensor = 0;
+  int written = 0;
+  Flight out;
+  Flight back;
+};
+
 /// Memory that is in use during the steps [begin, end).
 struct Buffer {
   int begin = 0;

@@ -48,6 +48,7 @@ class CpuBackend final : public Backend {
     madvise(memory, bytes, MADV_HUGEPAGE);
     return {memory, [](std::byte* pointer) { std::free(pointer); }};
   }
+  Allocation allocate_pinned(Bytes bytes) override { return allocate(bytes); }
   void write(std::byte* target, std::span<const std::byte> host) override {
     std::memcpy(target, host.data(), host.size());
   }
@@ -64,7 +65,7 @@ class CpuBackend final : public Backend {
     return std::make_unique<CopiedOutbox>(source);
   }
 
-  void rehearse(std::span<const Call> /*calls*/) override {}
+  void rehearse(std::span<const Call> /*calls*/, std::span<const std::byte> /*pinned*/) override {}
   void run(const Call& call) override { call.op->run_cpu(call); }
   std::function<void()> record(std::span<const Call> calls) override {
     return [calls] {

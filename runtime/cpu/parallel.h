@@ -5,7 +5,7 @@
 
 namespace snug::cpu {
 
-/// The cores that this process may use, or OMP_NUM_THREADS.
+/// What `set_thread_count` chose.
 int thread_count();
 
 /// Calls `work(first, count)` on all cores for each run of `grain` items. The runs do not depend on the number of

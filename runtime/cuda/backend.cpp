@@ -16,10 +16,11 @@ namespace {
 
 // Moves a call's operands side by side into `scratch`, keeping those that share an address together. Returns the bytes
 // that they take.
-Bytes relocate(Call& call, std::byte* scratch) {
+Bytes relocate(Call& call, std::byte* scratch, std::span<const std::byte> pinned) {
   std::map<const std::byte*, Bytes> offsets;
   Bytes end = 0;
-  const auto moved = [&](const std::byte* address, Bytes bytes) {
+  const auto moved = [&](std::byte* address, Bytes bytes) {
+    if (address >= pinned.data() && address < pinned.data() + pinned.size()) return address;
     const auto [entry, fresh] = offsets.try_emplace(address, end);
     if (fresh) end += round_up(bytes, kAlignment);
     return scratch ? scratch + entry->second : nullptr;
@@ -52,12 +53,16 @@ class CudaBackend final : public Backend {
     select();
     return allocate_device(bytes);
   }
+  Allocation allocate_pinned(Bytes bytes) override {
+    select();
+    return cuda::allocate_pinned(bytes);
+  }
   void write(std::byte* target, std::span<const std::byte> host) override {
-    check(cudaMemcpyAsync(target, host.data(), host.size(), cudaMemcpyHostToDevice, stream()), "write memory");
+    check(cudaMemcpyAsync(target, host.data(), host.size(), cudaMemcpyDefault, stream()), "write memory");
     wait();
   }
   void read(const std::byte* source, std::span<std::byte> host) override {
-    check(cudaMemcpyAsync(host.data(), source, host.size(), cudaMemcpyDeviceToHost, stream()), "read memory");
+    check(cudaMemcpyAsync(host.data(), source, host.size(), cudaMemcpyDefault, stream()), "read memory");
     wait();
   }
   void fill(std::span<std::byte> target, uint8_t value) override {
@@ -68,13 +73,13 @@ class CudaBackend final : public Backend {
     return cuda::make_outbox(stream(), source);
   }
 
-  void rehearse(std::span<const Call> calls) override {
+  void rehearse(std::span<const Call> calls, std::span<const std::byte> pinned) override {
     Bytes largest = kAlignment;
-    for (Call call : calls) largest = std::max(largest, relocate(call, nullptr));
+    for (Call call : calls) largest = std::max(largest, relocate(call, nullptr, pinned));
     const Allocation scratch = allocate(largest);
     for (Call call : calls) {
       // Zeros are valid as labels, indices and counts too.
-      fill({scratch.get(), static_cast<size_t>(relocate(call, scratch.get()))}, 0);
+      fill({scratch.get(), static_cast<size_t>(relocate(call, scratch.get(), pinned))}, 0);
       run(call);
     }
     wait();

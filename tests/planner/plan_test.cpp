@@ -12,13 +12,17 @@ PlanSummary summarise(const Model& model, const PlanOptions& options, const char
 }
 
 TEST(Plan, MoreBudgetIsNeverRefusedOrSlower) {
-  for (uint64_t seed = 0; seed < 4; ++seed) {
-    const Model model = random_model(seed, seed % 2 == 0);
-    const PlanSummary free = summarise(model, {.batch = 24, .budget = Budget::unlimited()});
+  for (uint64_t seed = 0; seed < 2; ++seed) {
+    const auto plan_at = [&](Budget budget) {
+      return plan_with_link(random_model(seed, seed == 0), Sgd{.momentum = 0.9}, open_device("cpu"),
+                            {.batch = 24, .budget = budget})
+          .summary();
+    };
+    const PlanSummary free = plan_at(Budget::unlimited());
     double slowest = INFINITY;
-    for (int i = 0; i <= 8; ++i) {
-      const Bytes budget = free.minimum_budget_bytes + (free.peak_bytes - free.minimum_budget_bytes) * i / 8;
-      const PlanSummary plan = summarise(model, {.batch = 24, .budget = budget});
+    for (int i = 0; i < 20; ++i) {
+      const Bytes budget = free.minimum_budget_bytes + (free.peak_bytes - free.minimum_budget_bytes) * i / 19;
+      const PlanSummary plan = plan_at(budget);
       EXPECT_LE(plan.peak_bytes, budget);
       EXPECT_LE(plan.step_ms, slowest);
       EXPECT_EQ(plan.minimum_budget_bytes, free.minimum_budget_bytes);
@@ -26,6 +30,26 @@ TEST(Plan, MoreBudgetIsNeverRefusedOrSlower) {
     }
     EXPECT_EQ(slowest, free.step_ms);
   }
+}
+
+TEST(Plan, OffloadsOnlyWhereItPaysAndWithinItsLimit) {
+  const Model model = models::resnet18();
+  EXPECT_EQ(summarise(model, {}, "h100").offloaded_bytes, 0);
+  const PlanSummary all = summarise(model, {.budget = Budget::minimum()}, "h100");
+  const PlanSummary some = summarise(model, {.budget = Budget::minimum(), .offload_limit = 50_MiB}, "h100");
+  const PlanSummary none = summarise(model, {.budget = Budget::minimum(), .offload = false}, "h100");
+  EXPECT_EQ(none.offloaded_bytes, 0);
+  EXPECT_LE(some.offloaded_bytes, 50_MiB);
+  EXPECT_LE(all.peak_bytes, some.peak_bytes);
+  EXPECT_LT(some.peak_bytes, none.peak_bytes);
+}
+
+TEST(Plan, TheReportGivesMemoryByLayer) {
+  const std::string text = report(make_plan(models::resnet18({.size = 32}), {}, open_device("cpu"), {.batch = 2}));
+  // The head's 513,000 weights and their gradients, in FP32.
+  EXPECT_TRUE(contains(text, "\n    fc                         4 MiB"));
+  for (const char* layer : {"conv1", "layer1", "layer4", "the rest"})
+    EXPECT_TRUE(contains(text, std::string("\n    ") + layer));
 }
 
 TEST(Plan, TheBreakdownAddsUp) {
@@ -45,6 +69,8 @@ TEST(Plan, ARefusalNamesAMinimumThatIsTight) {
   const Bytes minimum = summarise(model, {.batch = 64}).minimum_budget_bytes;
   EXPECT_EQ(summarise(model, {.batch = 64, .budget = minimum}).peak_bytes, minimum);
   const std::string refusal = error_of<BudgetError>([&] { summarise(model, {.batch = 64, .budget = minimum - 1}); });
+  const Bytes smaller = summarise(models::resnet18({.size = 32}), {.batch = 64}).minimum_budget_bytes;
+  EXPECT_TRUE(contains(refusal, format_bytes(smaller) + "  with inputs of 32x32"));
   for (const std::string& part :
        {"the smallest budget that does is " + format_bytes(minimum), std::string("[64,64,"), std::string("with FP16"),
         std::string("with a batch of 32"), std::string("micro-batches of 8")}) {

@@ -74,5 +74,21 @@ TEST_F(Verifier, CatchesOverlappingSlots) {
   EXPECT_TRUE(contains(verdict(), "misplaced"));
 }
 
+TEST(TransferVerifier, CatchesEachWayToMisplaceACopy) {
+  const PlanImpl sound = PlanImpl::of(
+      make_plan(models::resnet18(), {}, open_device("h100"), {.budget = Budget::minimum(), .recompute = false}));
+  const auto verdict = [&](bool to_host, const std::function<void(Transfer&)>& spoil) {
+    StepPlan step = sound.step;
+    spoil(*std::ranges::find(step.programs[Phase::piece].transfers, to_host, &Transfer::to_host));
+    return error_of<Error>([&] { verify(step, sound.request.device, step.arena_bytes); });
+  };
+  EXPECT_EQ(verdict(true, [](Transfer&) {}), "no error");
+  EXPECT_TRUE(contains(verdict(true, [](Transfer& copy) { copy.first = 0; }), "copied from where it is not"));
+  EXPECT_TRUE(contains(verdict(true, [](Transfer& copy) { ++copy.last; }), "still using"));
+  EXPECT_TRUE(contains(verdict(true, [&](Transfer& copy) { copy.to += sound.step.host_bytes; }), "outside its part"));
+  EXPECT_TRUE(contains(verdict(false, [](Transfer& copy) { ++copy.last; }), "reads something else"));
+  EXPECT_TRUE(contains(verdict(false, [](Transfer& copy) { copy.from += kAlignment; }), "copied from where it is not"));
+}
+
 }  // namespace
 }  // namespace snug::testing

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "snug/planner/plan_impl.h"
+#include "snug/runtime/device_impl.h"
 #include "snug/runtime/random.h"
 
 namespace snug::testing {
@@ -82,6 +84,12 @@ void expect_close(const Tensors& actual, const Tensors& expected, double toleran
 ::testing::AssertionResult contains(const std::string& text, const std::string& part) {
   if (text.find(part) != std::string::npos) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << "'" << text << "' lacks '" << part << "'";
+}
+
+Plan plan_with_link(const Model& model, const Optimizer& optimizer, const Device& device, const PlanOptions& options) {
+  DeviceProfile profile = DeviceImpl::of(device).profile();
+  if (!profile.gpu) profile.link_bytes_per_second = 1e9;
+  return plan_request({model, optimizer, options, profile});
 }
 
 Model loss_model(const std::function<Value(const Scope&)>& loss) {

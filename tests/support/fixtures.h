@@ -67,6 +67,9 @@ std::string error_of(const Action& action) {
 
 ::testing::AssertionResult contains(const std::string& text, const std::string& part);
 
+/// Plans as `make_plan` does, but gives the CPU a link to a "host" too, so that offloading runs where there is no GPU.
+Plan plan_with_link(const Model& model, const Optimizer& optimizer, const Device& device, const PlanOptions& options);
+
 /// A model of one loss.
 Model loss_model(const std::function<Value(const Scope&)>& loss);
 

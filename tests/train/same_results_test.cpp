@@ -12,21 +12,24 @@ SNUG_TEST_ON_EACH_DEVICE(SameResults);
 struct Outcome {
   Tensors weights;
   PlanSummary summary;
+  size_t transfers;
 };
 
 Outcome run_steps(const Model& model, const Device& device, const PlanOptions& options) {
-  Trainer trainer(make_plan(model, Sgd{.lr = 0.002, .momentum = 0.9, .weight_decay = 1e-4}, device, options), device);
+  Trainer trainer(plan_with_link(model, Sgd{.lr = 0.002, .momentum = 0.9, .weight_decay = 1e-4}, device, options),
+                  device);
   const Tensors start = weights_of(trainer);
   for (int step = 0; step < 3; ++step) {
     trainer.step(OwnedBatch::random(trainer.fields(), options.batch - (step == 1 ? 1 : 0), step));
   }
-  Outcome outcome{weights_of(trainer), trainer.plan().summary()};
+  Outcome outcome{weights_of(trainer), trainer.plan().summary(),
+                  PlanImpl::of(trainer.plan()).step.programs[Phase::piece].transfers.size()};
   EXPECT_NE(outcome.weights, start);
   return outcome;
 }
 
 PlanOptions saving_nothing(PlanOptions options) {
-  options.recompute = options.in_place = false;
+  options.recompute = options.in_place = options.offload = false;
   return options;
 }
 
@@ -40,6 +43,7 @@ PlanOptions tightest(PlanOptions options, bool check) {
 
 TEST_P(SameResults, RandomGraphsAreBitEqualAtTheSmallestBudget) {
   int recomputing = 0;
+  int offloading = 0;
   constexpr int kSeeds = 16;
   for (uint64_t seed = 0; seed < kSeeds; ++seed) {
     SCOPED_TRACE(seed);
@@ -50,7 +54,9 @@ TEST_P(SameResults, RandomGraphsAreBitEqualAtTheSmallestBudget) {
     const Outcome tight = run_steps(model, device(), tightest(options, seed % 4 < 2));
     expect_close(tight.weights, run_steps(model, device(), saving_nothing(options)).weights, 0);
     recomputing += tight.summary.recomputed_ops > 0 ? 1 : 0;
+    offloading += tight.transfers > 0 ? 1 : 0;
   }
+  EXPECT_GE(offloading, kSeeds / 4);
   EXPECT_GE(recomputing, kSeeds / 2);
 }
 
@@ -66,6 +72,15 @@ TEST_P(SameResults, ResNet50IsBitEqualAtTheSmallestBudget) {
     EXPECT_GT(tight.summary.recomputed_ops, 30);
     expect_close(tight.weights, run_steps(model, device(), saving_nothing(options)).weights, 0);
   }
+}
+
+TEST_P(SameResults, OffloadingAloneIsBitEqual) {
+  const Model model = models::resnet18({.classes = 10, .size = device().is_gpu() ? 224 : 96});
+  const PlanOptions options{.batch = device().is_gpu() ? 128 : 8, .recompute = false, .loss_scale = 1};
+  const Outcome tight = run_steps(model, device(), tightest(options, false));
+  EXPECT_GT(tight.transfers, 4U);
+  EXPECT_LT(tight.summary.breakdown.optimizer, 1_KiB);
+  expect_close(tight.weights, run_steps(model, device(), saving_nothing(options)).weights, 0);
 }
 
 TEST_P(SameResults, SplittingRandomGraphsChangesOnlyRounding) {
@@ -90,7 +105,7 @@ TEST_P(SameResults, ARecomputedBatchNormMovesItsStatisticsOnce) {
     for (int i = 0; i < 8; ++i) y = relu(y * y);
     return mean(y);
   });
-  Trainer trainer = make_trainer(model, Sgd{.lr = 0}, {.batch = 2, .budget = Budget::minimum()});
+  Trainer trainer = make_trainer(model, Sgd{.lr = 0}, {.batch = 2, .budget = Budget::minimum(), .offload = false});
   const Program& piece = PlanImpl::of(trainer.plan()).step.programs[Phase::piece];
   EXPECT_GT(std::count_if(piece.launches.begin(), piece.launches.end(),
                           [&](const Launch& l) { return piece.graph->nodes()[l.node].op->name() == "batch_norm"; }),
