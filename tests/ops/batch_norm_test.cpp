@@ -71,7 +71,7 @@ TEST_P(BatchNorm, GradientsNeverDivideByGamma) {
 TEST_P(BatchNorm, VarianceSurvivesALargeMean) {
   for (const DType dtype : {DType::f32, DType::f16}) {
     for (const Shape& sample : {Shape{1}, Shape{8, 2, 2}, Shape{3, 16, 16}, Shape{64, 8, 8}}) {
-      Trainer trainer = make_trainer(normalised(sample, Sgd{.momentum = 1}, dtype), {}, {.batch = 1024});
+      Trainer trainer = make_trainer(normalised(sample, {.momentum = 1}, dtype), {}, {.batch = 1024});
       OwnedBatch batch = OwnedBatch::random(trainer.fields(), 1024, 3);
       std::vector<float>& x = batch.float_tensors["x"].values;
       for (float& value : x) value = 1000 + std::round(2 * value) / 2;  // which FP16 holds exactly
@@ -94,8 +94,7 @@ TEST_P(BatchNorm, VarianceSurvivesALargeMean) {
 
 TEST_P(BatchNorm, FoldedVarianceSurvivesALargeMean) {
   const Model model = loss_model([](const Scope& s) {
-    return mean(
-        batch_norm(s / "bn", conv2d(s / "conv", s.input("x", {64, 4, 4}), {.channels = 128}), Sgd{.momentum = 1}));
+    return mean(batch_norm(s / "bn", conv2d(s / "conv", s.input("x", {64, 4, 4}), {.channels = 128}), {.momentum = 1}));
   });
   for (const Precision precision : {Precision::fp32, Precision::fp16}) {
     std::array<std::vector<float>, 2> variances;
