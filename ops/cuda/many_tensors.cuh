@@ -10,7 +10,8 @@ namespace snug::cuda {
 /// `Operands` has a member `elements`.
 template <typename Operands>
 struct TensorTable {
-  static constexpr int kCapacity = 96;  // within the 4 KiB that any driver allows for arguments
+  // Within the 4 KiB that any driver allows for arguments.
+  static constexpr int kCapacity = 3840 / (sizeof(Operands) + sizeof(int));
   Operands operands[kCapacity];
   int first_block[kCapacity + 1];
   int count;
