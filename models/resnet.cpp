@@ -41,8 +41,8 @@ Model resnet(Block block, std::array<int, 4> depths, const ResNetOptions& option
     }
     return linear(s / "fc", flatten(global_avg_pool2d(x)), {.features = options.classes});
   };
-  return classifier({3, options.size.height, options.size.width}, network,
-                    options.byte_images ? DType::u8 : DType::f32);
+  return classifier({3, options.size.height, options.size.width}, network, options.byte_images ? DType::u8 : DType::f32,
+                    options.loss);
 }
 
 }  // namespace

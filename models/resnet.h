@@ -1,6 +1,6 @@
 #pragma once
 
-#include "snug/runtime/model.h"
+#include "snug/ops/ops.h"
 
 // ResNets with torchvision's structure, parameter names and initialisation.
 namespace snug::models {
@@ -10,6 +10,7 @@ struct ResNetOptions {
   Size2 size = 224;
   /// "inputs" are bytes, which the device normalises with ImageNet's mean and deviation.
   bool byte_images = false;
+  CrossEntropyOptions loss;
 };
 
 /// Classifiers of RGB images: "inputs" and "labels" in, "logits" out.

@@ -2,11 +2,12 @@
 
 namespace snug {
 
-Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Value)> network, DType input_dtype) {
-  return Model([sample_shape, input_dtype, network = std::move(network)](const Scope& root) {
+Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Value)> network, DType input_dtype,
+                 const CrossEntropyOptions& loss) {
+  return Model([sample_shape, input_dtype, loss, network = std::move(network)](const Scope& root) {
     const Value logits = network(root, root.input("inputs", sample_shape, input_dtype));
-    const Value loss = cross_entropy(logits, root.input("labels", {}, DType::i64));
-    return ModelResult{.outputs = {{"logits", logits}}, .losses = {{"loss", loss}}};
+    const Value labels = root.input("labels", {}, DType::i64);
+    return ModelResult{.outputs = {{"logits", logits}}, .losses = {{"loss", cross_entropy(logits, labels, loss)}}};
   });
 }
 

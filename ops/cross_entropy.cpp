@@ -1,9 +1,31 @@
 #include "snug/ops/cross_entropy.h"
 
+#include <cmath>
+#include <numeric>
+
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
 
 namespace snug {
+namespace {
+
+Target target_for(int64_t classes, const CrossEntropyOptions& options) {
+  const float smoothing = options.label_smoothing;
+  const std::vector<float>& weights = options.class_weights;
+  if (!(smoothing >= 0 && smoothing <= 1)) reject("label smoothing {} is outside 0 to 1", smoothing);
+  if (!weights.empty() && std::ssize(weights) != classes) {
+    reject("there are {} class weights for {} classes", weights.size(), classes);
+  }
+  for (const float weight : weights) {
+    if (weight < 0 || !std::isfinite(weight))
+      reject("a class weight must be a number that is 0 or more, not {}", weight);
+  }
+  const float spread = smoothing / static_cast<float>(classes);
+  const auto weighted = static_cast<float>(spread * std::accumulate(weights.begin(), weights.end(), 0.0));
+  return {{classes, options.ignored_label}, 1 - smoothing, spread, weights.empty() ? smoothing : weighted};
+}
+
+}  // namespace
 
 std::vector<TensorType> CrossEntropy::infer(Types inputs) const {
   return {backward_ ? inputs[0] : TensorType{inputs[1].shape}};
@@ -12,13 +34,20 @@ std::vector<TensorType> CrossEntropy::infer(Types inputs) const {
 Traits CrossEntropy::traits() const { return backward_ ? Traits{.overwrites = {{0, 0}}} : Traits{}; }
 
 void CrossEntropy::gradient(Backprop& step) const {
-  const std::vector<Value> inputs{step.input(0), step.input(1), step.input(2), step.gradient()};
-  step.set(0, emit(CrossEntropy(range_, true), inputs, step.scope()));
+  std::vector<Value> inputs = Graph::of(step.output()).producer(step.output())->inputs;
+  inputs.push_back(step.gradient());
+  step.set(0, emit(CrossEntropy(target_, true), inputs, step.scope()));
+}
+
+Target CrossEntropy::target(const Call& call) const {
+  Target bound = target_;
+  if (call.inputs.size() > (backward_ ? 4 : 3)) bound.class_weights = call.inputs[3].as<float>();
+  return bound;
 }
 
 Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options) {
   const TensorType type = type_of(logits);
-  checked("", "cross_entropy", {logits, labels}, [&] {
+  const Target target = checked("", "cross_entropy", {logits, labels}, [&] {
     expect_float(type);
     if (labels.dtype() != DType::i32) reject("labels must be integers, not {}", to_string(labels.dtype()));
     Shape per_label = type.shape;
@@ -26,12 +55,17 @@ Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& optio
     if (per_label == type.shape || per_label != labels.shape()) {
       reject("logits {} and labels {} do not match", to_string(type.shape), to_string(labels.shape()));
     }
+    return target_for(type.channels(), options);
   });
   Graph& graph = Graph::of(logits);
-  const LabelRange range{type.channels(), options.ignored_label};
-  graph.limit_labels(labels, range);
-  const Value count = graph.batch_total(sum(emit(MarkCounted(range), {labels})));
-  return sum(emit(CrossEntropy(range, false), {logits, labels, count}));
+  graph.limit_labels(labels, target.range);
+  const auto with_weights = [&](std::vector<Value> inputs) {
+    if (!options.class_weights.empty())
+      inputs.push_back(graph.root().constant({type.channels()}, options.class_weights));
+    return inputs;
+  };
+  const Value weight = graph.batch_total(sum(emit(WeighLabels(target.range), with_weights({labels}))));
+  return sum(emit(CrossEntropy(target, false), with_weights({logits, labels, weight})));
 }
 
 }  // namespace snug

@@ -8,14 +8,6 @@ namespace snug {
 /// The least loss scale. A step that overflows even here cannot be saved by scaling.
 inline constexpr float kMinLossScale = 0x1p-14F;
 
-/// (FP32 tensors...) -> skip: 1 if any element is not finite.
-class FindOverflow final : public Op {
- public:
-  std::string_view name() const override { return "find_overflow"; }
-  std::vector<TensorType> infer(Types /*inputs*/) const override { return {{{}, DType::i32}}; }
-  SNUG_KERNELS;
-};
-
 /// (loss scale, good steps, updates, report, loss, rate, skip) -> the first four
 class FinishStep final : public Op {
  public:

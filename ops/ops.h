@@ -76,12 +76,17 @@ Value normalize(Value bytes, const NormalizeOptions& options = {});
 
 struct CrossEntropyOptions {
   int64_t ignored_label = -100;
+  /// The share of each label that is spread evenly over all classes.
+  float label_smoothing = 0;
+  /// One for each class, or none.
+  std::vector<float> class_weights;
 };
-/// The mean over the batch's counted labels, and 0 if there are none. Takes [N,C] with [N], or [N,C,H,W] with [N,H,W].
+/// The weighted mean over the whole batch's counted labels, and 0 if they weigh nothing. Takes [N,C] with [N], or
+/// [N,C,H,W] with [N,H,W].
 Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options = {});
 
 /// Makes a model of a network from the input "inputs" to the output "logits", with cross-entropy against "labels".
 Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Value)> network,
-                 DType input_dtype = DType::f32);
+                 DType input_dtype = DType::f32, const CrossEntropyOptions& loss = {});
 
 }  // namespace snug

@@ -9,6 +9,7 @@ Bytes& part_for(Breakdown& breakdown, Role role) {
   switch (role) {
     case Role::parameter:
     case Role::statistic:
+    case Role::constant:
     case Role::pending_statistic: return breakdown.weights;
     case Role::gradient: return breakdown.gradients;
     case Role::optimizer:

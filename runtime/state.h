@@ -14,6 +14,7 @@ enum class Role : uint8_t {
   statistic,          // saved with the weights, but not learned
   pending_statistic,  // a statistic as the pieces have moved it; the update commits it
   gradient,           // summed over the pieces
+  constant,           // set at start-up from the model's own values, and never saved
   optimizer,
   control,      // the loss, its scale, counters, denominators
   output,       // a value for the host, over the whole batch

@@ -26,6 +26,8 @@ include(GoogleTest)
 gtest_discover_tests(snug_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                      PROPERTIES ENVIRONMENT SNUG_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
-add_executable(dump_op_cases reference/dump_op_cases.cpp)
-snug_add_test_target(dump_op_cases)
-target_link_libraries(dump_op_cases PRIVATE snug_test_support)
+foreach(program dump_op_cases run_optimizer)
+  add_executable(${program} reference/${program}.cpp)
+  snug_add_test_target(${program})
+  target_link_libraries(${program} PRIVATE snug_test_support)
+endforeach()

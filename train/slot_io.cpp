@@ -28,6 +28,7 @@ float initial_value(const Init& init, uint64_t key, int64_t place) {
   switch (init.kind) {
     case Init::Kind::normal: return init.amount * random_normal(key, place);
     case Init::Kind::uniform: return init.amount * (2 * random_uniform(key, place) - 1);
+    case Init::Kind::values: return (*init.given)[place];
     default: return init.amount;
   }
 }
@@ -51,7 +52,7 @@ void SlotIo::read(const Slot& slot, const Chunk& use) const {
 }
 
 void SlotIo::initialise(const Slot& slot, uint64_t seed) const {
-  if (slot.init.amount == 0) return;  // slots start as zeros
+  if (slot.init.amount == 0 && !slot.init.given) return;  // slots start as zeros
   const uint64_t key = random_key(seed, slot.name);
   write(slot, [&](int64_t first, int64_t count, void* values) {
     cpu::parallel_for(count, 1 << 13, [&](int64_t begin, int64_t length) {

@@ -107,7 +107,8 @@ Trainer::Trainer(const Plan& plan, const Device& device, const TrainerOptions& o
   impl_ = std::make_unique<Impl>(start_up(plan, device), options.seed);
   for (const Slot& slot : impl_->plan.slots) {
     const bool is_weight = slot.role == Role::parameter || slot.role == Role::statistic;
-    if (is_weight ? !weights : slot.role == Role::control) impl_->io.initialise(slot, options.seed);
+    const bool is_preset = slot.role == Role::control || slot.role == Role::constant;
+    if (is_weight ? !weights : is_preset) impl_->io.initialise(slot, options.seed);
   }
   if (weights) read_weights(*weights, impl_->plan, impl_->io);
 }

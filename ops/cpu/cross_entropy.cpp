@@ -30,36 +30,48 @@ Softmax softmax_of(Segment& logits, int64_t first, int64_t classes) {
   return result;
 }
 
+float row_loss(Segment& logits, int64_t first, int32_t label, const Target& target) {
+  const Softmax softmax = softmax_of(logits, first, target.range.classes);
+  // Without smoothing the other logits stay out of it, so they may be minus infinity.
+  const bool smooth = target.spread > 0;
+  double loss = target.total(label) * std::log(softmax.total);
+  cpu::for_segments(smooth ? 0 : label, smooth ? target.range.classes : 1, [&](int64_t at, int64_t count) {
+    const float* x = logits.load(first + at, count);
+    for (int64_t i = 0; i < count; ++i) loss += target.at(at + i, label) * (softmax.largest - x[i]);
+  });
+  return static_cast<float>(loss);
+}
+
 }  // namespace
 
-void MarkCounted::run_cpu(const Call& call) const {
-  cpu::map_elements(call.outputs[0], call.inputs[0], [&, labels = call.inputs[0].as<int32_t>()](int64_t i, float) {
-    return is_counted(labels[i], range_) ? 1.0F : 0.0F;
-  });
+void WeighLabels::run_cpu(const Call& call) const {
+  const auto* labels = call.inputs[0].as<int32_t>();
+  cpu::map_elements(call.outputs[0], call.inputs[0],
+                    [&, weigh = rule(call)](int64_t i, float) { return weigh.weight(labels[i]); });
 }
 
 void CrossEntropy::run_cpu(const Call& call) const {
-  const int64_t classes = range_.classes;
-  const float counted = *call.inputs[2].as<float>();
+  const Target aim = target(call);
+  const int64_t classes = aim.range.classes;
+  const float batch_weight = *call.inputs[2].as<float>();
   cpu::parallel_for(call.inputs[1].elements(), 1 + 4096 / classes, [&](int64_t first, int64_t rows) {
     Segment logits(call.inputs[0]);
     Segment result(call.outputs[0]);
     for (int64_t row = first; row < first + rows; ++row) {
       const int32_t label = call.inputs[1].as<int32_t>()[row];
-      const bool counts = is_counted(label, range_);
-      const Softmax softmax = softmax_of(logits, row * classes, classes);
+      const bool counts = is_counted(label, aim.range) && batch_weight > 0;
       if (!backward_) {
-        const float chosen = counts ? *logits.load(row * classes + label, 1) : 0;
-        call.outputs[0].as<float>()[row] =
-            counts ? (std::log(softmax.total) + (softmax.largest - chosen)) / counted : 0;
+        call.outputs[0].as<float>()[row] = counts ? row_loss(logits, row * classes, label, aim) / batch_weight : 0;
         continue;
       }
-      const float weight = call.inputs[3].as<float>()[row] / counted;
+      const Softmax softmax = softmax_of(logits, row * classes, classes);
+      const float scale = call.inputs.back().as<float>()[row] / batch_weight;
+      const float mass = counts ? aim.total(label) / softmax.total : 0;
       cpu::for_segments(0, classes, [&](int64_t at, int64_t count) {
         const float* x = logits.load(row * classes + at, count);
         float* dx = result.target(row * classes + at);
         for (int64_t i = 0; i < count; ++i) {
-          dx[i] = counts ? weight * (std::exp(x[i] - softmax.largest) / softmax.total - (at + i == label ? 1 : 0)) : 0;
+          dx[i] = counts ? scale * (mass * std::exp(x[i] - softmax.largest) - aim.at(at + i, label)) : 0;
         }
         result.store(row * classes + at, count);
       });

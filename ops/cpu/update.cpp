@@ -1,47 +1,58 @@
-#include <atomic>
+#include "snug/ops/update.h"
+
+#include <numeric>
 
 #include "snug/ops/cpu/segment.h"
 #include "snug/ops/loss_scale.h"
-#include "snug/ops/sgd.h"
+#include "snug/runtime/arithmetic.h"
 
 namespace snug {
+namespace {
 
-void FindOverflow::run_cpu(const Call& call) const {
-  std::atomic<bool> found = false;
-  for (const Tensor& tensor : call.inputs) {
-    cpu::parallel_segments(tensor.elements(), [&](int64_t first, int64_t count) {
-      const float* x = tensor.as<float>() + first;
-      float zero = 0;  // stays 0 unless it meets an infinity or NaN
-#pragma omp simd reduction(+ : zero)
-      for (int64_t i = 0; i < count; ++i) zero += x[i] * 0;
-      if (zero != 0) found = true;
-    });
-  }
-  *call.outputs[0].as<int32_t>() = found ? 1 : 0;
+template <typename Rule>
+void update(const Update::Parameter& parameter, const Rule rule, float share, float factor) {
+  const Pace pace{parameter.pace.rate * share, parameter.pace.weight_decay};
+  cpu::parallel_segments(parameter.elements, [&, rule, pace, factor](int64_t first, int64_t count) {
+    std::array<float, cpu::Segment::kLength> none;
+    if (!parameter.first_moment) none.fill(0);
+    float* weights = parameter.weights + first;
+    float* first_moment = parameter.first_moment ? parameter.first_moment + first : none.data();
+    float* second_moment = parameter.second_moment ? parameter.second_moment + first : none.data();
+    const float* gradients = parameter.gradients + first;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i)
+      rule.apply(weights[i], first_moment[i], second_moment[i], gradients[i] * factor, pace);
+  });
 }
+
+}  // namespace
 
 void LearningRate::run_cpu(const Call& call) const {
-  *call.outputs[0].as<float>() = at(sgd_, *call.inputs[0].as<int64_t>());
+  rule_.write(*call.inputs[0].as<int64_t>(), *call.outputs[0].as<float>(), *call.outputs[1].as<float>());
 }
 
-void SgdUpdate::run_cpu(const Call& call) const {
-  const std::span scalars = std::span(call.inputs).last(3);
-  if (*scalars[2].as<int32_t>() != 0) return;
-  const float rate = *scalars[0].as<float>();
-  const float unscale = 1 / *scalars[1].as<float>();
-  const size_t parameters = parameter_count(call.inputs.size());
-  for (size_t p = 0; p < parameters; ++p) {
-    auto* weights = call.outputs[p].as<float>();
-    float* velocities = has_velocity() ? call.outputs[parameters + p].as<float>() : nullptr;
-    const float* gradients = call.inputs[call.outputs.size() + p].as<float>();
-    cpu::parallel_segments(call.outputs[p].elements(), [&, rule = rule_](int64_t first, int64_t count) {
-      std::array<float, cpu::Segment::kLength> none;
-      if (!velocities) none.fill(0);
-      float* velocity = velocities ? velocities + first : none.data();
-#pragma omp simd
-      for (int64_t i = 0; i < count; ++i)
-        rule.apply(weights[first + i], velocity[i], gradients[first + i] * unscale, rate);
+void MeasureGradients::run_cpu(const Call& call) const {
+  auto* const sums = reinterpret_cast<double*>(call.workspace.data());
+  double* next = sums;
+  for (const Tensor& gradient : gradients(call)) {
+    cpu::parallel_for(gradient.elements(), kRun, [&](int64_t first, int64_t count) {
+      const float* x = gradient.as<float>() + first;
+      double sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int64_t i = 0; i < count; ++i) sum += static_cast<double>(x[i]) * x[i];
+      next[first / kRun] = sum;
     });
+    next += ceil_div(gradient.elements(), kRun);
+  }
+  verdict(call).give(std::accumulate(sums, next, 0.0));
+}
+
+void Update::run_cpu(const Call& call) const {
+  const Scalars step = Scalars::of(call);
+  if (*step.skip != 0) return;
+  for (const Parameter& parameter : parameters(call)) {
+    std::visit([&](const auto& rule) { update(parameter, rule.after(*step.updates), *step.share, *step.factor); },
+               rule_);
   }
 }
 

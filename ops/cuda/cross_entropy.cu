@@ -6,63 +6,85 @@ namespace {
 
 using namespace cuda;
 
-struct MarkLabel {
-  float* marks;
+struct WeighLabel {
+  float* weights;
   const int32_t* labels;
-  LabelRange range;
+  WeighLabels::Rule rule;
 
-  __device__ void operator()(int64_t index) const { marks[index] = is_counted(labels[index], range) ? 1 : 0; }
+  __device__ void operator()(int64_t index) const { weights[index] = rule.weight(labels[index]); }
 };
 
-// A warp takes each row. With `loss_gradients` it writes the logits' gradient, and otherwise the loss.
-template <typename T>
+// A warp takes each row, or a thread if rows are short. With `loss_gradients` it writes the logits' gradient, and
+// otherwise the loss.
+template <typename T, int Lanes>
 struct SoftmaxRow {
   void* out;
   const T* logits;
   const int32_t* labels;
-  const float* counted;
+  const float* batch_weight;
   const float* loss_gradients;
-  LabelRange range;
+  Target target;
+
+  template <typename Combine = Plus>
+  __device__ static float over_lanes(float value, Combine combine = {}) {
+    return Lanes == 1 ? value : warp_reduce(value, combine);
+  }
 
   __device__ void operator()(int64_t index) const {
-    const int64_t row = index / kWarp;
-    const int lane = index % kWarp;
-    const T* x = logits + row * range.classes;
+    const int64_t classes = target.range.classes;
+    const int64_t row = index / Lanes;
+    const int lane = index % Lanes;
+    const T* x = logits + row * classes;
     float largest = -INFINITY;
-    for (int64_t i = lane; i < range.classes; i += kWarp) largest = fmaxf(largest, x[i]);
-    largest = warp_reduce(largest, Larger());
+    for (int64_t i = lane; i < classes; i += Lanes) largest = fmaxf(largest, x[i]);
+    largest = over_lanes(largest, Larger());
     float total = 0;
-    for (int64_t i = lane; i < range.classes; i += kWarp) total += expf(static_cast<float>(x[i]) - largest);
-    total = warp_reduce(total);
+    for (int64_t i = lane; i < classes; i += Lanes) total += expf(static_cast<float>(x[i]) - largest);
+    total = over_lanes(total);
 
     const int32_t label = labels[row];
-    const bool counts = is_counted(label, range);
+    const bool counts = is_counted(label, target.range) && *batch_weight > 0;
+    const float mass = counts ? target.total(label) : 0;
     if (!loss_gradients) {
-      const float loss = counts ? (logf(total) + (largest - static_cast<float>(x[label]))) / *counted : 0;
-      if (lane == 0) static_cast<float*>(out)[row] = loss;
+      const auto term = [&](int64_t i) { return target.at(i, label) * (largest - static_cast<float>(x[i])); };
+      float terms = 0;
+      if (target.spread > 0) {
+        for (int64_t i = lane; i < classes; i += Lanes) terms += term(i);
+        terms = over_lanes(terms);
+      } else if (counts) {
+        terms = term(label);  // the other logits may be minus infinity
+      }
+      if (lane == 0) static_cast<float*>(out)[row] = counts ? (mass * logf(total) + terms) / *batch_weight : 0;
       return;
     }
-    const float weight = loss_gradients[row] / *counted;
-    for (int64_t i = lane; i < range.classes; i += kWarp) {
-      const float share = expf(static_cast<float>(x[i]) - largest) / total;
-      static_cast<T*>(out)[row * range.classes + i] = counts ? weight * (share - (i == label ? 1 : 0)) : 0;
+    const float scale = loss_gradients[row] / *batch_weight;
+    for (int64_t i = lane; i < classes; i += Lanes) {
+      const float share = mass / total * expf(static_cast<float>(x[i]) - largest);
+      static_cast<T*>(out)[row * classes + i] = counts ? scale * (share - target.at(i, label)) : 0;
     }
   }
 };
 
 }  // namespace
 
-void MarkCounted::run_cuda(const Call& call, Context& context) const {
+void WeighLabels::run_cuda(const Call& call, Context& context) const {
   const Tensor& labels = call.inputs[0];
-  for_each_index(context, labels.elements(), MarkLabel{call.outputs[0].as<float>(), labels.as<int32_t>(), range_});
+  for_each_index(context, labels.elements(), WeighLabel{call.outputs[0].as<float>(), labels.as<int32_t>(), rule(call)});
 }
 
 void CrossEntropy::run_cuda(const Call& call, Context& context) const {
   const auto& in = call.inputs;
   with_float(in[0].dtype, [&]<typename T>(Tag<T>) {
-    for_each_index(context, in[1].elements() * kWarp,
-                   SoftmaxRow<T>{call.outputs[0].data, in[0].as<T>(), in[1].as<int32_t>(), in[2].as<float>(),
-                                 backward_ ? in[3].as<float>() : nullptr, range_});
+    with_flag(target_.range.classes < kWarp, [&](auto short_rows) {
+      constexpr int kLanes = decltype(short_rows)::value ? 1 : kWarp;
+      const SoftmaxRow<T, kLanes> work{call.outputs[0].data,
+                                       in[0].as<T>(),
+                                       in[1].as<int32_t>(),
+                                       in[2].as<float>(),
+                                       backward_ ? in.back().as<float>() : nullptr,
+                                       target(call)};
+      for_each_index(context, in[1].elements() * kLanes, work);
+    });
   });
 }
 

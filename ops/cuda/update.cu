@@ -1,64 +1,113 @@
+#include "snug/ops/cuda/block_reduce.cuh"
 #include "snug/ops/cuda/many_tensors.cuh"
 #include "snug/ops/loss_scale.h"
-#include "snug/ops/sgd.h"
+#include "snug/ops/update.h"
 
 namespace snug {
 namespace {
 
 using namespace cuda;
 using Floats = Vector<float>;
+constexpr int64_t kRun = MeasureGradients::kRun;
 
-struct Values {
+// Over a block of kThreads, in a fixed order. Thread 0 gets the sum.
+__device__ double block_sum(double value) {
+  __shared__ double by_warp[kThreads / kWarp];
+#pragma unroll
+  for (int apart = kWarp / 2; apart > 0; apart /= 2) value += __shfl_xor_sync(~0U, value, apart);
+  if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+#pragma unroll
+    for (int warp = 1; warp < kThreads / kWarp; ++warp) value += by_warp[warp];
+  }
+  return value;
+}
+
+struct Gradient {
   const float* values;
-  int64_t elements;
+  double* sums;  // one for each run
+  int64_t length;
+  int64_t elements;  // rounded up to whole runs, so that every thread of a block reaches its sum
 };
 
-struct FindRun {
-  static constexpr int kWidth = kVector;
-  int32_t* found;
+// A block takes each run.
+struct SumSquares {
+  static constexpr int kWidth = kRun / kThreads;
 
-  __device__ void operator()(const Values& tensor, int64_t first, int count) const {
-    const Floats x = Floats::load_up_to(tensor.values + first, count);
-    bool finite = true;
+  __device__ void operator()(const Gradient& gradient, int64_t first, int /*count*/) const {
+    const int64_t run = first / kRun;
+    double sum = 0;
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) finite = finite && isfinite(x[i]);
-    if (!finite) *found = 1;
+    for (int part = 0; part < kWidth / kVector; ++part) {
+      const int64_t at = run * kRun + (part * kThreads + threadIdx.x) * kVector;
+      const auto count = static_cast<int>(std::min<int64_t>(gradient.length - at, +kVector));
+      const Floats x = Floats::load_up_to(gradient.values + at, count);
+      // Doubles are slow on most cards, so they square only what FP32 cannot.
+      float squares = 0;
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) squares += x[i] * x[i];
+      if (isfinite(squares)) {
+        sum += squares;
+      } else {
+#pragma unroll
+        for (int i = 0; i < kVector; ++i) sum += static_cast<double>(x[i]) * x[i];
+      }
+    }
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) gradient.sums[run] = sum;
   }
 };
 
-struct Parameter {
-  float* weights;
-  float* velocities;
-  const float* gradients;
-  int64_t elements;
+// For one block.
+struct GiveVerdict {
+  const double* sums;
+  int64_t runs;
+  MeasureGradients::Verdict verdict;
+
+  __device__ void operator()(int64_t thread) const {
+    double sum = 0;
+#pragma unroll 4
+    for (int64_t run = thread; run < runs; run += kThreads) sum += sums[run];
+    sum = block_sum(sum);
+    if (thread == 0) verdict.give(sum);
+  }
 };
 
-struct SgdRun {
+template <typename Rule>
+struct UpdateRun {
   static constexpr int kWidth = kVector;
-  SgdUpdate::Rule rule;
-  const float* rate;
-  const float* scale;
-  const int32_t* skip;
+  Rule rule;
+  Update::Scalars step;
 
-  __device__ void operator()(const Parameter& parameter, int64_t first, int count) const {
-    if (*skip) return;
-    const Floats gradients = Floats::load_up_to(parameter.gradients + first, count);
-    Floats weights = Floats::load_up_to(parameter.weights + first, count);
-    Floats velocities = parameter.velocities ? Floats::load_up_to(parameter.velocities + first, count) : Floats();
-    const float unscale = 1 / *scale;
+  __device__ void operator()(const Update::Parameter& parameter, int64_t first, int count) const {
+    if (*step.skip) return;
+    const auto load = [&](const float* values) {
+      return values ? Floats::load_up_to(values + first, count) : Floats();
+    };
+    const Floats gradients = load(parameter.gradients);
+    Floats weights = load(parameter.weights);
+    Floats first_moment = load(parameter.first_moment);
+    Floats second_moment = load(parameter.second_moment);
+    const Rule now = rule.after(*step.updates);
+    const Pace pace{parameter.pace.rate * *step.share, parameter.pace.weight_decay};
+    const float factor = *step.factor;
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) rule.apply(weights.at[i], velocities.at[i], gradients[i] * unscale, *rate);
+    for (int i = 0; i < kVector; ++i)
+      now.apply(weights.at[i], first_moment.at[i], second_moment.at[i], gradients[i] * factor, pace);
     weights.store_up_to(parameter.weights + first, count);
-    if (parameter.velocities) velocities.store_up_to(parameter.velocities + first, count);
+    if (parameter.first_moment) first_moment.store_up_to(parameter.first_moment + first, count);
+    if (parameter.second_moment) second_moment.store_up_to(parameter.second_moment + first, count);
   }
 };
 
 struct WorkOutRate {
-  float* rate;
+  LearningRate::Rule rule;
   const int64_t* updates;
-  Sgd sgd;
+  float* share;
+  float* rate;
 
-  __device__ void operator()(int64_t) const { *rate = LearningRate::at(sgd, *updates); }
+  __device__ void operator()(int64_t) const { rule.write(*updates, *share, *rate); }
 };
 
 struct Finish {
@@ -70,27 +119,28 @@ struct Finish {
 
 }  // namespace
 
-void FindOverflow::run_cuda(const Call& call, Context& context) const {
-  std::vector<Values> tensors;
-  for (const Tensor& tensor : call.inputs) tensors.push_back({tensor.as<float>(), tensor.elements()});
-  check(cudaMemsetAsync(call.outputs[0].data, 0, sizeof(int32_t), context.stream()), "clear a flag");
-  for_each_run(context, tensors, FindRun{call.outputs[0].as<int32_t>()});
-}
-
 void LearningRate::run_cuda(const Call& call, Context& context) const {
-  for_each_index(context, 1, WorkOutRate{call.outputs[0].as<float>(), call.inputs[0].as<int64_t>(), sgd_});
+  const auto& out = call.outputs;
+  for_each_index(context, 1, WorkOutRate{rule_, call.inputs[0].as<int64_t>(), out[0].as<float>(), out[1].as<float>()});
 }
 
-void SgdUpdate::run_cuda(const Call& call, Context& context) const {
-  const size_t count = parameter_count(call.inputs.size());
-  std::vector<Parameter> parameters;
-  for (size_t p = 0; p < count; ++p) {
-    parameters.push_back({call.outputs[p].as<float>(), has_velocity() ? call.outputs[count + p].as<float>() : nullptr,
-                          call.inputs[call.outputs.size() + p].as<float>(), call.outputs[p].elements()});
+void MeasureGradients::run_cuda(const Call& call, Context& context) const {
+  auto* sums = reinterpret_cast<double*>(call.workspace.data());
+  int64_t runs = 0;
+  std::vector<Gradient> entries;
+  for (const Tensor& gradient : gradients(call)) {
+    entries.push_back({gradient.as<float>(), sums + runs, gradient.elements(), round_up(gradient.elements(), kRun)});
+    runs += entries.back().elements / kRun;
   }
-  const std::span scalars = std::span(call.inputs).last(3);
-  for_each_run(context, parameters,
-               SgdRun{rule_, scalars[0].as<float>(), scalars[1].as<float>(), scalars[2].as<int32_t>()});
+  for_each_run(context, entries, SumSquares());
+  for_each_index(context, kThreads, GiveVerdict{sums, runs, verdict(call)});
+}
+
+void Update::run_cuda(const Call& call, Context& context) const {
+  const auto run = [&]<typename Rule>(const Rule& rule) {
+    for_each_run(context, parameters(call), UpdateRun<Rule>{rule, Scalars::of(call)});
+  };
+  std::visit(run, rule_);
 }
 
 void FinishStep::run_cuda(const Call& call, Context& context) const {

@@ -64,18 +64,13 @@ void keep_output(const NamedValue& output, int64_t batch) {
   }
 }
 
-bool is_under(const std::string& name, const std::string& prefix) {
-  return name == prefix || name.starts_with(prefix.ends_with('.') ? prefix : prefix + '.');
-}
-
 std::vector<State> trained_parameters(const Graph& graph, const std::vector<std::string>& frozen) {
   std::vector<State> trained;
   std::copy_if(graph.states().begin(), graph.states().end(), std::back_inserter(trained),
                [](const State& state) { return state.role == Role::parameter; });
   for (const std::string& prefix : frozen) {
-    if (std::none_of(trained.begin(), trained.end(), [&](const State& s) { return is_under(s.name, prefix); })) {
+    if (!has_parameter_under(graph, prefix))
       reject("cannot freeze '{}': the model has no parameter under that name", prefix);
-    }
   }
   for (const std::string& prefix : frozen)
     std::erase_if(trained, [&](const State& s) { return is_under(s.name, prefix); });
@@ -83,6 +78,15 @@ std::vector<State> trained_parameters(const Graph& graph, const std::vector<std:
 }
 
 }  // namespace
+
+bool is_under(const std::string& name, const std::string& prefix) {
+  return name == prefix || name.starts_with(prefix.ends_with('.') ? prefix : prefix + '.');
+}
+
+bool has_parameter_under(const Graph& graph, const std::string& prefix) {
+  return std::any_of(graph.states().begin(), graph.states().end(),
+                     [&](const State& state) { return state.role == Role::parameter && is_under(state.name, prefix); });
+}
 
 State loss_state() { return {.name = kLoss}; }
 

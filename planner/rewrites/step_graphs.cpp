@@ -3,11 +3,12 @@
 #include <set>
 
 #include "snug/ops/loss_scale.h"
-#include "snug/ops/sgd.h"
 #include "snug/ops/state_writes.h"
+#include "snug/ops/update.h"
 #include "snug/planner/rewrites/piece_graphs.h"
 #include "snug/planner/rewrites/rewrites.h"
 #include "snug/planner/rewriting.h"
+#include "snug/runtime/fail.h"
 
 namespace snug {
 namespace {
@@ -18,10 +19,12 @@ std::vector<State> used_with_role(const Graph& graph, Role role) {
   return states;
 }
 
-// Appends to `values` the states of these names and types that have `role`.
-void append_as(Graph& graph, const std::vector<State>& states, Role role, std::vector<Value>& values) {
+// Appends to `values` the states of these names, plus `suffix`, and types that have `role`.
+void append_as(Graph& graph, const std::vector<State>& states, Role role, std::vector<Value>& values,
+               const std::string& suffix = "") {
   for (State state : states) {
     state.role = role;
+    state.name += suffix;
     values.push_back(graph.state(state));
   }
 }
@@ -59,29 +62,52 @@ void build_receive(Graph& graph, std::span<Graph* const> readers) {
   copy_states(graph, inputs, Role::piece_inbox, Role::input);
 }
 
-void build_update(Graph& graph, const Request& request, const Graph& piece) {
-  const SgdUpdate sgd(std::get<Sgd>(*request.optimizer));
+template <typename Settings>
+std::vector<Pace> paces_of(const std::vector<State>& trained, const Settings& settings, const Graph& piece) {
+  for (const ParameterGroup& group : settings.groups) {
+    if (!has_parameter_under(piece, group.prefix)) {
+      reject("the parameter group '{}' is empty: the model has no parameter under that name", group.prefix);
+    }
+  }
+  std::vector<Pace> paces;
+  for (const State& parameter : trained) {
+    ParameterGroup best;
+    for (const ParameterGroup& group : settings.groups) {
+      if (is_under(parameter.name, group.prefix) && group.prefix.size() > best.prefix.size()) best = group;
+    }
+    paces.push_back({static_cast<float>(best.lr.value_or(settings.lr)),
+                     static_cast<float>(best.weight_decay.value_or(settings.weight_decay))});
+  }
+  return paces;
+}
+
+template <typename Settings>
+void build_update(Graph& graph, const Request& request, const Settings& settings, const Graph& piece) {
   const std::vector<State> trained = used_with_role(piece, Role::gradient);
   const auto counter = [&](const char* name) { return graph.state({.name = name, .type = {{}, DType::i64}}); };
   const Value loss = graph.state(loss_state());
   const Value scale = graph.state(loss_scale_state(request));
 
-  std::vector<Value> results{loss};
+  std::vector<Value> results;
   append_as(graph, trained, Role::gradient, results);
-  const Value skip = emit(FindOverflow(), results);
-  const Value rate = emit(LearningRate(std::get<Sgd>(*request.optimizer)), {counter("updates")});
+  results.insert(results.end(), {loss, scale});
+  const std::vector<Value> verdict = emit_all(MeasureGradients(settings.clip), results);
+  const std::vector<Value> rates = emit_all(LearningRate({settings.lr, settings.schedule}), {counter("updates")});
+  const Value skip = verdict[1];
 
+  const Update update(settings, paces_of(trained, settings, piece));
   std::vector<Value> operands;
   append_as(graph, trained, Role::parameter, operands);
-  if (sgd.has_velocity()) append_as(graph, trained, Role::optimizer, operands);
+  for (const std::string& suffix : update.moment_suffixes())
+    append_as(graph, trained, Role::optimizer, operands, suffix);
   append_as(graph, trained, Role::gradient, operands);
-  operands.insert(operands.end(), {rate, scale, skip});
-  emit_all(sgd, operands);
+  operands.insert(operands.end(), {counter("updates"), rates[0], verdict[0], skip});
+  emit_all(update, operands);
 
   copy_states(graph, used_with_role(piece, Role::pending_statistic), Role::pending_statistic, Role::statistic, skip);
   const Value report = graph.state({.name = kStepReport, .type = {{sizeof(StepReport)}, DType::u8}});
   emit_all(FinishStep(request.precision() == DType::f16),
-           {scale, counter("good steps"), counter("updates"), report, loss, rate, skip});
+           {scale, counter("good steps"), counter("updates"), report, loss, rates[1], skip});
 }
 
 }  // namespace
@@ -102,6 +128,7 @@ StepGraphs build_step_graphs(const Request& request, int64_t piece_samples) {
   StepGraphs step;
   for (std::shared_ptr<Graph>& graph : step.graphs) graph = std::make_shared<Graph>();
   if (request.optimizer) {
+    check_optimizer(*request.optimizer);
     const Forward training = trace_forward(request, piece_samples, true);
     step.graphs[Phase::piece] = training.graph;
     step.coupling = training.coupling;
@@ -115,7 +142,8 @@ StepGraphs build_step_graphs(const Request& request, int64_t piece_samples) {
   narrow_inputs(readers);
   if (request.optimizer) {
     append_backward(piece, request);
-    build_update(*step.graphs[Phase::update], request, piece);
+    std::visit([&](const auto& settings) { build_update(*step.graphs[Phase::update], request, settings, piece); },
+               *request.optimizer);
   }
   build_begin(*step.graphs[Phase::begin], request, piece);
   build_receive(*step.graphs[Phase::receive], readers);

@@ -55,8 +55,9 @@ def norm_fan_out(t):
     return y * t["x1"] + y
 
 
-def cross_entropy(t):
-    return F.cross_entropy(t["x0"], t["labels"])
+def cross_entropy(t, smoothing=0.0, weighted=False):
+    weight = torch.arange(t["x0"].shape[1]).double() % 4 if weighted else None
+    return F.cross_entropy(t["x0"], t["labels"], weight, label_smoothing=smoothing)
 
 
 REFERENCES = {
@@ -114,6 +115,9 @@ REFERENCES = {
     "mean_axes": lambda t: t["x0"].mean((0, -1)),
     "cross_entropy": cross_entropy,
     "cross_entropy_pixels": cross_entropy,
+    "cross_entropy_smooth": lambda t: cross_entropy(t, 0.1),
+    "cross_entropy_weighted": lambda t: cross_entropy(t, weighted=True),
+    "cross_entropy_smooth_weighted": lambda t: cross_entropy(t, 0.2, True),
 }
 
 

@@ -31,8 +31,12 @@ auto with_parameter(Value (*function)(Value, Value), const Shape& shape) {
   return [=](const Scope& s, const Values& x) { return function(x[0], s.parameter("p", shape, Init::normal(1))); };
 }
 
-auto entropy(const Shape& labels) {
-  return [=](const Scope& s, const Values& x) { return cross_entropy(x[0], s.input("labels", labels, DType::i64)); };
+auto entropy(const Shape& labels, float smoothing = 0, bool weighted = false) {
+  return [=](const Scope& s, const Values& x) {
+    CrossEntropyOptions options{.label_smoothing = smoothing};
+    for (int i = 0; weighted && i < x[0].shape()[1]; ++i) options.class_weights.push_back(static_cast<float>(i % 4));
+    return cross_entropy(x[0], s.input("labels", labels, DType::i64), options);
+  };
 }
 
 Value norm(const Scope& s, const Values& x) { return batch_norm(s / "bn", x[0]); }
@@ -159,6 +163,9 @@ const std::vector<OpCase>& op_cases() {
       {"mean_large", {{3, 90, 70}}, reduction(mean, {0, 2, 3}), 5, false, true},
       {"cross_entropy", {{10}}, entropy({}), 6},
       {"cross_entropy_pixels", {{5, 3, 4}}, entropy({3, 4})},
+      {"cross_entropy_smooth", {{10}}, entropy({}, 0.1F), 6},
+      {"cross_entropy_weighted", {{5, 3, 4}}, entropy({3, 4}, 0, true)},
+      {"cross_entropy_smooth_weighted", {{37}}, entropy({}, 0.2F, true), 6},
       {"cross_entropy_large", {{2500}}, entropy({}), 9, false, true},
   };
   return cases;

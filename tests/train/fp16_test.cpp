@@ -28,7 +28,7 @@ TEST_P(Fp16, AnOverflowChangesNothingButTheScale) {
     return sum(batch_norm(s / "bn", linear(s / "fc", s.input("x", {3}), {.features = 2})) * s.input("probe", {2}));
   });
   const auto start = [&](float loss_scale) {
-    return make_trainer(model, {0.1, 0.9, 0.01, Schedule::cosine(4)},
+    return make_trainer(model, Sgd{0.1, 0.9, 0.01, Schedule::cosine(4)},
                         {.batch = 4, .precision = Precision::fp16, .loss_scale = loss_scale});
   };
   Trainer trainer = start(64);

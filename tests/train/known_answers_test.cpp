@@ -13,9 +13,9 @@ Value scalar(const Scope& s, const char* name, float value) { return s.parameter
 
 OwnedBatch column(const std::vector<float>& x) { return OwnedBatch().floats("x", {std::ssize(x), 1}, x); }
 
-Model logits_model() {
-  return loss_model([](const Scope& s) {
-    return cross_entropy(s.input("x", {4}) * scalar(s, "w", 1), s.input("labels", {}, DType::i64));
+Model logits_model(const CrossEntropyOptions& options = {}) {
+  return loss_model([=](const Scope& s) {
+    return cross_entropy(s.input("x", {4}) * scalar(s, "w", 1), s.input("labels", {}, DType::i64), options);
   });
 }
 
@@ -84,6 +84,17 @@ TEST_P(KnownAnswers, TheLossIsAMeanOverTheWholeBatchsCountedLabels) {
   EXPECT_NEAR(step.loss(), 1.2130, 1e-4);
 }
 
+TEST_P(KnownAnswers, ClassWeightsAreTotalledOverTheWholeBatch) {
+  std::vector<float> logits(12);
+  logits[2] = logits[3] = -100;
+  Trainer trainer = make_trainer(logits_model({.class_weights = {6, 1, 1, 0}}), {}, {.batch = 3, .micro_batch = 1});
+  const auto loss = [&](const std::vector<int64_t>& labels) {
+    return trainer.step(OwnedBatch().floats("x", {3, 4}, logits).labels("labels", {3}, labels)).loss();
+  };
+  EXPECT_NEAR(loss({0, 1, 2}), (6 * std::log(2) + 2 * std::log(4)) / 8, 1e-6);
+  EXPECT_EQ(loss({3, 3, -100}), 0);
+}
+
 TEST_P(KnownAnswers, IgnoringEveryLabelGivesZero) {
   Trainer trainer = make_trainer(logits_model(), {}, {.batch = 2});
   const Step step =
@@ -126,7 +137,7 @@ TEST_P(KnownAnswers, AWarmUpRisesBeforeTheCosineFalls) {
 
 TEST_P(KnownAnswers, SgdFollowsPyTorchsFormulaOnACosine) {
   const Model model = loss_model([](const Scope& s) { return sum(s.input("x", {1}) * scalar(s, "w", 1)); });
-  Trainer trainer = make_trainer(model, {0.1, 0.9, 0.01, Schedule::cosine(4)}, {.batch = 1});
+  Trainer trainer = make_trainer(model, Sgd{0.1, 0.9, 0.01, Schedule::cosine(4)}, {.batch = 1});
   double weight = 1;
   double velocity = 0;
   for (int step = 0; step < 6; ++step) {
