@@ -41,6 +41,6 @@ function(snug_add_layer folder)
     list(APPEND kernel_flags -march=native)
   endif()
   # The loops over every pixel of a batch must keep ahead of a GPU, so they count as kernels too.
-  list(FILTER sources INCLUDE REGEX "/cpu/|^train/(fashion_mnist|layout|resize|synthetic)")
+  list(FILTER sources INCLUDE REGEX "/cpu/|^train/(canvas|layout|resize|synthetic)")
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${kernel_flags}")
 endfunction()

@@ -15,6 +15,7 @@ set(SNUG_PUBLIC_HEADERS
   train/batch.h
   train/compare_budgets.h
   train/dataset.h
+  train/images.h
   train/loader.h
   train/loops.h
   train/profile.h

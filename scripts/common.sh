@@ -3,7 +3,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-build_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev)
+build_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev
+  libjpeg-dev libpng-dev libstb-dev)
 
 # Installs those of the build's packages, and of the given ones, that are missing.
 install_packages() {

@@ -29,3 +29,6 @@ gtest_discover_tests(snug_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
 add_executable(dump_op_cases reference/dump_op_cases.cpp)
 snug_add_test_target(dump_op_cases)
 target_link_libraries(dump_op_cases PRIVATE snug_test_support)
+
+add_executable(dump_images reference/dump_images.cpp)
+snug_add_test_target(dump_images)

@@ -17,15 +17,19 @@ class Sample {
   std::span<float> floats(std::string_view name) const;
   std::span<int64_t> integers(std::string_view name) const;
   std::span<uint8_t> bytes(std::string_view name) const;
+  /// A seed for augmenting this sample. It follows from the loader's seed, the epoch and the sample's index alone.
+  uint64_t random_key() const { return random_key_; }
 
  private:
   friend class Loader;
-  Sample(const std::vector<Field>& fields, std::vector<void*> data) : fields_(&fields), data_(std::move(data)) {}
+  Sample(const std::vector<Field>& fields, std::vector<void*> data, uint64_t random_key)
+      : fields_(&fields), data_(std::move(data)), random_key_(random_key) {}
   template <typename T>
   std::span<T> values(std::string_view name, DType dtype) const;
 
   const std::vector<Field>* fields_;
   std::vector<void*> data_;
+  uint64_t random_key_;
 };
 
 class Dataset {
@@ -40,6 +44,12 @@ class Dataset {
   virtual int64_t classes() const { return 0; }
   /// The shape of one sample's "inputs"; empty if the data takes the model's.
   virtual Shape input_shape() const { return {}; }
+  /// Each class's name, and its number of samples; empty if the data does not say.
+  virtual std::vector<std::string> class_names() const { return {}; }
+  virtual std::vector<int64_t> class_counts() const { return {}; }
+  /// The most host memory that it holds, and that a loader with so many threads takes for it, beyond the batches. The
+  /// first call may be slow. By default it is the loader's shuffled order, which an override should add to.
+  virtual Bytes working_bytes(int /*threads*/) const { return size() * Bytes{sizeof(int64_t)}; }
 };
 
 struct Data {

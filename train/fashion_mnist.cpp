@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <array>
 
-#include "snug/ops/ops.h"
 #include "snug/runtime/fail.h"
-#include "snug/train/dataset.h"
 #include "snug/train/input_file.h"
+#include "snug/train/packed_images.h"
 #include "snug/train/resize.h"
 
 namespace snug {
@@ -32,7 +31,7 @@ struct IdxFile {
   }
 };
 
-// Downloads and unpackers name the files "…-idx3-ubyte.gz", "…-idx3-ubyte" or "….idx3-ubyte".
+// Downloads and unpackers name the files "…-idx3-ubyte.gz", "…-idx3-ubyte" or "….idx3-ubyte". Empty if there is none.
 fs::path find_idx(const fs::path& folder, const std::string& stem, int rank) {
   for (const char separator : {'-', '.'}) {
     for (const char* ending : {"", ".gz"}) {
@@ -41,62 +40,62 @@ fs::path find_idx(const fs::path& folder, const std::string& stem, int rank) {
       if (fs::is_regular_file(path, ignored)) return path;
     }
   }
-  reject("'{}' has no {}-idx{}-ubyte.gz; install Debian's dataset-fashion-mnist, or name a folder of its files",
-         folder.string(), stem, rank);
+  return {};
 }
 
-void write_channel(const std::vector<float>& grey, int64_t channel, const Sample& sample) {
-  if (sample.field("inputs").dtype == DType::u8) {
-    uint8_t* target = &sample.bytes("inputs")[channel * grey.size()];
-    const float* source = grey.data();
-    const size_t count = grey.size();
-#pragma omp simd
-    for (size_t i = 0; i < count; ++i) target[i] = static_cast<uint8_t>((static_cast<int32_t>(2 * source[i]) + 1) / 2);
-    return;
+IdxFile open_idx(const fs::path& folder, const std::string& stem, int rank) {
+  const fs::path path = find_idx(folder, stem, rank);
+  if (path.empty()) {
+    reject("'{}' has no {}-idx{}-ubyte.gz; install Debian's dataset-fashion-mnist, or name a folder of its files",
+           folder.string(), stem, rank);
   }
-  const NormalizeOptions imagenet;
-  const float mean = 255 * imagenet.mean[channel % 3];
-  const float scale = 1 / (255 * imagenet.deviation[channel % 3]);
-  float* target = &sample.floats("inputs")[channel * grey.size()];
-#pragma omp simd
-  for (size_t i = 0; i < grey.size(); ++i) target[i] = (grey[i] - mean) * scale;
+  return {path, rank};
 }
 
-class GreyImages final : public Dataset {
+class GreyImages final : public PackedImages {
  public:
-  GreyImages(const fs::path& folder, const std::string& part) : images_(find_idx(folder, part + "-images", 3), 3) {
-    const IdxFile labels(find_idx(folder, part + "-labels", 1), 1);
+  GreyImages(const fs::path& folder, const std::string& part, const std::vector<std::string>& names)
+      : images_(open_idx(folder, part + "-images", 3)) {
+    const IdxFile labels = open_idx(folder, part + "-labels", 1);
     if (labels.shape[0] != images_.shape[0]) {
       reject("'{}' has {} labels for {} images", labels.file.name(), labels.shape[0], images_.shape[0]);
     }
     labels_.resize(labels.shape[0]);
     labels.file.read(labels.data_start, std::as_writable_bytes(std::span(labels_)));
+    if (classes() == std::ssize(names)) names_ = names;
   }
 
-  int64_t size() const override { return std::ssize(labels_); }
-  int64_t classes() const override { return std::max(10, *std::max_element(labels_.begin(), labels_.end()) + 1); }
-
   void read(int64_t index, const Sample& sample) const override {
-    const Shape& shape = sample.field("inputs").sample_shape;
-    if (shape.size() != 3) reject("the data holds images, but the model's 'inputs' are {}", to_string(shape));
     const Size2 stored{images_.shape[1], images_.shape[2]};
     std::vector<uint8_t> bytes(stored.height * stored.width);
     images_.file.read(images_.data_start + index * std::ssize(bytes), std::as_writable_bytes(std::span(bytes)));
-    std::vector<float> grey(shape[1] * shape[2]);
-    resize_plane(std::vector<float>(bytes.begin(), bytes.end()), stored, grey, {shape[1], shape[2]});
-    for (int64_t channel = 0; channel < shape[0]; ++channel) write_channel(grey, channel, sample);
+    const Canvas canvas(sample, 1);
+    Resizer resizer(View::whole(stored, canvas.size()), 1, canvas);
+    for (int64_t y = 0; y < stored.height; ++y) resizer.add_row(&bytes[y * stored.width]);
     std::ranges::fill(sample.integers("labels"), labels_[index]);
   }
 
  private:
   IdxFile images_;
-  std::vector<uint8_t> labels_;
 };
+
+Data open_parts(const fs::path& folder, const std::vector<std::string>& names) {
+  return {std::make_shared<GreyImages>(folder, "train", names), std::make_shared<GreyImages>(folder, "t10k", names)};
+}
 
 }  // namespace
 
+bool holds_idx_files(const fs::path& folder) {
+  return std::ranges::any_of(std::array{"train", "t10k"}, [&](const std::string& part) {
+    return !find_idx(folder, part + "-images", 3).empty() || !find_idx(folder, part + "-labels", 1).empty();
+  });
+}
+
+Data idx_files(const fs::path& folder) { return open_parts(folder, {}); }
+
 Data fashion_mnist(const fs::path& folder) {
-  return {std::make_shared<GreyImages>(folder, "train"), std::make_shared<GreyImages>(folder, "t10k")};
+  return open_parts(folder, {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag",
+                             "Ankle boot"});
 }
 
 }  // namespace snug

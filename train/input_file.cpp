@@ -3,6 +3,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -38,7 +39,19 @@ InputFile InputFile::unzip(const std::filesystem::path& path) {
   return file;
 }
 
+InputFile InputFile::in_memory(std::string name, std::span<const std::byte> contents) {
+  InputFile file(std::move(name), nullptr);
+  file.memory_ = contents.data();
+  file.size_ = std::ssize(contents);
+  return file;
+}
+
 void InputFile::read(Bytes offset, std::span<std::byte> target) const {
+  if (!file_) {
+    if (offset + std::ssize(target) > size_) reject("'{}' is cut off", name_);
+    std::copy_n(memory_ + offset, target.size(), target.begin());
+    return;
+  }
   while (!target.empty()) {
     const ssize_t count = pread(fileno(file_.get()), target.data(), target.size(), offset);
     if (count < 0) reject("cannot read '{}': {}", name_, std::strerror(errno));

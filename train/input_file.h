@@ -16,6 +16,8 @@ class InputFile {
   static InputFile open(const std::filesystem::path& path);
   /// The contents of a gzip file, or of a plain one, by way of a temporary file.
   static InputFile unzip(const std::filesystem::path& path);
+  /// The caller's bytes, which must outlive it.
+  static InputFile in_memory(std::string name, std::span<const std::byte> contents);
 
   const std::string& name() const { return name_; }
   Bytes size() const { return size_; }
@@ -26,6 +28,7 @@ class InputFile {
 
   std::string name_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  const std::byte* memory_ = nullptr;  // if there is no file
   Bytes size_ = 0;
 };
 

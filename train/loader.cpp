@@ -1,6 +1,8 @@
 #include "snug/train/loader.h"
 
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <numeric>
@@ -19,6 +21,7 @@ class Loader::Impl {
       : data_(std::move(data)), fields_(trainer.fields()), batch_size_(trainer.batch_size()), options_(options) {
     if (!data_ || data_->size() < 1) reject("the data set is empty");
     if (options.batches < 0) reject("the number of batches cannot be negative");
+    if (options.first_batch < 0) reject("the first batch's number cannot be negative");
     if (options.batches == 0) options_.batches = batches_per_epoch();
     for (Buffer& buffer : buffers_) {
       for (const Field& field : fields_)
@@ -34,12 +37,15 @@ class Loader::Impl {
   }
 
   int64_t size() const { return options_.batches; }
+  double waited_seconds() const { return waited_.count(); }
 
   const Batch* next() {
     if (taken_ == size()) return nullptr;
     announce([&] { released_ = taken_; });
     std::unique_lock lock(mutex_);
+    const auto start = std::chrono::steady_clock::now();
     changed_.wait(lock, [&] { return made_ > taken_ || failure_; });
+    waited_ += std::chrono::steady_clock::now() - start;
     if (made_ == taken_) std::rethrow_exception(failure_);
     return &buffers_[taken_++ % buffers_.size()].batch;
   }
@@ -67,8 +73,9 @@ class Loader::Impl {
         changed_.wait(lock, [&] { return stopping_ || number < released_ + std::ssize(buffers_); });
         if (stopping_) return;
         lock.unlock();
-        if (number % batches_per_epoch() == 0) start_epoch(number / batches_per_epoch());
-        fill(buffers_[number % buffers_.size()], number % batches_per_epoch() * batch_size_);
+        const auto [epoch, batch] = std::div(options_.first_batch + number, batches_per_epoch());
+        if (number == 0 || batch == 0) start_epoch(epoch);
+        fill(buffers_[number % buffers_.size()], batch * batch_size_);
         announce([&] { ++made_; });
       }
     } catch (...) {
@@ -78,6 +85,7 @@ class Loader::Impl {
 
   // Not std::shuffle, whose order differs between standard libraries.
   void start_epoch(int64_t epoch) {
+    augment_key_ = random_bits(random_key(options_.seed, "augment"), epoch);
     if (!options_.shuffle) return;
     order_.resize(data_->size());
     std::iota(order_.begin(), order_.end(), 0);
@@ -88,9 +96,11 @@ class Loader::Impl {
   void fill(Buffer& buffer, int64_t first) {
     const int64_t count = std::min(batch_size_, data_->size() - first);
     cpu::parallel_for(count, 1, [&](int64_t i, int64_t /*one*/) {
+      if (stopping_) return;
       std::vector<void*> targets(fields_.size());
       for (size_t f = 0; f < fields_.size(); ++f) targets[f] = &buffer.storage[f][i * sample_bytes(fields_[f])];
-      data_->read(options_.shuffle ? order_[first + i] : first + i, Sample(fields_, std::move(targets)));
+      const int64_t index = options_.shuffle ? order_[first + i] : first + i;
+      data_->read(index, Sample(fields_, std::move(targets), random_bits(augment_key_, index)));
     });
     buffer.batch.clear();
     for (size_t f = 0; f < fields_.size(); ++f) {
@@ -111,14 +121,16 @@ class Loader::Impl {
   int64_t batch_size_;
   LoaderOptions options_;
   std::vector<int64_t> order_;
+  uint64_t augment_key_ = 0;
   std::array<Buffer, 2> buffers_;  // one in use and one being made; the plan's overhead counts two
   int64_t taken_ = 0;
+  std::chrono::duration<double> waited_{};
 
   std::mutex mutex_;
   std::condition_variable changed_;
   int64_t made_ = 0;
   int64_t released_ = 0;
-  bool stopping_ = false;
+  std::atomic<bool> stopping_ = false;
   std::exception_ptr failure_;
   std::thread worker_;
 };
@@ -129,6 +141,8 @@ Loader::Loader(std::shared_ptr<const Dataset> data, const Trainer& trainer, cons
 Loader::~Loader() = default;
 
 int64_t Loader::size() const { return impl_->size(); }
+
+double Loader::waited_seconds() const { return impl_->waited_seconds(); }
 
 const Batch* Loader::next() { return impl_->next(); }
 

@@ -9,10 +9,12 @@ namespace snug {
 
 struct LoaderOptions {
   bool shuffle = true;
-  /// Each epoch's order follows from this and the epoch's number.
+  /// Each epoch's order and augmentation follow from this and the epoch's number.
   uint64_t seed = 0;
   /// How many batches to give, repeating the data as needed. 0 means one epoch.
   int64_t batches = 0;
+  /// Where to start in the endless sequence of epochs, so that a run can resume. `batches` counts from here.
+  int64_t first_batch = 0;
 };
 
 /// A single pass over batches for a trainer, each made on worker threads while the one before is used. An epoch's last
@@ -37,12 +39,17 @@ class Loader {
   };
 
   Loader(std::shared_ptr<const Dataset> data, const Trainer& trainer, const LoaderOptions& options = {});
+  /// Over the training part.
+  Loader(const Data& data, const Trainer& trainer, const LoaderOptions& options = {})
+      : Loader(data.train, trainer, options) {}
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
   ~Loader();
 
   /// The number of batches.
   int64_t size() const;
+  /// How long the consumer has waited for batches so far, the first included.
+  double waited_seconds() const;
   Iterator begin() { return Iterator(this); }
   static std::default_sentinel_t end() { return {}; }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 
 #include "snug/runtime/fail.h"
 #include "snug/train/dataset.h"
@@ -19,11 +20,16 @@ class TensorFile final : public Dataset {
     if (labels_.shape.size() == 2 && labels_.shape[1] > 1) {
       reject("'{}': a sample of 'labels' is [{}], but must be one class number", file_.name(), labels_.shape[1]);
     }
-    count_classes();
+    for_each_label([&](int64_t label) { classes_ = std::max(classes_, label + 1); });
   }
 
   int64_t size() const override { return inputs_.shape[0]; }
   int64_t classes() const override { return classes_; }
+  std::vector<int64_t> class_counts() const override {
+    std::vector<int64_t> counts(classes_);
+    for_each_label([&](int64_t label) { ++counts[label]; });
+    return counts;
+  }
   Shape input_shape() const override { return {inputs_.shape.begin() + 1, inputs_.shape.end()}; }
 
   void read(int64_t index, const Sample& sample) const override {
@@ -44,7 +50,8 @@ class TensorFile final : public Dataset {
     return found->second;
   }
 
-  void count_classes() {
+  // Leaves out the ignored ones.
+  void for_each_label(const std::function<void(int64_t)>& visit) const {
     constexpr int64_t kIgnored = -100;
     const int64_t total = element_count(labels_.shape);
     std::vector<int64_t> labels;
@@ -55,7 +62,7 @@ class TensorFile final : public Dataset {
         if ((label < 0 && label != kIgnored) || label >= INT32_MAX) {
           reject("'{}' holds the label {}; labels count from 0, and {} is ignored", file_.name(), label, kIgnored);
         }
-        classes_ = std::max(classes_, label + 1);
+        if (label != kIgnored) visit(label);
       }
     }
   }

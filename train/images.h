@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+
+#include "snug/train/dataset.h"
+
+// Data sets of pictures. They fill the model's "inputs", [channels,height,width], with bytes if it takes bytes, and
+// else with floats normalised as `normalize` does.
+namespace snug {
+
+/// What is random in training. Held-out data is never augmented.
+enum class Augment {
+  none,
+  flip,  // left to right, half of the time
+  crop,  // torchvision's RandomResizedCrop, and the flip
+};
+
+/// How a picture is fitted to the model's input.
+enum class Resize {
+  crop,   // the short side to size * 256/224, then the centre
+  whole,  // stretched, and never cropped: `Augment::crop` then only flips
+};
+
+struct ImageOptions {
+  Augment augment = Augment::crop;
+  Resize resize = Resize::crop;
+  /// The share of each class to hold out, if there is no validation folder. It follows from the file names and `seed`.
+  double val_split = 0;
+  uint64_t seed = 0;
+  /// The classes in the order of their labels; a class folder of another name is an error. By default, the sorted names
+  /// of the folders.
+  std::vector<std::string> class_names;
+  /// If set, a picture that cannot be read becomes a plain grey one with the ignored label, in place of an InputError.
+  /// It is called once for each such file, on a loader's thread, and one call at a time.
+  std::function<void(const std::string& message)> on_bad_image;
+};
+
+/// JPEG, PNG, BMP and GIF files at any depth under `folder/CLASS`, or under `folder/train/CLASS` and
+/// `folder/val/CLASS`.
+Data image_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
+
+/// The files of CIFAR-10's binary version. Pictures are resized whole, and `Augment::crop` shifts them by up to 4
+/// pixels.
+Data cifar10(const std::filesystem::path& folder, const ImageOptions& options = {});
+
+/// Whichever the folder holds: IDX files as `fashion_mnist` reads them, CIFAR-10, or images.
+Data open_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
+
+/// Pictures to predict for, in this order, as `Data::train`. If the model takes "labels", it gets the ignored one.
+Data image_files(const std::vector<std::filesystem::path>& files, Resize resize = Resize::crop);
+
+/// An image file's contents as a model's input: [3,height,width], normalised.
+Array prepare_image(std::span<const std::byte> encoded, Size2 size, Resize resize = Resize::crop);
+
+}  // namespace snug

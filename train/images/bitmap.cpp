@@ -1,0 +1,64 @@
+#define STB_IMAGE_IMPLEMENTATION
+#define STB_IMAGE_STATIC
+#define STBI_ONLY_BMP
+#define STBI_ONLY_GIF
+#define STBI_NO_STDIO
+#include <stb/stb_image.h>
+
+#include "snug/runtime/fail.h"
+#include "snug/train/images/decoder.h"
+
+namespace snug::images {
+namespace {
+
+class BitmapDecoder final : public Decoder {
+ public:
+  explicit BitmapDecoder(ByteStream& stream) : stream_(stream) {
+    int width = 0;
+    int height = 0;
+    check(stbi_info_from_callbacks(&kCallbacks, this, &width, &height, nullptr) != 0);
+    header_.size = {std::abs(int64_t{height}), width};  // a BMP's height is negative if it starts at the top
+    // stb decodes a whole picture at once, and for a GIF also holds the background and a mask.
+    header_.working_bytes = 9 * header_.size.height * header_.size.width;
+  }
+
+  void decode(int /*reduction*/, Resizer& resizer) override {
+    int width = 0;
+    int height = 0;
+    stream_.rewind();
+    const std::unique_ptr<uint8_t, void (*)(void*)> picture(
+        stbi_load_from_callbacks(&kCallbacks, this, &width, &height, nullptr, 4), stbi_image_free);
+    check(picture && header_.size == Size2{height, width});
+    const Region region = resizer.region();
+    for (int64_t y = region.top; y < region.bottom; ++y) {
+      uint8_t* pixels = picture.get() + 4 * (y * width + region.left);
+      flatten_alpha(pixels, region.right - region.left, 3);
+      resizer.add_row(pixels);
+    }
+  }
+
+ private:
+  static BitmapDecoder& of(void* self) { return *static_cast<BitmapDecoder*>(self); }
+  static int read(void* self, char* target, int wanted) {
+    const size_t count = of(self).stream_.read({reinterpret_cast<uint8_t*>(target), static_cast<size_t>(wanted)});
+    if (count == 0) of(self).ran_out_ = true;  // stb would go on with zeros
+    return static_cast<int>(count);
+  }
+  static void skip(void* self, int count) { of(self).stream_.skip(count); }
+  static int at_end(void* self) { return of(self).stream_.peek().empty(); }
+  static constexpr stbi_io_callbacks kCallbacks{read, skip, at_end};
+
+  void check(bool succeeded) const {
+    if (ran_out_) reject("'{}' is cut off", stream_.file().name());
+    if (!succeeded) reject("cannot decode '{}': it is damaged, or a compressed BMP", stream_.file().name());
+  }
+
+  ByteStream& stream_;
+  bool ran_out_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> open_bitmap(ByteStream& stream) { return std::make_unique<BitmapDecoder>(stream); }
+
+}  // namespace snug::images

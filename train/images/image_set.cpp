@@ -1,0 +1,76 @@
+#include "snug/train/images/image_set.h"
+
+#include <algorithm>
+
+#include "snug/runtime/cpu/parallel.h"
+#include "snug/runtime/fail.h"
+#include "snug/train/images/picture.h"
+
+namespace snug::images {
+
+void BadImages::report(const std::filesystem::path& path, const std::string& message) {
+  const std::lock_guard lock(mutex_);
+  if (told_.insert(path.string()).second) tell_(message);
+}
+
+ImageSet::ImageSet(FileList files, std::vector<std::string> class_names, Transform transform,
+                   std::shared_ptr<BadImages> bad_images)
+    : files_(std::move(files)),
+      class_names_(std::move(class_names)),
+      transform_(transform),
+      bad_images_(std::move(bad_images)) {
+  files_.shrink_to_fit();
+}
+
+void ImageSet::read(int64_t index, const Sample& sample) const {
+  const Canvas canvas(sample, 3);
+  int32_t label = files_.label(index);
+  try {
+    draw_picture(InputFile::open(files_.path(index)), canvas, transform_, sample.random_key());
+  } catch (const InputError& error) {
+    if (!bad_images_) throw;
+    bad_images_->report(files_.path(index), error.what());
+    canvas.clear();
+    label = FileList::kNoLabel;
+  }
+  if (class_names_.empty() && std::ranges::count(sample.fields(), "labels", &Field::name) == 0) return;
+  std::ranges::fill(sample.integers("labels"),
+                    label == FileList::kNoLabel ? sample.field("labels").ignored_label : label);
+}
+
+std::vector<int64_t> ImageSet::class_counts() const {
+  std::vector<int64_t> counts(class_names_.size());
+  for (int64_t i = 0; i < size() && !counts.empty(); ++i) ++counts[files_.label(i)];
+  return counts;
+}
+
+Bytes ImageSet::working_bytes(int threads) const {
+  std::call_once(scanned_, [&] {
+    std::mutex mutex;
+    cpu::parallel_for(size(), 1, [&](int64_t index, int64_t /*one*/) {
+      try {
+        const Bytes bytes = drawing_bytes(InputFile::open(files_.path(index)));
+        const std::lock_guard lock(mutex);
+        most_drawing_bytes_ = std::max(most_drawing_bytes_, bytes);
+      } catch (const InputError&) {
+        // Reading it will stop at the same place, and report it.
+      }
+    });
+  });
+  // Each thread's heap may keep what the largest picture took.
+  return Dataset::working_bytes(threads) + files_.bytes() + threads * most_drawing_bytes_;
+}
+
+}  // namespace snug::images
+
+namespace snug {
+
+Data image_files(const std::vector<std::filesystem::path>& files, Resize resize) {
+  if (files.empty()) reject("no image files were given");
+  images::FileList list;
+  for (const std::filesystem::path& file : files) list.add(file.native(), images::FileList::kNoLabel);
+  return {std::make_shared<images::ImageSet>(std::move(list), std::vector<std::string>(),
+                                             images::Transform{.resize = resize}, nullptr)};
+}
+
+}  // namespace snug

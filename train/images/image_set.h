@@ -1,0 +1,45 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+
+#include "snug/train/images/file_list.h"
+#include "snug/train/images/view.h"
+
+namespace snug::images {
+
+/// Tells the user's function of each bad file once, and of one at a time.
+class BadImages {
+ public:
+  explicit BadImages(std::function<void(const std::string&)> tell) : tell_(std::move(tell)) {}
+  void report(const std::filesystem::path& path, const std::string& message);
+
+ private:
+  std::function<void(const std::string&)> tell_;
+  std::mutex mutex_;
+  std::set<std::string> told_;
+};
+
+/// Image files, decoded as they are read. With no `bad_images`, a bad one is an error.
+class ImageSet final : public Dataset {
+ public:
+  ImageSet(FileList files, std::vector<std::string> class_names, Transform transform,
+           std::shared_ptr<BadImages> bad_images);
+
+  int64_t size() const override { return files_.size(); }
+  void read(int64_t index, const Sample& sample) const override;
+  int64_t classes() const override { return std::ssize(class_names_); }
+  std::vector<std::string> class_names() const override { return class_names_; }
+  std::vector<int64_t> class_counts() const override;
+  Bytes working_bytes(int threads) const override;
+
+ private:
+  FileList files_;
+  std::vector<std::string> class_names_;
+  Transform transform_;
+  std::shared_ptr<BadImages> bad_images_;
+  mutable std::once_flag scanned_;
+  mutable Bytes most_drawing_bytes_ = 0;
+};
+
+}  // namespace snug::images
