@@ -31,3 +31,6 @@ foreach(program dump_op_cases run_optimizer)
   snug_add_test_target(${program})
   target_link_libraries(${program} PRIVATE snug_test_support)
 endforeach()
+
+add_executable(dump_images reference/dump_images.cpp)
+snug_add_test_target(dump_images)
