@@ -1,3 +1,8 @@
+#include "snug/train/images/pages.h"
+
+#define STBI_MALLOC snug::images::map_pages
+#define STBI_FREE snug::images::unmap_pages
+#define STBI_REALLOC_SIZED(pointer, old_size, size) ((void)(old_size), nullptr)  // only animations need it
 #define STB_IMAGE_IMPLEMENTATION
 #define STB_IMAGE_STATIC
 #define STBI_ONLY_BMP
@@ -26,8 +31,7 @@ class BitmapDecoder final : public Decoder {
     int width = 0;
     int height = 0;
     stream_.rewind();
-    const std::unique_ptr<uint8_t, void (*)(void*)> picture(
-        stbi_load_from_callbacks(&kCallbacks, this, &width, &height, nullptr, 4), stbi_image_free);
+    const Pages picture(stbi_load_from_callbacks(&kCallbacks, this, &width, &height, nullptr, 4));
     check(picture && header_.size == Size2{height, width});
     const Region region = resizer.region();
     for (int64_t y = region.top; y < region.bottom; ++y) {

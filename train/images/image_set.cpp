@@ -57,7 +57,6 @@ Bytes ImageSet::working_bytes(int threads) const {
       }
     });
   });
-  // Each thread's heap may keep what the largest picture took.
   return Dataset::working_bytes(threads) + files_.bytes() + threads * most_drawing_bytes_;
 }
 

@@ -8,6 +8,7 @@
 
 #include "snug/runtime/fail.h"
 #include "snug/train/images/decoder.h"
+#include "snug/train/images/pages.h"
 
 namespace snug::images {
 namespace {
@@ -37,12 +38,22 @@ class JpegDecoder final : public Decoder {
     source_.skip_input_data = [](j_decompress_ptr jpeg, long count) { of(jpeg).skip(count); };
     source_.resync_to_restart = jpeg_resync_to_restart;
     jpeg_.src = &source_;
+    jpeg_.mem->request_virt_barray = [](j_common_ptr jpeg, int, boolean, JDIMENSION width, JDIMENSION height,
+                                        JDIMENSION) {
+      return reinterpret_cast<jvirt_barray_ptr>(of(jpeg).make_coefficients(width, height));
+    };
+    jpeg_.mem->access_virt_barray = [](j_common_ptr, jvirt_barray_ptr rows, JDIMENSION first, JDIMENSION, boolean) {
+      return reinterpret_cast<JBLOCKARRAY>(rows) + first;
+    };
     jpeg_set_marker_processor(&jpeg_, JPEG_APP0 + 1, [](j_decompress_ptr jpeg) { return of(jpeg).read_exif(); });
     jpeg_read_header(&jpeg_, TRUE);
+    if (jpeg_.out_color_space == JCS_UNKNOWN)
+      reject("'{}' has {} channels, so it is not grey, RGB or CMYK", stream.file().name(), jpeg_.num_components);
 
     header_.size = {jpeg_.image_height, jpeg_.image_width};
     header_.channels = jpeg_.num_components == 1 ? 1 : 3;
-    header_.most_reduction = 8;
+    // With rarer samplings, such as 4:1:0, libjpeg-turbo 2.1 garbles or hangs when it both reduces and crops.
+    if (jpeg_.max_h_samp_factor <= 2 && jpeg_.max_v_samp_factor <= 2) header_.most_reduction = 8;
     // Each component has a few rows of blocks in hand, or in a progressive file the coefficients of them all.
     for (const jpeg_component_info& component : std::span(jpeg_.comp_info, jpeg_.num_components)) {
       header_.working_bytes += 64 * (header_.size.width + 64);
@@ -139,6 +150,15 @@ class JpegDecoder final : public Decoder {
     return TRUE;
   }
 
+  // A progressive file's blocks of one component, and after them the pointers to their rows.
+  JBLOCKARRAY make_coefficients(size_t width, size_t height) {
+    const Pages& pages = coefficients_.emplace_back(make_pages(height * (width * sizeof(JBLOCK) + sizeof(JBLOCKROW))));
+    auto* blocks = reinterpret_cast<JBLOCKROW>(pages.get());
+    auto* rows = reinterpret_cast<JBLOCKARRAY>(blocks + height * width);
+    for (size_t y = 0; y < height; ++y) rows[y] = blocks + y * width;
+    return rows;
+  }
+
   void read_row(int64_t y, uint8_t* target) {
     if (y > jpeg_.output_scanline) jpeg_skip_scanlines(&jpeg_, y - jpeg_.output_scanline);
     jpeg_read_scanlines(&jpeg_, &target, 1);
@@ -152,6 +172,7 @@ class JpegDecoder final : public Decoder {
 
   ByteStream& stream_;
   bool ran_out_ = false;
+  std::vector<Pages> coefficients_;
   jpeg_error_mgr errors_{};
   jpeg_source_mgr source_{};
   jpeg_decompress_struct jpeg_{};

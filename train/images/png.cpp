@@ -2,6 +2,7 @@
 
 #include "snug/runtime/fail.h"
 #include "snug/train/images/decoder.h"
+#include "snug/train/images/pages.h"
 
 namespace snug::images {
 namespace {
@@ -57,13 +58,13 @@ class PngDecoder final : private PngReader, public Decoder {
     const Region region = resizer.region();
     const int stored_channels = png_get_channels(png, info);
     // Each pass of an interlaced file adds pixels to every row.
-    const int64_t kept_rows = passes_ > 1 ? region.bottom - region.top : 1;
-    std::vector<uint8_t> rows(kept_rows * row_bytes_);
+    const Pages all_rows = passes_ > 1 ? make_pages(header_.size.height * row_bytes_) : nullptr;
+    std::vector<uint8_t> one_row(row_bytes_);
     for (int pass = 1; pass <= passes_; ++pass) {
       for (int64_t y = 0; y < header_.size.height; ++y) {
         const bool wanted = y >= region.top && y < region.bottom;
-        uint8_t* row = wanted ? &rows[(y - region.top) % kept_rows * row_bytes_] : nullptr;
-        png_read_row(png, row, nullptr);
+        uint8_t* row = all_rows ? all_rows.get() + y * row_bytes_ : one_row.data();
+        png_read_row(png, wanted ? row : nullptr, nullptr);
         if (!wanted || pass < passes_) continue;
         uint8_t* pixels = row + region.left * stored_channels;
         if (stored_channels > header_.channels) flatten_alpha(pixels, region.right - region.left, header_.channels);
