@@ -16,7 +16,7 @@ if(NOT SNUG_WITH_CUDA)
 endif()
 add_executable(snug_tests ${sources})
 snug_add_test_target(snug_tests)
-target_link_libraries(snug_tests PRIVATE snug_test_support GTest::gtest_main)
+target_link_libraries(snug_tests PRIVATE snug_test_support GTest::gtest_main PNG::PNG)
 set(SNUG_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH "Holds outside benchmark files; tests skip without them")
 target_compile_definitions(snug_tests PRIVATE SNUG_SHARED_DIR="${SNUG_SHARED_DIR}")
 # Tests spend their time in the library, and GoogleTest's macros are slow to optimise.

@@ -26,7 +26,7 @@ def load(snug):
         for number, contents in enumerate(files):
             (folder / "猫" / f"{number:03}.JPEG").write_bytes(contents)
         command = [snug.build / "tests" / "dump_images", folder, *size, augment, resize, epochs]
-        done = subprocess.run([str(word) for word in command], capture_output=True)
+        done = subprocess.run([str(word) for word in command], capture_output=True, timeout=60)
         if done.returncode == 2:
             return done.stderr.decode()
         assert done.returncode == 0, done.stderr
@@ -124,6 +124,15 @@ def test_a_large_jpeg_at_reduced_scale_stays_close(load):
     files = [encode(image, "JPEG", quality=90) for image in (PHOTO, photo, photo.resize((1203, 1597)), mosaic)]
     files.append(encode(mosaic, "JPEG", progressive=True, subsampling=1, exif=exif))
     assert_close(load(files), [prepared(shown(file)) for file in files], most=16, mean=1.3)
+
+
+@pytest.mark.parametrize("sampling", [0x42, 0x24])
+def test_a_large_jpeg_with_rare_sampling_is_not_garbled(load, sampling):
+    # PIL writes no such file. But RGB channels share their code tables, so another header makes another valid picture.
+    noise = np.random.default_rng(0).integers(100, 156, (320, 480, 3), np.uint8)
+    file = bytearray(encode(Image.fromarray(noise), "JPEG", keep_rgb=True))
+    file[file.index(b"\xff\xc0") + 11] = sampling
+    assert_close(*(load([part], (32, 32), "crop", epochs=5) for part in (file, encode(shown(file), "PNG"))))
 
 
 def test_random_crops_are_spread_as_torchvisions_are(load):

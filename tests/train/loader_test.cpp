@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
+#include <set>
+#include <thread>
 
 #include "tests/support/fixtures.h"
 
@@ -23,9 +26,23 @@ class Counting final : public Dataset {
   int64_t unreadable_;
 };
 
-Trainer make_trainer() {
+// Calls a function for each of 1,000 samples, whose label is what it returns.
+class Calling final : public Dataset {
+ public:
+  explicit Calling(std::function<int64_t(int64_t, const Sample&)> label) : label_(std::move(label)) {}
+
+  int64_t size() const override { return 1000; }
+  void read(int64_t index, const Sample& sample) const override {
+    sample.integers("labels")[0] = label_(index, sample);
+  }
+
+ private:
+  std::function<int64_t(int64_t, const Sample&)> label_;
+};
+
+Trainer make_trainer(int64_t batch = 4) {
   const Model model = classifier({1}, [](const Scope& s, Value x) { return linear(s / "fc", x, {.features = 2}); });
-  return {make_plan(model, {}, open_device("cpu"), {.batch = 4}), open_device("cpu")};
+  return {make_plan(model, {}, open_device("cpu"), {.batch = batch}), open_device("cpu")};
 }
 
 std::vector<std::vector<float>> batches_of(const LoaderOptions& options, int64_t unreadable = -1) {
@@ -52,6 +69,48 @@ TEST(Loader, ShufflesEachEpochByTheSeed) {
   for (int i = 3; i < 6; ++i) epoch.insert(epoch.end(), batches[i].begin(), batches[i].end());
   std::sort(epoch.begin(), epoch.end());
   EXPECT_EQ(epoch, (std::vector<float>{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
+}
+
+TEST(Loader, ResumesAtAnyBatch) {
+  const auto whole = batches_of({.seed = 1, .batches = 9});
+  for (int64_t first = 0; first < 6; ++first) {
+    EXPECT_EQ(batches_of({.seed = 1, .batches = 4, .first_batch = first}),
+              std::vector(&whole[first], &whole[first] + 4));
+  }
+}
+
+TEST(Loader, KeysASampleByTheSeedTheEpochAndItsIndexAlone) {
+  const auto data = std::make_shared<Calling>([](int64_t, const Sample& sample) { return sample.random_key(); });
+  const auto keys = [&](int64_t batch_size, const LoaderOptions& options) {
+    std::set<int64_t> keys;
+    for (const Batch& batch : Loader(data, make_trainer(batch_size), options)) {
+      const auto* labels = static_cast<const int64_t*>(batch.at("labels").data());
+      keys.insert(labels, labels + batch.at("labels").shape()[0]);
+    }
+    return keys;
+  };
+  EXPECT_EQ(keys(500, {.batches = 4}).size(), 2000U);
+  EXPECT_EQ(keys(500, {.first_batch = 2}), keys(300, {.shuffle = false, .first_batch = 4}));
+  EXPECT_EQ(keys(500, {.shuffle = false, .batches = 1, .first_batch = 3}),
+            keys(250, {.shuffle = false, .batches = 2, .first_batch = 6}));
+  EXPECT_NE(keys(500, {}), keys(500, {.seed = 1}));
+}
+
+TEST(Loader, CountsItsWaitAndStopsMidBatch) {
+  std::atomic<int> late_reads = 0;
+  const auto slow = std::make_shared<Calling>([&](int64_t index, const Sample&) {
+    if (index == 0 || index >= 500) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    if (index >= 500) ++late_reads;
+    return 0;
+  });
+  {
+    Loader loader(slow, make_trainer(500), {.shuffle = false});
+    EXPECT_EQ(loader.waited_seconds(), 0);
+    loader.begin();
+    EXPECT_GT(loader.waited_seconds(), 0);
+    while (late_reads == 0) std::this_thread::yield();
+  }
+  EXPECT_LT(late_reads, 500);
 }
 
 TEST(Loader, HandsAWorkersErrorToTheCaller) {
