@@ -45,7 +45,7 @@ add_library(snug_library STATIC)
 add_library(snug::snug ALIAS snug_library)
 set_target_properties(snug_library PROPERTIES OUTPUT_NAME snug)
 target_link_libraries(snug_library PUBLIC snug_public_headers
-                      PRIVATE snug_runtime snug_ops snug_planner snug_train snug_models)
+                      PRIVATE snug_runtime snug_ops snug_planner snug_train snug_models snug_command)
 
 add_subdirectory(cli)
 add_subdirectory(examples)

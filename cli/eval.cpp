@@ -9,32 +9,27 @@
 
 namespace snug::cli {
 
-Metrics score(const Arguments& arguments, Trainer& trainer, const std::shared_ptr<const Dataset>& data) {
-  if (arguments.json) return evaluate(trainer, data);
-  Metrics metrics;
-  {
-    Progress progress("evaluating batch", ceil_div(data->size(), trainer.batch_size()));
-    metrics = evaluate(trainer, data, [&](int64_t done) { progress.show(done); });
-  }
-  print_line(fmt::format("Accuracy {:.2f}% and loss {:.4f} on {} samples", 100 * metrics.accuracy, metrics.loss,
-                         metrics.samples));
-  return metrics;
-}
-
 void run_eval(const Arguments& arguments) {
-  Job job = open_job(arguments, Use::running);
+  Job job = open_job(arguments, Use::evaluating);
   const auto data = job.data.held_out ? job.data.held_out : job.data.train;
   job.options.batch = std::min(job.options.batch, data->size());
-  Trainer trainer(make_evaluation_plan(job.model, job.device, job.options), job.device,
-                  {.seed = arguments.seed, .weights = arguments.weights});
+  Trainer trainer(make_evaluation_plan(job.model, job.device, job.options), job.device, job.start);
   print_note(job.device);
-  const Metrics metrics = score(arguments, trainer, data);
-  if (!arguments.json) return;
-  print_json({{"loss", metrics.loss},
-              {"accuracy", metrics.accuracy},
-              {"samples", metrics.samples},
-              {"peak_bytes", trainer.plan().summary().peak_bytes},
-              {"measured_peak_bytes", trainer.memory().measured_peak_bytes}});
+  Progress progress(arguments.json);
+  const int64_t batches = ceil_div(data->size(), trainer.batch_size());
+  const Metrics metrics = evaluate(trainer, data, [&](int64_t done) { progress.show("scoring batch", done, batches); });
+  progress.end_line();
+  if (!arguments.json) {
+    print_line(
+        fmt::format("On {} {}: {}", metrics.samples, metrics.per_pixel ? "pixels" : "samples", headline(metrics)));
+    return print_classes(metrics, job.info.class_names);
+  }
+  Json result{{"loss", metrics.loss}, {"samples", metrics.samples}};
+  add_scores(metrics, job.info.class_names, result);
+  if (arguments.skip_bad_images) result["skipped_images"] = job.skipped_images->load();
+  result["peak_bytes"] = trainer.plan().summary().peak_bytes;
+  result["measured_peak_bytes"] = trainer.memory().measured_peak_bytes;
+  print_json(result);
 }
 
 }  // namespace snug::cli

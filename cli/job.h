@@ -1,28 +1,32 @@
 #pragma once
 
+#include <atomic>
+
 #include "snug/cli/arguments.h"
-#include "snug/planner/plan.h"
-#include "snug/train/dataset.h"
+#include "snug/train/trainer.h"
 
 namespace snug::cli {
-
-std::vector<std::string> model_names();
 
 /// What the arguments name, opened and checked.
 struct Job {
   Device device;
   Data data;  // empty if none was named or needed
-  Size2 size;
+  WeightsInfo info;
   std::function<Model(Size2)> model_for;
   Model model;
   PlanOptions options;
+  TrainerOptions start;
+  std::shared_ptr<std::atomic<int64_t>> skipped_images;
 };
 
-enum class Use : uint8_t { planning, running };
+enum class Use : uint8_t {
+  planning,  // needs no data, and takes a profile for a device
+  trying,    // trains for a moment, on synthetic data unless told otherwise
+  training,
+  evaluating,  // the weights' classes decide, not the data's
+  predicting,
+};
 
 Job open_job(const Arguments& arguments, Use use);
-
-/// `steps` is where a cosine schedule ends.
-Sgd optimizer_of(const Arguments& arguments, int64_t steps);
 
 }  // namespace snug::cli

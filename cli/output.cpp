@@ -2,13 +2,20 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <iostream>
 
 namespace snug::cli {
 
+std::string printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c < ' '; }, '?');
+  return text;
+}
+
 void print_line(const std::string& text) { std::cout << text << '\n' << std::flush; }
 
-void print_json(const Json& object) { print_line(object.dump()); }
+void print_json(const Json& object) { print_line(object.dump(-1, ' ', false, Json::error_handler_t::replace)); }
 
 Json plan_json(const PlanSummary& summary) {
   const Breakdown& parts = summary.breakdown;
@@ -42,8 +49,10 @@ void print_refusal_json(const BudgetError& error) {
       {{"fits", false}, {"budget_bytes", error.budget_bytes()}, {"minimum_budget_bytes", error.minimum_bytes()}});
 }
 
+void print_note(const std::string& text) { std::cerr << "snug: " + printable(text) + '\n'; }
+
 void print_note(const Device& device) {
-  if (!device.note().empty()) std::cerr << "snug: " << device.note() << '\n';
+  if (!device.note().empty()) print_note(device.note());
 }
 
 }  // namespace snug::cli

@@ -9,6 +9,9 @@ namespace snug::cli {
 
 using Json = nlohmann::ordered_json;
 
+/// Names from files and arguments must not break the line, or reach the terminal as commands.
+std::string printable(std::string text);
+
 /// Prints one line on standard output at once, so that a reader of a pipe sees it.
 void print_line(const std::string& text);
 void print_json(const Json& object);
@@ -16,6 +19,8 @@ void print_json(const Json& object);
 Json plan_json(const PlanSummary& summary);
 void print_refusal_json(const BudgetError& error);
 
+/// One line on standard error.
+void print_note(const std::string& text);
 /// Tells on standard error why "auto" chose the CPU. Called once the input has passed, so an error stays one line.
 void print_note(const Device& device);
 

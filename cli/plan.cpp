@@ -4,6 +4,7 @@
 
 #include "snug/cli/job.h"
 #include "snug/cli/output.h"
+#include "snug/cli/values.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/atomic_file.h"
 #include "snug/train/weights.h"
@@ -14,7 +15,7 @@ void run_plan(const Arguments& arguments) {
   if (!arguments.picture.empty()) const AtomicFile writable(arguments.picture);
   const Job job = open_job(arguments, Use::planning);
   const Plan plan = make_plan(job.model, optimizer_of(arguments, 1), job.device, job.options);
-  if (!arguments.weights.empty()) check_weights(SafetensorsFile(arguments.weights), PlanImpl::of(plan).step);
+  if (!arguments.weights.empty()) match_weights(SafetensorsFile(arguments.weights), PlanImpl::of(plan).step, job.start);
   if (!arguments.picture.empty()) AtomicFile(arguments.picture).commit(html_report(plan));
   print_note(job.device);
   if (arguments.json) return print_json(plan_json(plan.summary()));

@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <iostream>
+#include <utility>
 
 namespace snug::cli {
 namespace {
@@ -23,29 +24,35 @@ size_t terminal_width() {
 
 }  // namespace
 
-Progress::Progress(std::string unit, int64_t total)
-    : unit_(std::move(unit)), total_(total), terminal_(isatty(STDOUT_FILENO) != 0) {}
+Progress::Progress(bool silent) : silent_(silent), terminal_(isatty(STDOUT_FILENO) != 0) {}
 
-Progress::~Progress() {
-  if (line_open_) std::cout << '\n' << std::flush;
+void Progress::end_line() {
+  if (std::exchange(line_open_, false)) std::cout << '\n' << std::flush;
 }
 
-void Progress::show(int64_t done, const std::string& detail) {
+void Progress::show(const char* unit, int64_t done, int64_t total, const std::function<std::string(double)>& detail) {
   using std::chrono_literals::operator""ms;
   const auto now = Clock::now();
-  if (done > 1 && done < total_ && now - shown_ < (terminal_ ? 100ms : 5000ms)) return;
+  const bool first = first_done_ < 0 || done <= first_done_;
+  if (first) {
+    first_done_ = done;
+    started_ = now;
+  }
+  if (silent_ || (done > first_done_ + 1 && done < total && now - shown_ < (terminal_ ? 100ms : 5000ms))) return;
   shown_ = now;
-  const double share = static_cast<double>(done) / static_cast<double>(total_);
+  const double share = static_cast<double>(done) / static_cast<double>(total);
   const double elapsed = std::chrono::duration<double>(now - started_).count();
-  const std::string time =
-      done < total_ ? format_duration(elapsed / share - elapsed) + " left" : "took " + format_duration(elapsed);
-  const std::string status =
-      fmt::format("{} {}/{}  {}{}{}", unit_, done, total_, detail, detail.empty() ? "" : "  ", time);
+  const double rate = first ? 0 : static_cast<double>(done - first_done_) / elapsed;
+  std::string status = fmt::format("{} {}/{}", unit, done, total);
+  if (detail) status += "  " + detail(rate);
+  if (!first)
+    status += done < total ? "  " + format_duration(static_cast<double>(total - done) / rate) + " left"
+                           : "  took " + format_duration(elapsed);
   if (!terminal_) {
     std::cout << status << '\n' << std::flush;
     return;
   }
-  constexpr size_t kBar = 24;
+  constexpr size_t kBar = 12;
   const std::string line =
       fmt::format("[{:<{}}] {}", std::string(static_cast<size_t>(share * kBar), '='), kBar, status);
   std::cout << '\r' << line.substr(0, terminal_width() - 1) << "\x1b[K" << std::flush;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 
 namespace snug::cli {
@@ -8,21 +9,24 @@ namespace snug::cli {
 /// A bar with the time left on a terminal, and a plain line now and then elsewhere.
 class Progress {
  public:
-  Progress(std::string unit, int64_t total);
+  explicit Progress(bool silent);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  ~Progress() { end_line(); }
 
-  void show(int64_t done, const std::string& detail = "");
+  /// `detail` gets the units done per second, and is called only when something is shown.
+  void show(const char* unit, int64_t done, int64_t total, const std::function<std::string(double)>& detail = {});
+  /// Before anything else is printed.
+  void end_line();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::string unit_;
-  int64_t total_;
+  bool silent_;
   bool terminal_;
   bool line_open_ = false;
-  Clock::time_point started_ = Clock::now();
+  int64_t first_done_ = -1;  // with the time, where the rate is measured from
+  Clock::time_point started_;
   Clock::time_point shown_;
 };
 

@@ -1,11 +1,18 @@
 #pragma once
 
-#include "snug/cli/arguments.h"
+#include "snug/cli/output.h"
 #include "snug/train/loops.h"
 
 namespace snug::cli {
 
-/// Evaluates, and unless the output is JSON shows the progress and the result.
-Metrics score(const Arguments& arguments, Trainer& trainer, const std::shared_ptr<const Dataset>& data);
+/// A class's name, or its number if it has none.
+std::string class_label(const std::vector<std::string>& names, int64_t index);
+
+/// "accuracy 93.10%, loss 0.1934"
+std::string headline(const Metrics& metrics);
+/// Recall by class, and the confusion matrix. With many classes, only the worst and what they were taken for.
+void print_classes(const Metrics& metrics, const std::vector<std::string>& names);
+/// All but the loss.
+void add_scores(const Metrics& metrics, const std::vector<std::string>& names, Json& object);
 
 }  // namespace snug::cli

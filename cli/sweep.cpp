@@ -3,6 +3,7 @@
 
 #include "snug/cli/job.h"
 #include "snug/cli/output.h"
+#include "snug/cli/values.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/atomic_file.h"
 #include "snug/train/loops.h"
@@ -18,7 +19,7 @@ struct Measurement {
 // The system remembers the process's highest mark, which is this plan's because the budgets rise.
 Measurement measure(const Arguments& arguments, const Job& job, const Plan& plan) {
   const int64_t steps = std::max<int64_t>(1, arguments.steps.value_or(job.device.is_gpu() ? 20 : 5));
-  Trainer trainer(plan, job.device, {.seed = arguments.seed, .weights = arguments.weights});
+  Trainer trainer(plan, job.device, job.start);
   Loader batches(job.data.train, trainer, {.seed = arguments.seed, .batches = steps});
   return {train(trainer, batches).step_ms, trainer.memory().measured_peak_bytes};
 }
@@ -27,9 +28,7 @@ Measurement measure(const Arguments& arguments, const Job& job, const Plan& plan
 
 void run_sweep(const Arguments& arguments) {
   if (!arguments.picture.empty()) const AtomicFile writable(arguments.picture);
-  Arguments with_data = arguments;
-  if (arguments.measure && arguments.data.empty()) with_data.data = "synthetic";
-  const Job job = open_job(with_data, arguments.measure ? Use::running : Use::planning);
+  const Job job = open_job(arguments, arguments.measure ? Use::trying : Use::planning);
   const std::vector<Plan> plans =
       sweep(job.model, optimizer_of(arguments, arguments.steps.value_or(1)), job.device, job.options, arguments.points);
   if (!arguments.picture.empty()) AtomicFile(arguments.picture).commit(draw_sweep(plans));

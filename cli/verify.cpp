@@ -3,19 +3,17 @@
 
 #include "snug/cli/job.h"
 #include "snug/cli/output.h"
+#include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
 #include "snug/train/compare_budgets.h"
 
 namespace snug::cli {
 
 void run_verify(const Arguments& arguments) {
-  Arguments with_data = arguments;
-  if (arguments.data.empty()) with_data.data = "synthetic";
-  const Job job = open_job(with_data, Use::running);
+  const Job job = open_job(arguments, Use::trying);
   const int64_t steps = arguments.steps.value_or(3);
   const Plan plan = make_plan(job.model, optimizer_of(arguments, steps), job.device, job.options);
-  const BudgetComparison result = compare_with_no_saving(plan, job.device, job.data.train, steps,
-                                                         {.seed = arguments.seed, .weights = arguments.weights});
+  const BudgetComparison result = compare_with_no_saving(plan, job.device, job.data.train, steps, job.start);
   print_note(job.device);
 
   const bool equal = result.where.empty();

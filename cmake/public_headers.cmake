@@ -19,7 +19,10 @@ set(SNUG_PUBLIC_HEADERS
   train/loader.h
   train/loops.h
   train/profile.h
-  train/trainer.h)
+  train/run.h
+  train/trainer.h
+  train/weights_info.h
+  cli/command.h)
 
 set(root ${PROJECT_BINARY_DIR}/include/public)
 set(umbrella "#pragma once\n\n")

@@ -8,6 +8,11 @@ namespace snug {
 /// The least loss scale. A step that overflows even here cannot be saved by scaling.
 inline constexpr float kMinLossScale = 0x1p-14F;
 
+/// The control states that outlast a step. State files hold them under these names.
+inline constexpr const char* kLossScale = "loss scale";
+inline constexpr const char* kGoodSteps = "good steps";
+inline constexpr const char* kUpdates = "updates";
+
 /// (loss scale, good steps, updates, report, loss, rate, skip) -> the first four
 class FinishStep final : public Op {
  public:

@@ -6,6 +6,11 @@
 
 namespace snug {
 
+inline constexpr const char* kBlue = "#3b7dd8";
+inline constexpr const char* kOrange = "#e8912d";
+inline constexpr const char* kGreen = "#3f9d63";
+inline constexpr const char* kGrey = "#a9b1ba";
+
 /// Makes text safe inside an HTML or SVG element or attribute.
 std::string escape_markup(std::string_view text);
 

@@ -9,11 +9,6 @@
 namespace snug {
 namespace {
 
-constexpr const char* kBlue = "#3b7dd8";
-constexpr const char* kOrange = "#e8912d";
-constexpr const char* kGreen = "#3f9d63";
-constexpr const char* kGrey = "#a9b1ba";
-
 double mib(Bytes bytes) { return static_cast<double>(bytes) / 1_MiB; }
 
 // The arena as a map of time by offset, and the sum of what is live.

@@ -1,5 +1,6 @@
 #include "snug/runtime/atomic_file.h"
 
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -27,6 +28,17 @@ AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
 AtomicFile::~AtomicFile() {
   std::fclose(file_);
   std::remove(partial_.c_str());
+}
+
+void AtomicFile::remove_leftovers(const fs::path& path) {
+  const fs::path real = fs::weakly_canonical(fs::absolute(path));
+  const std::string stem = real.filename().string() + '.';
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(real.parent_path(), ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with(stem) && fnmatch("[0-9]*-[0-9]*.partial", &name[stem.size()], 0) == 0)
+      fs::remove(entry, ignored);
+  }
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {

@@ -14,6 +14,9 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
 
+  /// Deletes what killed writers of this path left beside it. No other process may be writing it.
+  static void remove_leftovers(const std::filesystem::path& path);
+
   void write(std::span<const std::byte> bytes);
   void commit();
   /// Both at once.

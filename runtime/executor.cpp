@@ -77,7 +77,7 @@ Executor::Executor(Backend& backend, const StepPlan& plan)
     const Program& program = plan.programs[phase];
     for (int i = 0; i < std::ssize(program.launches); ++i)
       append_calls(program, i, {arena_.get(), host_.get()}, calls_[phase]);
-    if (!plan.guarded) recordings_[phase] = backend_.record(calls_[phase]);
+    if (!plan.guarded) record(phase);
   }
   backend_.wait();
 }
@@ -95,21 +95,38 @@ std::span<std::byte> Executor::memory(Region region) const {
   return {Bases{arena_.get(), host_.get()}.address(region.offset), static_cast<size_t>(region.bytes)};
 }
 
-void Executor::run(Phase phase) {
-  if (plan_.guarded) {
-    run_checked(phase);
-  } else {
-    recordings_[phase]();
+// Transfers stay outside the recordings. Inside one, the driver picks the queues, and lets launches wait behind copies.
+void Executor::record(Phase phase) {
+  for (std::span<const Call> rest = calls_[phase]; !rest.empty();) {
+    const size_t launches = getenv("ONEGRAPH") ? rest.size() : std::ranges::find_if_not(rest, is_launch) - rest.begin();
+    if (launches > 0) {
+      recordings_[phase].push_back(backend_.record(rest.first(launches)));
+    } else {
+      recordings_[phase].emplace_back([this, &transfer = rest.front()] { backend_.run(transfer); });
+    }
+    rest = rest.subspan(std::max<size_t>(1, launches));
   }
 }
 
-std::vector<double> Executor::time(Phase phase) {
-  const std::vector<double> all = backend_.time(calls_[phase]);
-  std::vector<double> seconds;
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (is_launch(calls_[phase][i])) seconds.push_back(all[i]);
+void Executor::run(Phase phase) {
+  if (plan_.guarded) return run_checked(phase);
+  for (const auto& replay : recordings_[phase]) replay();
+}
+
+Executor::Timing Executor::time(Phase phase) {
+  const std::vector<double> seconds = backend_.time(calls_[phase]);
+  Timing timing;
+  for (size_t i = 0; i < seconds.size(); ++i) {
+    if (is_launch(calls_[phase][i])) {
+      timing.launch_seconds.push_back(seconds[i]);
+    } else {
+      timing.waiting_seconds += seconds[i];
+      if (getenv("WAITS"))
+        fmt::print(stderr, "{} {} {:.2f} MB {:.2f} ms\n", timing.launch_seconds.size(), calls_[phase][i].label,
+                   calls_[phase][i].inputs[0].bytes() / 1e6, 1e3 * seconds[i]);
+    }
   }
-  return seconds;
+  return timing;
 }
 
 void Executor::run_checked(Phase phase) {

@@ -19,14 +19,19 @@ class Executor {
 
   /// Queues a program.
   void run(Phase phase);
-  /// Runs a program, and returns the seconds that each launch took. Waiting for transfers is left out.
-  std::vector<double> time(Phase phase);
+  struct Timing {
+    std::vector<double> launch_seconds;
+    double waiting_seconds = 0;  // for transfers
+  };
+  /// Runs a program, and times each launch.
+  Timing time(Phase phase);
   /// Runs a program a launch at a time, and names the first whose output is not finite. Empty if there is none.
   std::string find_non_finite(Phase phase);
 
   std::span<std::byte> memory(Region region) const;
 
  private:
+  void record(Phase phase);
   void run_checked(Phase phase);
   void check_edges(const Call& call, const std::byte* data, Bytes bytes);
   bool is_finite(const Tensor& tensor);
@@ -36,7 +41,7 @@ class Executor {
   Allocation arena_;
   Allocation host_;
   ByPhase<std::vector<Call>> calls_;  // the launches, and each transfer's start and done among them
-  ByPhase<std::function<void()>> recordings_;
+  ByPhase<std::vector<std::function<void()>>> recordings_;
 };
 
 }  // namespace snug

@@ -18,7 +18,8 @@ add_executable(snug_tests ${sources})
 snug_add_test_target(snug_tests)
 target_link_libraries(snug_tests PRIVATE snug_test_support GTest::gtest_main PNG::PNG)
 set(SNUG_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH "Holds outside benchmark files; tests skip without them")
-target_compile_definitions(snug_tests PRIVATE SNUG_SHARED_DIR="${SNUG_SHARED_DIR}")
+target_compile_definitions(snug_tests PRIVATE SNUG_SHARED_DIR="${SNUG_SHARED_DIR}"
+                           SNUG_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # Tests spend their time in the library, and GoogleTest's macros are slow to optimise.
 target_compile_options(snug_tests PRIVATE -O1)
 

@@ -3,7 +3,9 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 BUILD = Path(os.environ.get("SNUG_BUILD_DIR", Path(__file__).parent.parent / "build")).resolve()
 
@@ -14,11 +16,12 @@ class Snug:
     def __init__(self, folder):
         self.folder = folder
         self.build = BUILD
+        self.program = BUILD / "snug"
 
     def command(self, *words, **options):
         for name, value in options.items():
             words += ("--" + name.replace("_", "-"),) + (() if value is True else (value,))
-        return [str(word) for word in (BUILD / "snug", *words)]
+        return [str(word) for word in (self.program, *words)]
 
     def run(self, *words, **options):
         return subprocess.run(self.command(*words, **options), capture_output=True, text=True, cwd=self.folder)
@@ -33,6 +36,27 @@ class Snug:
 def snug(tmp_path):
     os.environ.setdefault("SNUG_CACHE_DIR", str(BUILD / "tests" / "cache"))
     return Snug(tmp_path)
+
+
+@pytest.fixture
+def small(snug):
+    """The same command with a model that starts and saves in milliseconds."""
+    snug.program = BUILD / "examples" / "own_command"
+    return snug
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Three classes, of ten pictures each, that differ in colour."""
+    random = np.random.default_rng(0)
+    for channel, name in enumerate(["a rose", 'b "лист", <i>', "c 空"]):
+        folder = tmp_path / "my photos" / name
+        folder.mkdir(parents=True)
+        for number in range(10):
+            pixels = random.integers(0, 100, (40, 50, 3), dtype=np.uint8)
+            pixels[..., channel] += 150
+            Image.fromarray(pixels).save(folder / f"{number}.jpg")
+    return tmp_path / "my photos"
 
 
 @pytest.fixture(params=["cpu", "cuda"])

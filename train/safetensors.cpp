@@ -74,7 +74,10 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(Inpu
   try {
     const Json tensors = Json::parse(header);
     for (const auto& [key, fields] : tensors.items()) {
-      if (key == "__metadata__") continue;
+      if (key == "__metadata__") {
+        if (!fields.is_null()) metadata_ = fields.get<Metadata>();
+        continue;
+      }
       const auto [begin, end] = fields.at("data_offsets").get<std::pair<Bytes, Bytes>>();
       if (begin < 0 || end < begin) reject("'{}' is damaged: '{}' has impossible offsets", name(), key);
       if (end > file_.size() - data_start) reject("'{}' is cut off: '{}' ends past the end of the file", name(), key);
@@ -105,8 +108,9 @@ void SafetensorsFile::read(const Entry& entry, int64_t first, int64_t count, voi
   }
 }
 
-std::string safetensors_header(const std::vector<std::pair<std::string, TensorType>>& tensors) {
-  Json table{{"__metadata__", {{"format", "pt"}}}};
+std::string safetensors_header(const std::vector<std::pair<std::string, TensorType>>& tensors, Metadata metadata) {
+  metadata["format"] = "pt";
+  Json table{{"__metadata__", metadata}};
   Bytes offset = 0;
   for (const auto& [name, type] : tensors) {
     table[name] = {{"dtype", type.is_float() ? "F32" : "I64"},

@@ -8,6 +8,8 @@
 
 namespace snug {
 
+using Metadata = std::map<std::string, std::string>;
+
 /// Reads parts of a safetensors file on demand.
 class SafetensorsFile {
  public:
@@ -25,15 +27,17 @@ class SafetensorsFile {
 
   const std::string& name() const { return file_.name(); }
   const std::map<std::string, Entry>& entries() const { return entries_; }
+  const Metadata& metadata() const { return metadata_; }
   /// Reads `count` elements from `first` on, converted to `dtype`.
   void read(const Entry& entry, int64_t first, int64_t count, void* target, DType dtype) const;
 
  private:
   InputFile file_;
   std::map<std::string, Entry> entries_;
+  Metadata metadata_;
 };
 
 /// What precedes the data in a file of these FP32 or int64 tensors, stored in this order.
-std::string safetensors_header(const std::vector<std::pair<std::string, TensorType>>& tensors);
+std::string safetensors_header(const std::vector<std::pair<std::string, TensorType>>& tensors, Metadata metadata = {});
 
 }  // namespace snug

@@ -1,5 +1,7 @@
 #include "snug/train/trainer.h"
 
+#include <algorithm>
+
 #include "snug/planner/cost_model.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/cpu/convert.h"
@@ -8,8 +10,8 @@
 #include "snug/train/feed.h"
 #include "snug/train/layout.h"
 #include "snug/train/startup.h"
+#include "snug/train/state_file.h"
 #include "snug/train/step_results.h"
-#include "snug/train/weights.h"
 
 namespace snug {
 
@@ -23,9 +25,9 @@ class Trainer::Impl {
         executor(*startup.backend, plan),
         io(*startup.backend, executor),
         fields(fields_of(plan)),
+        position{.seed = seed},
         batch_feed_(*startup.backend, executor, plan, Role::batch_inbox),
-        piece_feed_(*startup.backend, executor, plan, Role::piece_inbox),
-        seed_(seed) {
+        piece_feed_(*startup.backend, executor, plan, Role::piece_inbox) {
     if (const Slot* report = plan.find(Role::control, kStepReport)) {
       const bool scaling = PlanImpl::of(startup.plan).request.precision() == DType::f16;
       results.emplace(*startup.backend, executor.memory(report->region()), scaling);
@@ -35,7 +37,7 @@ class Trainer::Impl {
   // Runs begin, and then `body` for each piece.
   void run_pieces(const Batch& batch, Phase body, const Runner& run) {
     samples_ = check_batch(batch, fields, plan.batch);
-    PieceInfo piece{samples_, 0, samples_, random_bits(random_key(seed_, "dropout"), batches_seen_)};
+    PieceInfo piece{samples_, 0, samples_, random_bits(random_key(position.seed, "dropout"), position.steps)};
     batch_feed_.send(batch, piece, [&] { run(Phase::begin); });
     for (const int64_t size : split_batch(samples_, plan.piece_samples)) {
       piece.samples = size;
@@ -50,7 +52,7 @@ class Trainer::Impl {
     if (results->has_diverged()) explain_divergence(batch);
     run_pieces(batch, Phase::piece, run);
     run(Phase::update);
-    ++batches_seen_;
+    ++position.steps;
     return results->request();
   }
 
@@ -76,6 +78,8 @@ class Trainer::Impl {
   Executor executor;
   SlotIo io;
   std::vector<Field> fields;
+  Position position;
+  std::vector<std::string> new_weights;
   std::optional<StepResults> results;
 
  private:
@@ -91,8 +95,6 @@ class Trainer::Impl {
 
   Feed batch_feed_;
   Feed piece_feed_;
-  uint64_t seed_;
-  int64_t batches_seen_ = 0;
   int64_t samples_ = 0;
 };
 
@@ -103,14 +105,18 @@ bool Step::skipped() const { return pending_->get().skipped != 0; }
 
 Trainer::Trainer(const Plan& plan, const Device& device, const TrainerOptions& options) {
   std::optional<SafetensorsFile> weights;
-  if (!options.weights.empty()) check_weights(weights.emplace(options.weights), PlanImpl::of(plan).step);
+  if (!options.weights.empty()) match_weights(weights.emplace(options.weights), PlanImpl::of(plan).step, options);
   impl_ = std::make_unique<Impl>(start_up(plan, device), options.seed);
-  for (const Slot& slot : impl_->plan.slots) {
-    const bool is_weight = slot.role == Role::parameter || slot.role == Role::statistic;
-    const bool is_preset = slot.role == Role::control || slot.role == Role::constant;
-    if (is_weight ? !weights : is_preset) impl_->io.initialise(slot, options.seed);
+  const NamedSlots given = weights ? match_weights(*weights, impl_->plan, options) : NamedSlots();
+  for (const auto& [name, slot] : weight_slots(impl_->plan)) {
+    if (std::ranges::find(given, slot, &NamedSlots::value_type::second) != given.end()) continue;
+    impl_->io.initialise(*slot, options.seed);
+    if (weights) impl_->new_weights.push_back(name);
   }
-  if (weights) read_weights(*weights, impl_->plan, impl_->io);
+  for (const Slot& slot : impl_->plan.slots) {
+    if (slot.role == Role::control || slot.role == Role::constant) impl_->io.initialise(slot, options.seed);
+  }
+  if (weights) read_slots(*weights, given, impl_->io);
 }
 
 Trainer::Trainer(Trainer&& other) noexcept = default;
@@ -126,7 +132,8 @@ std::vector<OpProfile> Trainer::profile_step(const Batch& batch) {
   std::vector<OpProfile> profile;
   impl_->step(batch, [&](Phase phase) {
     const Program& program = impl_->plan.programs[phase];
-    const std::vector<double> seconds = impl_->executor.time(phase);
+    const auto [seconds, waiting] = impl_->executor.time(phase);
+    if (!program.transfers.empty()) profile.push_back({.op = "wait_for_transfers", .ms = 1e3 * waiting});
     for (size_t i = 0; i < seconds.size(); ++i) {
       const Node& node = program.graph->nodes()[program.launches[i].node];
       profile.push_back({node.scope, std::string(node.op->name()), 1e3 * seconds[i], traffic_bytes(node),
@@ -146,9 +153,21 @@ Evaluation Trainer::evaluate(const Batch& batch) {
   return evaluation;
 }
 
+std::map<std::string, Array> Trainer::predict(Batch batch) {
+  const Shape first = batch.empty() ? Shape() : batch.begin()->second.shape();
+  std::vector<std::vector<int64_t>> ignored;
+  for (const Field& field : fields()) {
+    if (field.classes == 0 || batch.contains(field.name) || first.empty()) continue;
+    Shape shape = field.sample_shape;
+    shape.insert(shape.begin(), first[0]);
+    batch.emplace(field.name, TensorView(ignored.emplace_back(element_count(shape), field.ignored_label), shape));
+  }
+  return evaluate(batch).outputs;
+}
+
 std::vector<std::string> Trainer::weight_names() const {
   std::vector<std::string> names;
-  for (const Slot* slot : weight_slots(impl_->plan)) names.push_back(slot->name);
+  for (const auto& [name, slot] : weight_slots(impl_->plan)) names.push_back(name);
   return names;
 }
 
@@ -182,12 +201,26 @@ Array Trainer::watched(const std::string& name) const {
 
 void Trainer::load_weights(const std::filesystem::path& path) {
   const SafetensorsFile file(path);
-  check_weights(file, impl_->plan);
-  read_weights(file, impl_->plan, impl_->io);
+  read_slots(file, match_all_weights(file, impl_->plan), impl_->io);
 }
 
-void Trainer::save_weights(const std::filesystem::path& path) const { write_weights(path, impl_->plan, impl_->io); }
+void Trainer::save_weights(const std::filesystem::path& path, const WeightsInfo& info) const {
+  write_slots(path, weight_slots(impl_->plan), to_metadata(info), impl_->io);
+}
 
+const std::vector<std::string>& Trainer::new_weights() const { return impl_->new_weights; }
+
+void Trainer::save_state(const std::filesystem::path& path, const WeightsInfo& info, const std::string& notes) const {
+  write_state(path, PlanImpl::of(plan()), {steps(), seed(), notes}, info, impl_->io);
+}
+
+std::string Trainer::load_state(const std::filesystem::path& path, const WeightsInfo& info) {
+  impl_->position = read_state(path, PlanImpl::of(plan()), info, impl_->io);
+  return impl_->position.notes;
+}
+
+int64_t Trainer::steps() const { return impl_->position.steps; }
+uint64_t Trainer::seed() const { return impl_->position.seed; }
 const Plan& Trainer::plan() const { return impl_->startup.plan; }
 const std::vector<Field>& Trainer::fields() const { return impl_->fields; }
 int64_t Trainer::batch_size() const { return impl_->plan.batch; }

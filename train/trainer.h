@@ -6,14 +6,21 @@
 #include "snug/planner/plan.h"
 #include "snug/train/batch.h"
 #include "snug/train/profile.h"
+#include "snug/train/weights_info.h"
 
 namespace snug {
 
 struct TrainerOptions {
-  /// For initial weights and dropout.
+  /// For initial weights and dropout, and in `run_training` for the data's order and augmentation.
   uint64_t seed = 0;
-  /// A safetensors file to start from. It is checked before any long work.
+  /// A safetensors file to start from. It is checked before any long work. In a plan that trains, the head (the layer
+  /// with the last parameter) starts new if the file's has another number of outputs.
   std::filesystem::path weights;
+  /// Starts a new head even if the file's would fit.
+  bool new_head = false;
+  /// Loads only the weights under these scopes of the model, each from the scope of the file that it maps to:
+  /// {"backbone", ""} gives "backbone.conv1.weight" the file's "conv1.weight".
+  std::map<std::string, std::string> prefixes;
 };
 
 class PendingStep;
@@ -64,6 +71,8 @@ class Trainer {
   std::vector<OpProfile> profile_step(const Batch& batch);
   /// Runs the model in evaluation mode, in the same arena.
   Evaluation evaluate(const Batch& batch);
+  /// The outputs alone, for a batch that may lack its labels.
+  std::map<std::string, Array> predict(Batch batch);
 
   /// The names of parameters and running statistics, as in a PyTorch state dict.
   std::vector<std::string> weight_names() const;
@@ -76,7 +85,18 @@ class Trainer {
 
   /// safetensors files with PyTorch's names and shapes. A failed save leaves an earlier file whole.
   void load_weights(const std::filesystem::path& path);
-  void save_weights(const std::filesystem::path& path) const;
+  void save_weights(const std::filesystem::path& path, const WeightsInfo& info = {}) const;
+  /// The weights that `TrainerOptions::weights` did not give.
+  const std::vector<std::string>& new_weights() const;
+
+  /// All that training needs to go on as if it had never stopped, under any budget, and some text of the caller's.
+  void save_state(const std::filesystem::path& path, const WeightsInfo& info = {}, const std::string& notes = "") const;
+  /// Returns those notes. Throws an InputError that names the difference for a state of another model, optimizer or
+  /// batch size.
+  std::string load_state(const std::filesystem::path& path, const WeightsInfo& info = {});
+  /// Those taken so far, resumed ones included: the next is for a Loader's batch of this number.
+  int64_t steps() const;
+  uint64_t seed() const;
 
   /// The plan being run. It differs from the one given only if the device's overhead called for another.
   const Plan& plan() const;

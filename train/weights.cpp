@@ -1,83 +1,88 @@
 #include "snug/train/weights.h"
 
 #include <algorithm>
-#include <set>
 
-#include "snug/runtime/atomic_file.h"
 #include "snug/runtime/fail.h"
 
 namespace snug {
 namespace {
 
-std::string list_some(const char* kind, const std::vector<std::string>& names) {
-  constexpr size_t kShown = 4;
-  if (names.empty()) return "";
-  std::string text = fmt::format("; {}: ", kind);
-  for (size_t i = 0; i < std::min(kShown, names.size()); ++i) text += (i > 0 ? ", " : "") + names[i];
-  return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
+std::string layer_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+// The file's name for a weight, by the longest of the model's prefixes that it lies under.
+std::optional<std::string> renamed(const std::string& name, const std::map<std::string, std::string>& prefixes) {
+  for (auto entry = prefixes.rbegin(); entry != prefixes.rend(); ++entry) {
+    const auto& [ours, theirs] = *entry;
+    if (name == ours) return theirs;
+    if (!ours.empty() && !name.starts_with(ours + '.')) continue;
+    return theirs + (theirs.empty() ? "" : ".") + name.substr(ours.empty() ? 0 : ours.size() + 1);
+  }
+  return std::nullopt;
+}
+
+void refuse_any(const Mismatch& mismatch, const SafetensorsFile& file) {
+  const std::string faults = mismatch.describe(file);
+  if (!faults.empty()) reject("'{}' does not fit the model{}", file.name(), faults);
+}
+
+NamedSlots match_in_part(const SafetensorsFile& file, const StepPlan& plan, const TrainerOptions& options) {
+  NamedSlots slots;
+  for (const auto& [name, slot] : weight_slots(plan)) {
+    if (const auto theirs = renamed(name, options.prefixes)) slots.emplace_back(*theirs, slot);
+  }
+  for (const auto& prefix : options.prefixes) {
+    if (std::ranges::none_of(slots,
+                             [&](const auto& named) { return renamed(named.second->name, {prefix}).has_value(); })) {
+      reject("cannot load weights into '{}': the model has none under that name", prefix.first);
+    }
+  }
+  Mismatch mismatch(file, slots);
+  mismatch.unexpected.clear();
+  refuse_any(mismatch, file);
+  return slots;
+}
+
+bool differs_only_in_outputs(const Shape& ours, const Shape& theirs) {
+  return !ours.empty() && !theirs.empty() && ours[0] != theirs[0] &&
+         std::equal(ours.begin() + 1, ours.end(), theirs.begin() + 1, theirs.end());
 }
 
 }  // namespace
 
-std::vector<const Slot*> weight_slots(const StepPlan& plan) {
-  std::vector<const Slot*> slots = plan.slots_of(Role::parameter);
-  for (const Slot* statistic : plan.slots_of(Role::statistic)) slots.push_back(statistic);
+NamedSlots weight_slots(const StepPlan& plan) {
+  NamedSlots slots;
+  for (const Role role : {Role::parameter, Role::statistic}) {
+    for (const Slot* slot : plan.slots_of(role)) slots.emplace_back(slot->name, slot);
+  }
   return slots;
 }
 
-void check_weights(const SafetensorsFile& file, const StepPlan& plan) {
-  std::vector<std::string> missing;
-  std::vector<std::string> different;
-  std::set<std::string> known;
-  for (const Slot* slot : weight_slots(plan)) {
-    known.insert(slot->name);
-    const auto entry = file.entries().find(slot->name);
-    // Counters change no result, and many files leave them out or reshape them.
-    const bool counter = !slot->type.is_float();
-    if (entry == file.entries().end()) {
-      if (!counter) missing.push_back(slot->name);
-    } else if (counter ? element_count(entry->second.shape) != 1
-                       : entry->second.shape != slot->type.shape || !entry->second.is_float()) {
-      different.push_back(fmt::format("{} is {} {} for {}", slot->name, entry->second.dtype,
-                                      to_string(entry->second.shape), to_string(slot->type.shape)));
-    }
-  }
-  std::vector<std::string> unexpected;
-  for (const auto& [name, entry] : file.entries()) {
-    if (!known.contains(name)) unexpected.push_back(name);
-  }
-  const std::string faults =
-      list_some("different", different) + list_some("missing", missing) + list_some("unexpected", unexpected);
-  if (!faults.empty()) reject("'{}' does not fit the model{}", file.name(), faults);
+Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan) {
+  Mismatch mismatch(file, weight_slots(plan));
+  std::erase_if(mismatch.unexpected, [](const std::string& name) { return name.starts_with(kStatePrefix); });
+  return mismatch;
 }
 
-void read_weights(const SafetensorsFile& file, const StepPlan& plan, const SlotIo& io) {
-  for (const Slot* slot : weight_slots(plan)) {
-    const auto entry = file.entries().find(slot->name);
-    if (entry == file.entries().end()) continue;
-    io.write(*slot, [&](int64_t first, int64_t count, void* values) {
-      file.read(entry->second, first, count, values, slot->type.host_dtype());
-    });
-  }
+NamedSlots match_all_weights(const SafetensorsFile& file, const StepPlan& plan) {
+  refuse_any(compare_weights(file, plan), file);
+  return weight_slots(plan);
 }
 
-void write_weights(const std::filesystem::path& path, const StepPlan& plan, const SlotIo& io) {
-  std::vector<const Slot*> slots = weight_slots(plan);
-  // The widest type first keeps every tensor aligned.
-  std::stable_partition(slots.begin(), slots.end(), [](const Slot* slot) { return !slot->type.is_float(); });
-  std::vector<std::pair<std::string, TensorType>> tensors;
-  tensors.reserve(slots.size());
-  for (const Slot* slot : slots) tensors.emplace_back(slot->name, slot->type);
+NamedSlots match_weights(const SafetensorsFile& file, const StepPlan& plan, const TrainerOptions& options) {
+  if (!options.prefixes.empty()) return match_in_part(file, plan, options);
+  if (plan.programs[Phase::update].launches.empty()) return match_all_weights(file, plan);
 
-  AtomicFile file(path);
-  const std::string header = safetensors_header(tensors);
-  file.write(std::as_bytes(std::span(header)));
-  for (const Slot* slot : slots) {
-    io.read(*slot, [&](int64_t /*first*/, int64_t count, void* values) {
-      file.write({static_cast<const std::byte*>(values), static_cast<size_t>(count * size_of(slot->type.dtype))});
-    });
-  }
-  file.commit();
+  const std::string head = layer_of(plan.slots_of(Role::parameter).back()->name);
+  Mismatch mismatch = compare_weights(file, plan);
+  const size_t resized = std::erase_if(mismatch.different, [&](const auto& named) {
+    return layer_of(named.first) == head &&
+           differs_only_in_outputs(named.second->type.shape, file.entries().at(named.first).shape);
+  });
+  refuse_any(mismatch, file);
+  NamedSlots slots = weight_slots(plan);
+  if (resized > 0 || options.new_head)
+    std::erase_if(slots, [&](const auto& named) { return layer_of(named.first) == head; });
+  return slots;
 }
 
 }  // namespace snug

@@ -1,17 +1,24 @@
 #pragma once
 
-#include "snug/train/safetensors.h"
-#include "snug/train/slot_io.h"
+#include "snug/train/slot_files.h"
+#include "snug/train/trainer.h"
 
 namespace snug {
 
+/// Starts the names of a state file's tensors that are no weights, so that the file serves as weights too.
+inline constexpr std::string_view kStatePrefix = "snug/";
+
 /// Parameters and running statistics: PyTorch's state dict.
-std::vector<const Slot*> weight_slots(const StepPlan& plan);
+NamedSlots weight_slots(const StepPlan& plan);
 
-/// Throws an InputError that lists what is missing, unexpected or of another shape.
-void check_weights(const SafetensorsFile& file, const StepPlan& plan);
+/// Passes over what else a state file holds.
+Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan);
 
-void read_weights(const SafetensorsFile& file, const StepPlan& plan, const SlotIo& io);
-void write_weights(const std::filesystem::path& path, const StepPlan& plan, const SlotIo& io);
+/// These throw an InputError that lists what is missing, unexpected or of another shape.
+NamedSlots match_all_weights(const SafetensorsFile& file, const StepPlan& plan);
+/// Those that the file gives, as `options` allows.
+NamedSlots match_weights(const SafetensorsFile& file, const StepPlan& plan, const TrainerOptions& options);
+
+Metadata to_metadata(const WeightsInfo& info);
 
 }  // namespace snug

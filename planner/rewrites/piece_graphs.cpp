@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "snug/ops/cast.h"
+#include "snug/ops/loss_scale.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/state_writes.h"
 #include "snug/planner/coupling.h"
@@ -91,7 +92,7 @@ bool has_parameter_under(const Graph& graph, const std::string& prefix) {
 State loss_state() { return {.name = kLoss}; }
 
 State loss_scale_state(const Request& request) {
-  return {.name = "loss scale",
+  return {.name = kLossScale,
           .init = Init::constant(request.precision() == DType::f16 ? request.options.loss_scale : 1)};
 }
 

@@ -92,7 +92,7 @@ void build_update(Graph& graph, const Request& request, const Settings& settings
   append_as(graph, trained, Role::gradient, results);
   results.insert(results.end(), {loss, scale});
   const std::vector<Value> verdict = emit_all(MeasureGradients(settings.clip), results);
-  const std::vector<Value> rates = emit_all(LearningRate({settings.lr, settings.schedule}), {counter("updates")});
+  const std::vector<Value> rates = emit_all(LearningRate({settings.lr, settings.schedule}), {counter(kUpdates)});
   const Value skip = verdict[1];
 
   const Update update(settings, paces_of(trained, settings, piece));
@@ -101,13 +101,13 @@ void build_update(Graph& graph, const Request& request, const Settings& settings
   for (const std::string& suffix : update.moment_suffixes())
     append_as(graph, trained, Role::optimizer, operands, suffix);
   append_as(graph, trained, Role::gradient, operands);
-  operands.insert(operands.end(), {counter("updates"), rates[0], verdict[0], skip});
+  operands.insert(operands.end(), {counter(kUpdates), rates[0], verdict[0], skip});
   emit_all(update, operands);
 
   copy_states(graph, used_with_role(piece, Role::pending_statistic), Role::pending_statistic, Role::statistic, skip);
   const Value report = graph.state({.name = kStepReport, .type = {{sizeof(StepReport)}, DType::u8}});
   emit_all(FinishStep(request.precision() == DType::f16),
-           {scale, counter("good steps"), counter("updates"), report, loss, rates[1], skip});
+           {scale, counter(kGoodSteps), counter(kUpdates), report, loss, rates[1], skip});
 }
 
 }  // namespace

@@ -101,7 +101,6 @@ class CudaBackend final : public Backend {
   }
 
   std::function<void()> record(std::span<const Call> calls) override {
-    if (calls.empty()) return [] {};
     return record_graph(stream(), [&] {
       for (const Call& call : calls) run(call);
     });

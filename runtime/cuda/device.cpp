@@ -16,6 +16,7 @@ constexpr const char* kOverheadKey = "overhead bytes";
 // For what start-up cannot see yet: streams, the arena's rounding to pages, and what the card counts beyond the
 // process.
 constexpr Bytes kOverheadMargin = 24_MiB;
+constexpr Bytes kMostSurprise = 200_MiB;
 
 // A built-in profile, or else a guess from the card's own figures.
 GpuProfile describe(int index, const cudaDeviceProp& card) {
@@ -66,7 +67,9 @@ class GpuDevice final : public DeviceImpl {
 
   Bytes learn_overhead(Bytes measured) override {
     const DeviceProfile expected = profile();
-    const Bytes needed = measured + kOverheadMargin;
+    // A guest cannot tell its own memory from what the application's other threads took meanwhile.
+    const Bytes plausible = card_->options.exclusive ? INT64_MAX : expected.overhead_bytes + kMostSurprise;
+    const Bytes needed = std::min(measured + kOverheadMargin, plausible);
     const bool enough = expected.overhead_known && needed <= expected.overhead_bytes;
     // A debugger or a profiler inflates the figure, and must not do so for good.
     const bool inflated = remembered_overhead() > needed + 2 * kOverheadMargin;

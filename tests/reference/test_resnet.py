@@ -62,6 +62,30 @@ def test_two_fp32_steps_match_float64(snug, tmp_path, device, name, pieces, fold
     assert all(error <= 0.02 for error in errors.values()), worst
 
 
+@pytest.mark.parametrize("freeze_norm", [False, True])
+def test_two_steps_with_a_frozen_backbone_match(snug, tmp_path, device, freeze_norm):
+    model = calm_resnet("resnet18")
+    save_file(model.state_dict(), tmp_path / "start")
+    inputs, labels = save_data(tmp_path / "data.safetensors", 8, 64)
+    frozen = ["conv1", "bn1", "layer1", "layer2", "layer3", "layer4"]
+    sgd = {"lr": 1e-2, "momentum": 0.9, "weight_decay": 1e-4}
+    snug.json(
+        "train", *[f"--freeze={name}" for name in frozen], *["--freeze-norm"] * freeze_norm, model="resnet18",
+        device=device, precision="fp32", data="data.safetensors", batch=8, steps=2, budget="min", weights="start",
+        save_weights="end", **sgd,
+    )  # fmt: skip
+
+    optimizer = torch.optim.SGD(model.double().train(not freeze_norm).fc.parameters(), **sgd)
+    for _ in range(2):
+        optimizer.zero_grad()
+        F.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+    end = load_file(tmp_path / "end")
+    error = max(float((end[key] - expected).abs().max()) for key, expected in model.state_dict().items())
+    print(f"largest difference on {device}: {error:.1e}")
+    assert error < 1e-5
+
+
 @pytest.mark.parametrize("name", ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152"])
 def test_initial_weights_are_torchvisions_in_name_shape_and_spread(snug, tmp_path, name):
     snug.json("train", model=name, device="cpu", data="synthetic", batch=1, size=32, steps=0, save_weights="w")

@@ -89,6 +89,7 @@ void expect_close(const Tensors& actual, const Tensors& expected, double toleran
 Plan plan_with_link(const Model& model, const Optimizer& optimizer, const Device& device, const PlanOptions& options) {
   DeviceProfile profile = DeviceImpl::of(device).profile();
   if (!profile.gpu) profile.link_bytes_per_second = 1e9;
+  profile.overhead_bytes_per_launch = 0;  // which would outweigh a test's small tensors
   return plan_request({model, optimizer, options, profile});
 }
 

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "snug/ops/ops.h"
+#include "snug/train/images.h"
+
+namespace snug {
+
+/// What the options, the weights and the data say about a model.
+struct ModelSettings {
+  int64_t classes = 0;
+  Size2 size;
+  bool byte_images = false;
+  CrossEntropyOptions loss;
+};
+
+struct NamedModel {
+  std::string name;
+  std::function<Model(const ModelSettings&)> make;
+  /// `TrainerOptions::prefixes` for a weights file that lacks the model's head, such as its backbone's.
+  std::map<std::string, std::string> backbone;
+};
+
+struct NamedData {
+  std::string name;
+  std::function<Data(const ImageOptions&)> open;
+};
+
+/// Your own values for --model and --data, beside the built-in ones. The first of each is the default.
+struct Command {
+  std::vector<NamedModel> models;
+  std::vector<NamedData> data;
+};
+
+/// The `snug` command with every subcommand, to return from `main`. Unlike the rest of the library it prints, handles
+/// signals, and takes the GPU for itself.
+int run_command(int argc, char** argv, const Command& own = {});
+
+}  // namespace snug

@@ -1,0 +1,174 @@
+#include <CLI/CLI.hpp>
+
+#include <filesystem>
+
+#include "snug/cli/arguments.h"
+#include "snug/runtime/error.h"
+
+namespace snug::cli {
+namespace {
+
+CLI::Validator whole_number_from(int64_t least) {
+  return {[least](const std::string& text) -> std::string {
+            const bool digits =
+                !text.empty() && text.size() <= 18 && text.find_first_not_of("0123456789") == std::string::npos;
+            if (digits && std::stoll(text) >= least) return "";
+            return "'" + text + "' is not a whole number of " + std::to_string(least) + " or more";
+          },
+          ""};
+}
+
+void repeatable(CLI::Option* option) { option->allow_extra_args(false)->take_all(); }
+
+void add_model_options(CLI::App& command, Arguments& a) {
+  const CLI::Validator count = whole_number_from(1);
+  std::vector<std::string> names;
+  names.reserve(a.known.models.size());
+  for (const NamedModel& model : a.known.models) names.push_back(model.name);
+  command.add_option("--model", a.model, "The network [the weights', else " + names.front() + "]")
+      ->check(CLI::IsMember(names));
+  command.add_option("--batch", a.batch, "Samples per update")->check(count)->capture_default_str();
+  command.add_option("--size", a.size, "Image size: 224 or 800x1333 [the data's or the weights', else 224]");
+  command.add_option("--classes", a.classes, "Outputs [the data's or the weights', else 1000]")->check(count);
+  command.add_option("--weights", a.weights, "A safetensors file to start from");
+  repeatable(command.add_option("--load", a.load,
+                                "Load only the scope OURS, from the file's THEIRS: OURS=THEIRS; repeatable"));
+  command.add_flag("--byte-images", a.byte_images, "Upload images as bytes, and normalise them on the device");
+}
+
+void add_data_options(CLI::App& command, Arguments& a) {
+  command.add_option("--data", a.data, "A folder, a .safetensors file, fashion-mnist or synthetic");
+  command.add_option("--augment", a.augment, "For photos in training")
+      ->check(CLI::IsMember({"none", "flip", "crop"}))
+      ->capture_default_str();
+  command.add_option("--resize", a.resize, "whole never crops a picture [the weights', else crop]")
+      ->check(CLI::IsMember({"crop", "whole"}));
+  command.add_option("--val-split", a.val_split, "The share of each class to hold out, if there is no val folder");
+  command.add_flag("--skip-bad-images", a.skip_bad_images, "Name and count pictures that cannot be read, and go on");
+  command.add_option("--threads", a.threads, "For planning, loading and the CPU's kernels [every core]")
+      ->check(whole_number_from(1));
+}
+
+void add_planning_options(CLI::App& command, Arguments& a) {
+  const CLI::Validator count = whole_number_from(1);
+  command.add_option("--budget", a.budget, "3GiB, 1.5G, 512MiB, bytes, 50% or min [90% of what is free]");
+  command.add_option("--device", a.device, "auto, cpu, cuda, cuda:1, or to plan only, a profile such as h100")
+      ->capture_default_str();
+  command.add_option("--precision", a.precision, "[fp16 on a GPU, fp32 on the CPU]")
+      ->check(CLI::IsMember({"fp32", "fp16"}));
+  command.add_option("--micro-batch", a.micro_batch, "Accumulate over pieces of at most N samples")->check(count);
+  command.add_option("--min-micro-batch", a.min_micro_batch, "Allow splitting batch norm, down to N samples")
+      ->check(count);
+  command.add_flag("--no-recompute", a.no_recompute, "Run every op once");
+  command.add_flag("--no-in-place", a.no_in_place, "Give every output a buffer of its own");
+  command.add_flag("--no-offload", a.no_offload, "Keep everything on the device");
+  command.add_option("--offload-limit", a.offload_limit, "The most host memory to pin for offloading [4GiB]");
+  command.add_flag("--no-rewrite", a.no_rewrite, "Fuse and fold no ops");
+  command.add_option("--fold", a.fold, "Fold 1x1 convolutions into batch norm")
+      ->check(CLI::IsMember({"auto", "always", "never"}))
+      ->capture_default_str();
+  command.add_flag_callback(
+      "--no-fold", [&a] { a.fold = "never"; }, "The same as --fold never");
+  command.add_option("--workspace", a.workspace, "The most scratch memory for one GPU kernel");
+  command.add_option("--architecture", a.architecture, "Use only the own kernels of an older GPU, such as 86")
+      ->check(count);
+  command.add_flag("--check", a.check, "Poison dead memory and guard buffer edges (slow)");
+  command.add_flag("--json", a.json, "One JSON object per line on standard output");
+}
+
+void add_optimizer_options(CLI::App& command, Arguments& a) {
+  command.add_option("--optimizer", a.optimizer, "By PyTorch's formulas")
+      ->check(CLI::IsMember({"sgd", "adamw"}))
+      ->capture_default_str();
+  command.add_option("--lr", a.lr, "Learning rate [sgd 0.01, adamw 0.001; tuned for --weights and for cosine]");
+  command.add_option("--warmup", a.warmup, "Steps in which the rate rises [0; with cosine and no --lr, some]")
+      ->check(whole_number_from(0));
+  command.add_option("--momentum", a.momentum, "SGD's momentum, or AdamW's first beta")->capture_default_str();
+  command.add_flag("--nesterov", a.nesterov, "SGD's momentum looks ahead");
+  command.add_option("--weight-decay", a.weight_decay, "On every parameter [sgd 0.0001, adamw 0.01]");
+  command.add_option("--schedule", a.schedule, "Of the rate [constant; cosine for --weights with no --lr or --steps]")
+      ->check(CLI::IsMember({"constant", "cosine", "step"}));
+  command
+      .add_option("--drop-every", a.drop_every, "Steps between the step schedule's tenfold drops [a third of the run]")
+      ->check(whole_number_from(1));
+  command.add_option("--clip", a.clip, "The largest norm of all gradients together");
+  repeatable(
+      command.add_option("--group", a.groups, "Another rate or decay under a name: NAME:lr=0.1,decay=0; repeatable"));
+  command.add_option("--label-smoothing", a.label_smoothing, "The share of each label to spread over all classes");
+  command.add_option("--class-weights", a.class_weights, "balanced, or a number for each class: 1,2.5,1");
+  repeatable(command.add_option("--freeze", a.freeze, "Do not train the parameters under this name; repeatable"));
+  command.add_flag("--freeze-norm", a.freeze_norm, "Batch norm uses and keeps its running statistics");
+}
+
+void add_run_options(CLI::App& command, Arguments& a) {
+  command.add_option("--steps", a.steps, "Updates in all; the data repeats as needed")->check(whole_number_from(0));
+  command.add_option("--epochs", a.epochs, "Passes over the data")->check(whole_number_from(1))->excludes("--steps");
+  command.add_option("--seed", a.seed, "For weights, dropout and the data's order")->check(whole_number_from(0));
+  command.add_flag("--no-shuffle", a.no_shuffle, "Keep the data's order");
+}
+
+void add_training_options(CLI::App& train, Arguments& a) {
+  train.add_option("--save-weights", a.save_weights,
+                   "Write the best epoch's weights here; with --steps, the last ones");
+  train.add_option("--state", a.state, "Save the whole training state here as it goes, and resume from it");
+  train.add_option("--save-every", a.save_every, "Seconds between saves of the state")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  train.add_option("--log", a.log, "Write each step and score to this .csv or JSON lines file");
+  train.add_option("--svg", a.picture, "Draw the loss in this file");
+  train.add_flag("--no-eval", a.no_eval, "Do not score the held-out data");
+  train.add_flag("--profile", a.profile, "Time each op of one more step");
+}
+
+}  // namespace
+
+Subcommand parse(int argc, char** argv, Arguments& arguments) {
+  CLI::App app("Trains a model inside a memory budget.", std::filesystem::path(argv[0]).filename());
+  app.set_version_flag("--version", SNUG_VERSION);
+  app.option_defaults()->take_last();
+  app.require_subcommand(0, 1);
+  Subcommand chosen = nullptr;
+  const auto command = [&](const char* name, const char* description, Subcommand action) -> CLI::App& {
+    return *app.add_subcommand(name, description)->callback([&chosen, action] { chosen = action; });
+  };
+  CLI::App& plan = command("plan", "The dry run: the peak, what fills it, and what it costs", run_plan);
+  CLI::App& train = command("train", "Train under the budget", run_train);
+  CLI::App& eval = command("eval", "Loss and accuracy on held-out data", run_eval);
+  CLI::App& predict = command("predict", "Classes for images", run_predict);
+  CLI::App& fit = command("fit", "The largest batch, and the largest size, that the budget holds", run_fit);
+  CLI::App& verify = command("verify", "Compare a few steps at the budget with no saving at all", run_verify);
+  CLI::App& sweep = command("sweep", "Memory against time, from the smallest budget to no limit", run_sweep);
+  CLI::App& devices = command("devices", "Each device with its memory, and the built-in profiles", run_devices);
+  // One set of options serves them all, so that a training command can be planned by changing one word.
+  for (CLI::App* each : {&plan, &train, &eval, &predict, &fit, &verify, &sweep}) {
+    add_model_options(*each, arguments);
+    add_data_options(*each, arguments);
+    add_planning_options(*each, arguments);
+    add_optimizer_options(*each, arguments);
+    add_run_options(*each, arguments);
+  }
+  add_training_options(train, arguments);
+  predict.add_option("files", arguments.files, "JPEG, PNG, BMP or GIF files")->required()->take_all();
+  predict.add_option("--top", arguments.top, "How many classes to show")
+      ->check(whole_number_from(1))
+      ->capture_default_str();
+  plan.add_option("--html", arguments.picture, "Draw the plan as a page in this file");
+  sweep.add_option("--svg", arguments.picture, "Draw the curve in this file");
+  sweep.add_option("--points", arguments.points, "Budgets to try")->check(whole_number_from(2))->capture_default_str();
+  sweep.add_flag("--measure", arguments.measure, "Run each plan on synthetic data for --steps steps");
+  devices.add_flag("--json", arguments.json, "One JSON object per line on standard output");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    throw InputError(error.what());
+  }
+  if (!chosen)
+    throw InputError("name a command: plan, train, eval, predict, fit, verify, sweep or devices; see --help");
+  return chosen;
+}
+
+}  // namespace snug::cli

@@ -1,0 +1,56 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "snug/cli/job.h"
+#include "snug/cli/scoring.h"
+#include "snug/runtime/fail.h"
+
+namespace snug::cli {
+namespace {
+
+void print_prediction(const Arguments& arguments, const std::string& file, std::span<const float> logits,
+                      const std::vector<std::string>& names) {
+  std::vector<int64_t> ranking(logits.size());
+  std::iota(ranking.begin(), ranking.end(), 0);
+  std::ranges::stable_sort(ranking, std::greater(), [&](int64_t c) { return logits[c]; });
+  const int64_t best = ranking[0];
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - logits[best]);
+  if (arguments.json) {
+    return print_json({{"file", file},
+                       {"label", best < std::ssize(names) ? Json(names[best]) : Json(best)},
+                       {"class", best},
+                       {"probability", 1 / total},
+                       {"logits", std::vector(logits.begin(), logits.end())}});
+  }
+  std::string line = printable(file) + ':';
+  for (const int64_t c : std::span(ranking).first(std::min(arguments.top, std::ssize(ranking))))
+    line += fmt::format("{} {} {:.1f}%", c == best ? "" : ",", class_label(names, c),
+                        100 * std::exp(logits[c] - logits[best]) / total);
+  print_line(line);
+}
+
+}  // namespace
+
+void run_predict(const Arguments& arguments) {
+  if (arguments.weights.empty()) reject("predict needs --weights");
+  Job job = open_job(arguments, Use::predicting);
+  job.options.batch = std::min(job.options.batch, job.data.train->size());
+  Trainer trainer(make_evaluation_plan(job.model, job.device, job.options), job.device, job.start);
+  print_note(job.device);
+  auto file = arguments.files.begin();
+  for (const Batch& batch : Loader(job.data, trainer, {.shuffle = false})) {
+    const Array logits = trainer.predict(batch)["logits"];
+    if (logits.shape.size() != 2)
+      reject("predict needs a model whose output 'logits' is [samples,classes], and {}'s is not", job.info.model);
+    for (int64_t i = 0; i < logits.shape[0]; ++i)
+      print_prediction(arguments, *file++, std::span(logits.values).subspan(i * logits.shape[1], logits.shape[1]),
+                       job.info.class_names);
+  }
+}
+
+}  // namespace snug::cli

@@ -1,0 +1,98 @@
+#include "snug/cli/run_display.h"
+
+#include <fmt/core.h>
+
+#include "snug/train/slot_files.h"
+
+namespace snug::cli {
+
+RunDisplay::RunDisplay(const Arguments& arguments, const Job& job, const Trainer& trainer)
+    : arguments_(arguments), job_(job), trainer_(trainer), steps_(arguments.json), scoring_(arguments.json) {}
+
+void RunDisplay::attach(RunOptions& options) {
+  options.on_start = [this](int64_t done) { start(done); };
+  options.on_step = [this](const RunProgress& progress) { show(progress); };
+  options.on_score = [this](const EpochScore& score) { show(score); };
+  options.on_scoring = [this](int64_t done, int64_t batches) {
+    steps_.end_line();
+    scoring_.show("scoring batch", done, batches);
+  };
+}
+
+void RunDisplay::start(int64_t done) {
+  print_note(job_.device);
+  if (done > 0) print_note(fmt::format("resuming from '{}' after step {}", arguments_.state, done));
+  if (done == 0 && !trainer_.new_weights().empty()) {
+    print_note(fmt::format("starting {}, not from '{}': {}",
+                           job_.start.prefixes.empty() ? "a new head" : "some weights new", arguments_.weights,
+                           list_some(trainer_.new_weights())));
+  }
+  if (arguments_.json) return;
+  const PlanSummary plan = trainer_.plan().summary();
+  print_line(fmt::format("Training {} on {} ({}): batch {}, {} of a budget of {}, {} ops recomputed{}", job_.info.model,
+                         job_.device.name(), job_.device.description(), arguments_.batch, format_bytes(plan.peak_bytes),
+                         format_bytes(plan.budget_bytes), plan.recomputed_ops,
+                         plan.bit_equal ? "" : fmt::format(", {} micro-batches", plan.micro_batches.size())));
+}
+
+void RunDisplay::show(const RunProgress& progress) {
+  constexpr int64_t kStepsToJudge = 20;
+  constexpr double kLimitingShare = 0.2;
+  const Step& step = progress.latest;
+  if (++steps_shown_ >= kStepsToJudge && progress.loader_share > kLimitingShare &&
+      !std::exchange(blamed_loader_, true)) {
+    steps_.end_line();
+    print_note(fmt::format(
+        "the loader limits speed: training waits for it {:.0f}% of the time; more cores or smaller files would help",
+        100 * progress.loader_share));
+  }
+  if (arguments_.json) {
+    return print_json({{"step", progress.step},
+                       {"loss", step.loss()},
+                       {"lr", step.learning_rate()},
+                       {"loss_scale", step.loss_scale()},
+                       {"skipped", step.skipped()}});
+  }
+  steps_.show("step", progress.step, progress.total_steps, [&](double steps_per_s) {
+    const MemoryUse memory = trainer_.memory();
+    return fmt::format("loss {:.4f}  {:.0f} img/s  {}/{}", step.loss(),
+                       steps_per_s * static_cast<double>(arguments_.batch), memory.measured_bytes / 1_MiB,
+                       format_bytes(memory.budget_bytes));
+  });
+}
+
+void RunDisplay::show(const EpochScore& score) {
+  scoring_.end_line();
+  if (!arguments_.json) return print_line(fmt::format("Epoch {}, held out: {}", score.epoch, headline(score.metrics)));
+  epochs_.push_back({{"epoch", score.epoch}, {"loss", score.metrics.loss}, {"accuracy", score.metrics.accuracy}});
+}
+
+Json RunDisplay::finish(const RunResult& result) {
+  steps_.end_line();
+  scoring_.end_line();
+  const MemoryUse memory = trainer_.memory();
+  Json summary{{"steps", trainer_.steps()},
+               {"step_ms", result.time.step_ms},
+               {"samples_per_s", result.time.samples_per_s},
+               {"peak_bytes", memory.planned_bytes},
+               {"measured_peak_bytes", memory.measured_peak_bytes}};
+  if (arguments_.skip_bad_images) summary["skipped_images"] = job_.skipped_images->load();
+  if (result.score) {
+    summary["epoch"] = result.score->epoch;
+    summary["epochs"] = epochs_;
+    add_scores(result.score->metrics, job_.info.class_names, summary);
+  }
+  if (arguments_.json) return summary;
+
+  if (result.score) {
+    print_line(fmt::format("The result is epoch {}: {}", result.score->epoch, headline(result.score->metrics)));
+    print_classes(result.score->metrics, job_.info.class_names);
+  }
+  if (*job_.skipped_images > 0) print_line(fmt::format("Bad images skipped: {}", job_.skipped_images->load()));
+  print_line(fmt::format("{} steps, {:.1f} ms each, {:.0f} samples/s; peak memory {} measured, {} planned",
+                         trainer_.steps(), result.time.step_ms, result.time.samples_per_s,
+                         format_bytes(memory.measured_peak_bytes), format_bytes(memory.planned_bytes)));
+  return summary;
+}
+
+}  // namespace snug::cli

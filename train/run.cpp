@@ -1,0 +1,208 @@
+#include "snug/train/run.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "snug/runtime/arithmetic.h"
+#include "snug/runtime/atomic_file.h"
+#include "snug/runtime/fail.h"
+#include "snug/train/history.h"
+#include "snug/train/metrics_log.h"
+#include "snug/train/step_queue.h"
+
+namespace snug {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+History resume(Trainer& trainer, const RunOptions& options) {
+  if (options.state.empty() || !fs::exists(options.state)) return {};
+  History history = History::from_text(trainer.load_state(options.state, options.info));
+  // Without their file, the best weights so far are gone.
+  if (!options.weights.empty() && !fs::exists(options.weights)) {
+    history.kept.reset();
+    history.scored_step = 0;
+  }
+  return history;
+}
+
+class Run {
+ public:
+  Run(Trainer& trainer, const Data& data, const RunOptions& options)
+      : trainer_(trainer),
+        data_(data),
+        options_(options),
+        total_(total_steps(options, *data.train, trainer.batch_size())),
+        per_epoch_(ceil_div(data.train->size(), trainer.batch_size())),
+        history_(resume(trainer, options)),
+        log_(options.log, history_.log_bytes),
+        queue_(trainer, [this](int64_t number, const Step& step) { finish_step(number, step); }) {}
+
+  RunResult run() {
+    const int64_t first_step = trainer_.steps();
+    if (options_.on_start) options_.on_start(first_step);
+    bool cancelled = false;
+    try {
+      train_and_score();
+    } catch (const Cancelled&) {
+      cancelled = true;
+    } catch (...) {
+      if (trainer_.steps() > first_step) rescue();
+      throw;
+    }
+    save_all();
+    return {queue_.time(), cancelled, keeps_best() || (data_.held_out && !cancelled) ? history_.kept : std::nullopt};
+  }
+
+ private:
+  struct Cancelled {};
+
+  bool keeps_best() const { return data_.held_out && !options_.steps; }
+  void check_cancelled() const {
+    if (options_.cancelled && options_.cancelled()) throw Cancelled();
+  }
+
+  // A loader ends with its epoch, so that only one is in memory while the held-out data is scored.
+  void train_and_score() {
+    for (int64_t step = trainer_.steps();; step = trainer_.steps()) {
+      const bool due = step >= total_ || (step > 0 && step % per_epoch_ == 0);
+      if (data_.held_out && due && (step > history_.scored_step || !history_.kept)) score();
+      if (step >= total_) return;
+      train_until(data_.held_out ? std::min(total_, round_up(step + 1, per_epoch_)) : total_);
+    }
+  }
+
+  void train_until(int64_t end) {
+    const int64_t first = trainer_.steps();
+    Loader loader(data_, trainer_, {options_.shuffle, trainer_.seed(), end - first, first});
+    auto lap = Clock::now();
+    double waited = 0;
+    for (const Batch& batch : loader) {
+      // No loader can have its first batch ready.
+      if (trainer_.steps() > first) {
+        loader_seconds_ += loader.waited_seconds() - waited;
+        training_seconds_ += seconds_since(lap);
+      }
+      waited = loader.waited_seconds();
+      lap = Clock::now();
+      queue_.push(batch);
+      check_cancelled();
+      if (seconds_since(saved_) >= options_.seconds_between_saves) save_progress();
+    }
+    queue_.drain();
+  }
+
+  void finish_step(int64_t number, const Step& step) {
+    history_.add_loss(number, step.loss());
+    log_.add(number, step);
+    if (options_.on_step)
+      options_.on_step({number, total_, step, training_seconds_ > 0 ? loader_seconds_ / training_seconds_ : 0});
+  }
+
+  void score() {
+    const int64_t batches = ceil_div(data_.held_out->size(), trainer_.batch_size());
+    const Metrics metrics = evaluate(trainer_, data_.held_out, [&](int64_t done) {
+      if (options_.on_scoring) options_.on_scoring(done, batches);
+      check_cancelled();
+    });
+    const EpochScore score{ceil_div(trainer_.steps(), per_epoch_), trainer_.steps(), metrics};
+    if (!keeps_best() || !history_.kept || merit(metrics) > merit(history_.kept->metrics)) {
+      if (keeps_best()) save_weights();
+      history_.kept = score;
+    }
+    history_.scored_step = score.step;
+    if (std::isfinite(metrics.loss))
+      history_.held_out_losses.push_back({static_cast<double>(score.step), metrics.loss});
+    log_.add(score);
+    draw();
+    if (options_.on_score) options_.on_score(score);
+  }
+
+  // A small held-out set often ties, and then the loss decides.
+  static std::pair<double, double> merit(const Metrics& metrics) {
+    return {metrics.per_pixel ? metrics.mean_iou : metrics.accuracy, -metrics.loss};
+  }
+
+  void draw() const {
+    if (!options_.curve.empty()) AtomicFile(options_.curve).commit(history_.svg());
+  }
+
+  void save_weights() const {
+    if (!options_.weights.empty()) trainer_.save_weights(options_.weights, options_.info);
+  }
+
+  void save_state() {
+    if (options_.state.empty()) return;
+    queue_.drain();
+    history_.log_bytes = log_.size();
+    trainer_.save_state(options_.state, options_.info, history_.to_text());
+  }
+
+  void save_progress() {
+    save_state();
+    draw();
+    saved_ = Clock::now();
+  }
+
+  void save_all() {
+    queue_.drain();
+    save_state();
+    if (!keeps_best() || !history_.kept) save_weights();
+    draw();
+  }
+
+  void rescue() {
+    try {
+      save_all();
+    } catch (const Error&) {
+      return;  // the first failure is the one to tell
+    }
+  }
+
+  Trainer& trainer_;
+  const Data& data_;
+  const RunOptions& options_;
+  int64_t total_;
+  int64_t per_epoch_;
+  History history_;
+  MetricsLog log_;
+  StepQueue queue_;
+  Clock::time_point saved_ = Clock::now();
+  double loader_seconds_ = 0;
+  double training_seconds_ = 0;
+};
+
+}  // namespace
+
+int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batch) {
+  if (data.size() < 1 || batch < 1) reject("a run needs data, and a batch of at least 1");
+  const int64_t per_epoch = ceil_div(data.size(), batch);
+  if (options.steps.value_or(options.epochs) < 0) reject("a run's length cannot be negative");
+  if (options.epochs > INT64_MAX / 2 / per_epoch) reject("{} epochs are too many", options.epochs);
+  return options.steps.value_or(options.epochs * per_epoch);
+}
+
+void check_outputs(const RunOptions& options) {
+  std::set<fs::path> seen;
+  for (const fs::path& path : {options.weights, options.state, options.log, options.curve}) {
+    if (path.empty()) continue;
+    const AtomicFile writable(path);
+    if (!seen.insert(fs::weakly_canonical(fs::absolute(path))).second)
+      reject("'{}' is named for two of the run's files", path.string());
+  }
+}
+
+RunResult run_training(Trainer& trainer, const Data& data, const RunOptions& options) {
+  if (!data.train) reject("the data has no training part");
+  check_outputs(options);
+  for (const fs::path& path : {options.weights, options.state}) {
+    if (!path.empty()) AtomicFile::remove_leftovers(path);
+  }
+  return Run(trainer, data, options).run();
+}
+
+}  // namespace snug

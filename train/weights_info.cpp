@@ -1,0 +1,63 @@
+#include <nlohmann/json.hpp>
+
+#include "snug/runtime/fail.h"
+#include "snug/train/weights.h"
+
+namespace snug {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr const char* kKey = "snug";
+
+// JSON's strings hold only UTF-8, and a folder's name need not be.
+Json name_to_json(const std::string& name) try {
+  return Json::parse(Json(name).dump());
+} catch (const Json::type_error&) {
+  return std::vector<uint8_t>(name.begin(), name.end());
+}
+
+std::string name_from_json(const Json& name) {
+  if (name.is_string()) return name;
+  const std::vector<uint8_t> bytes = name;
+  return {bytes.begin(), bytes.end()};
+}
+
+}  // namespace
+
+Metadata to_metadata(const WeightsInfo& info) {
+  Json classes = Json::array();
+  for (const std::string& name : info.class_names) classes.push_back(name_to_json(name));
+  const Json fields{{"model", info.model},
+                    {"size", {info.size.height, info.size.width}},
+                    {"classes", classes},
+                    {"resize", info.resize == Resize::whole ? "whole" : "crop"}};
+  return {{kKey, fields.dump(-1, ' ', false, Json::error_handler_t::replace)}};
+}
+
+WeightsInfo read_weights_info(const std::filesystem::path& path) {
+  const SafetensorsFile file(path);
+  if (!file.metadata().contains(kKey)) return {};
+  try {
+    const Json fields = Json::parse(file.metadata().at(kKey));
+    const auto [height, width] = fields.at("size").get<std::pair<int64_t, int64_t>>();
+    std::vector<std::string> classes;
+    for (const Json& name : fields.at("classes")) classes.push_back(name_from_json(name));
+    return {
+        fields.at("model"), {height, width}, classes, fields.at("resize") == "whole" ? Resize::whole : Resize::crop};
+  } catch (const Json::exception&) {
+    reject("'{}' is damaged: its metadata does not describe a model", file.name());
+  }
+}
+
+int64_t classes_in_weights(const std::filesystem::path& path, const Model& model) {
+  const SafetensorsFile file(path);
+  Graph graph;
+  model(graph.root());
+  const auto last = std::find_if(graph.states().rbegin(), graph.states().rend(),
+                                 [](const State& state) { return state.role == Role::parameter; });
+  const auto head = last == graph.states().rend() ? file.entries().end() : file.entries().find(last->name);
+  return head == file.entries().end() || head->second.shape.empty() ? 0 : head->second.shape[0];
+}
+
+}  // namespace snug
