@@ -23,7 +23,7 @@ const std::filesystem::path kVersion1 = SNUG_TESTS_DIR "/states/version-1.safete
 TEST_P(SavedState, Version1GoesOnAsIfItHadNeverStopped) {
   const Data data{synthetic(10).train, synthetic(4, 1).train};
   Trainer whole = make_trainer(small_model(), kAdamW, {.batch = 4}, {.seed = 7});
-  run_training(whole, data, {.steps = 4, .info = kInfo, .state = getenv("MAKE_STATE") ? kVersion1 : ""});
+  run_training(whole, data, {.steps = 4, .info = kInfo});
   run_training(whole, data, {.steps = 8});
 
   const std::filesystem::path copy = ::testing::TempDir() + "version-1-" + GetParam();
