@@ -31,10 +31,13 @@ struct SoftmaxRow {
   }
 
   __device__ void operator()(int64_t index) const {
-    const int64_t classes = target.range.classes;
     const int64_t row = index / Lanes;
-    const int lane = index % Lanes;
-    const T* x = logits + row * classes;
+    const int64_t first = row * target.range.classes;
+    run(row, index % Lanes, logits + first, loss_gradients ? static_cast<T*>(out) + first : nullptr);
+  }
+
+  __device__ void run(int64_t row, int lane, const T* x, T* dx) const {
+    const int64_t classes = target.range.classes;
     float largest = -INFINITY;
     for (int64_t i = lane; i < classes; i += Lanes) largest = fmaxf(largest, x[i]);
     largest = over_lanes(largest, Larger());
@@ -60,10 +63,35 @@ struct SoftmaxRow {
     const float scale = loss_gradients[row] / *batch_weight;
     for (int64_t i = lane; i < classes; i += Lanes) {
       const float share = mass / total * expf(static_cast<float>(x[i]) - largest);
-      static_cast<T*>(out)[row * classes + i] = counts ? scale * (share - target.at(i, label)) : 0;
+      dx[i] = counts ? scale * (share - target.at(i, label)) : 0;
     }
   }
 };
+
+template <typename T>
+__device__ void copy_in_block(T* target, const T* source, int elements) {
+  for (int first = threadIdx.x * kVector; first < elements; first += kThreads * kVector) {
+    const int count = min(kVector, elements - first);
+    Vector<T>::load_up_to(source + first, count).store_up_to(target + first, count);
+  }
+}
+
+// Short rows pass through shared memory, so that the card's memory sees whole vectors.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    short_rows_kernel(int64_t rows, const __grid_constant__ SoftmaxRow<T, 1> work) {
+  extern __shared__ uint4 words[];
+  const auto classes = static_cast<int>(work.target.range.classes);
+  const int64_t first_row = static_cast<int64_t>(blockIdx.x) * kThreads;
+  const auto count = static_cast<int>(std::min<int64_t>(rows - first_row, +kThreads));
+  T* staged = reinterpret_cast<T*>(words);
+  copy_in_block(staged, work.logits + first_row * classes, count * classes);
+  __syncthreads();
+  T* own = staged + threadIdx.x * classes;
+  if (threadIdx.x < count) work.run(first_row + threadIdx.x, 0, own, own);
+  __syncthreads();
+  if (work.loss_gradients) copy_in_block(static_cast<T*>(work.out) + first_row * classes, staged, count * classes);
+}
 
 }  // namespace
 
@@ -83,7 +111,13 @@ void CrossEntropy::run_cuda(const Call& call, Context& context) const {
                                        in[2].as<float>(),
                                        backward_ ? in.back().as<float>() : nullptr,
                                        target(call)};
-      for_each_index(context, in[1].elements() * kLanes, work);
+      const int64_t rows = in[1].elements();
+      if constexpr (kLanes == 1) {
+        const auto staged_bytes = static_cast<int>(kThreads * target_.range.classes * sizeof(T));
+        launch(context, short_rows_kernel<T>, {dim3(ceil_div(rows, kThreads)), kThreads, staged_bytes}, rows, work);
+      } else {
+        for_each_index(context, rows * kLanes, work);
+      }
     });
   });
 }

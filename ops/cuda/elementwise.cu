@@ -10,20 +10,22 @@ namespace {
 
 using namespace cuda;
 
-// out[i] = rule(i, a[i], b[i]), with b as a where there is none.
+// out[i] = rule(i, a[i], b[i]), with b as a where there is none. A shorter b repeats, and is whole vectors.
 template <typename Out, typename In, typename Rule>
 struct MapVector {
   Out* out;
   const In* a;
   const In* b;
   int64_t elements;
+  int64_t period;  // of b
   Rule rule;
 
   __device__ void operator()(int64_t index) const {
     const int64_t first = index * kVector;
     const auto count = static_cast<int>(std::min<int64_t>(elements - first, +kVector));
     const auto x = Vector<In>::load_up_to(a + first, count);
-    const auto y = b ? Vector<In>::load_up_to(b + first, count) : x;
+    const int64_t phase = first < period ? first : first - quotient(first, period) * period;
+    const auto y = b ? Vector<In>::load_up_to(b + phase, count) : x;
     Vector<Out> result;
 #pragma unroll
     for (int i = 0; i < kVector; ++i) result.set(i, rule(first + i, x[i], y[i]));
@@ -35,8 +37,10 @@ template <typename Out, typename In, typename Rule>
 void map_as(Context& context, const Call& call, bool two_inputs, const Rule& rule) {
   const int64_t elements = call.outputs[0].elements();
   const In* b = two_inputs ? call.inputs[1].as<In>() : nullptr;
-  for_each_index(context, ceil_div(elements, kVector),
-                 MapVector<Out, In, Rule>{call.outputs[0].as<Out>(), call.inputs[0].as<In>(), b, elements, rule});
+  const int64_t period = two_inputs ? call.inputs[1].elements() : elements;
+  for_each_index(
+      context, ceil_div(elements, kVector),
+      MapVector<Out, In, Rule>{call.outputs[0].as<Out>(), call.inputs[0].as<In>(), b, elements, period, rule});
 }
 
 template <typename Rule>
@@ -107,7 +111,9 @@ void Dropout::run_cuda(const Call& call, Context& context) const {
 void Binary::run_cuda(const Call& call, Context& context) const {
   const Combine combine{kind == Kind::add};
   const Tensor& b = call.inputs[1];
-  if (b.elements() == call.inputs[0].elements()) return map_elements(context, call, true, combine);
+  if (b.elements() == call.inputs[0].elements() || b.elements() % kVector == 0) {
+    return map_elements(context, call, true, combine);
+  }
   with_float(b.dtype, [&]<typename T>(Tag<T>) {
     map_as<T, T>(context, call, false, CombineRepeating<T>{combine, b.as<T>(), b.elements()});
   });
