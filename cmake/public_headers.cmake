@@ -6,6 +6,7 @@ set(SNUG_PUBLIC_HEADERS
   runtime/model.h
   runtime/shape.h
   runtime/value.h
+  ops/dense.h
   ops/ops.h
   ops/optimizer.h
   planner/budget.h

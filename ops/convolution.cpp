@@ -5,6 +5,7 @@
 
 #include "snug/ops/checks.h"
 #include "snug/ops/cpu/product.h"
+#include "snug/ops/dense.h"
 #include "snug/ops/matrix_product.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reshape.h"
@@ -14,13 +15,39 @@ namespace snug {
 namespace {
 
 // Products run in the plan's precision, on a cast of the FP32 master weights.
-Value convolve(const Scope& scope, Value x, Value weight, const ConvShape& shape, const Shape& result) {
+Value convolve(const Scope& scope, Value x, Value weight, const Convolution& op) {
   const DType precision = Graph::of(x).settings.precision;
-  const Convolution op(Convolution::Pass::forward, shape, result);
   return emit(op, {cast(x, precision), cast(weight, precision)}, scope.path());
 }
 
 Init fan_in_uniform(int64_t fan_in) { return Init::uniform(1 / std::sqrt(static_cast<float>(fan_in))); }
+
+Value add_bias(const Scope& scope, Value y, Init init) {
+  const int64_t channels = y.shape()[1];
+  return y + reshape(scope.parameter("bias", {channels}, init), {channels, 1, 1});
+}
+
+void check_channels(Value x, int64_t channels, int64_t groups) {
+  if (channels < 1) reject("needs at least 1 output channel, not {}", channels);
+  if (groups < 1 || x.shape()[1] % groups != 0 || channels % groups != 0) {
+    reject("{} groups do not divide the channels of {} and the {} outputs", groups, to_string(x.shape()), channels);
+  }
+}
+
+Shape filters_of(const ConvShape& s) { return {s.output_channels, s.group_inputs(), s.y.kernel, s.x.kernel}; }
+
+// The side that a convolution with these options takes to `length`. `slide` checks the options themselves.
+int64_t transposed_side(int64_t length, const ConvTranspose2dOptions& options, int64_t Size2::*side) {
+  const auto bounded = [&](Size2 size) { return std::clamp<int64_t>(size.*side, 0, 1 << 16); };
+  const int64_t extra = options.output_padding.*side;
+  if (extra < 0 || (extra > 0 && extra >= bounded(options.stride))) {
+    reject("the output padding {} must be at least 0 and less than the stride {}", extra, options.stride.*side);
+  }
+  const int64_t result = (length - 1) * bounded(options.stride) - 2 * bounded(options.padding) +
+                         (bounded(options.kernel) - 1) * bounded(options.dilation) + extra + 1;
+  if (result < 1 && options.padding.*side > 0) reject("a padding of {} leaves no output", options.padding.*side);
+  return result;
+}
 
 }  // namespace
 
@@ -36,12 +63,17 @@ std::string_view Convolution::name() const {
 void Convolution::gradient(Backprop& step) const {
   const Value x = step.input(0);
   const Value w = step.input(1);
+  const Value dy = step.gradient();
+  // A transposed convolution is another's input gradient, so the two sides swap roles.
+  const bool transposed = pass == Pass::input_gradient;
   // The weight's gradient comes first, so that x can die before dx is made.
   if (step.wants(1)) {
-    step.set(1, emit(Convolution(Pass::weight_gradient, shape, w.shape()), {step.gradient(), x}, step.scope()));
+    const Convolution op(Pass::weight_gradient, shape, w.shape());
+    step.set(1, emit(op, {transposed ? x : dy, transposed ? dy : x}, step.scope()));
   }
   if (step.wants(0)) {
-    step.set(0, emit(Convolution(Pass::input_gradient, shape, x.shape()), {step.gradient(), w}, step.scope()));
+    const Convolution op(transposed ? Pass::forward : Pass::input_gradient, shape, x.shape());
+    step.set(0, emit(op, {dy, w}, step.scope()));
   }
 }
 
@@ -81,20 +113,30 @@ std::string Convolution::obstacle(const DeviceProfile& device) const {
 Value conv2d(const Scope& scope, Value x, const Conv2dOptions& options) {
   const ConvShape shape = checked(scope.path(), "conv2d", {x}, [&] {
     const Window window = slide(type_of(x), options.kernel, options.stride, options.padding, options.dilation);
-    if (options.channels < 1) reject("needs at least 1 output channel, not {}", options.channels);
-    if (options.groups < 1 || x.shape()[1] % options.groups != 0 || options.channels % options.groups != 0) {
-      reject("{} groups do not divide the channels of {} and the {} outputs", options.groups, to_string(x.shape()),
-             options.channels);
-    }
+    check_channels(x, options.channels, options.groups);
     return ConvShape{window, x.shape()[1], options.channels, options.groups};
   });
   const float deviation = std::sqrt(2 / static_cast<float>(shape.output_channels * shape.taps()));
-  const Value weight = scope.parameter(
-      "weight", {shape.output_channels, shape.group_inputs(), shape.y.kernel, shape.x.kernel}, Init::normal(deviation));
-  const Value y = convolve(scope, x, weight, shape, {shape.samples, options.channels, shape.y.output, shape.x.output});
-  if (!options.bias) return y;
-  return y +
-         reshape(scope.parameter("bias", {options.channels}, fan_in_uniform(shape.patch())), {options.channels, 1, 1});
+  const Value weight = scope.parameter("weight", filters_of(shape), Init::normal(deviation));
+  const Shape result{shape.samples, options.channels, shape.y.output, shape.x.output};
+  const Value y = convolve(scope, x, weight, {Convolution::Pass::forward, shape, result});
+  return options.bias ? add_bias(scope, y, fan_in_uniform(shape.patch())) : y;
+}
+
+Value conv_transpose2d(const Scope& scope, Value x, const ConvTranspose2dOptions& options) {
+  Shape result = x.shape();
+  const ConvShape shape = checked(scope.path(), "conv_transpose2d", {x}, [&] {
+    expect_image(type_of(x));
+    check_channels(x, options.channels, options.groups);
+    result = {result[0], options.channels, transposed_side(result[2], options, &Size2::height),
+              transposed_side(result[3], options, &Size2::width)};
+    const Window window = slide({result}, options.kernel, options.stride, options.padding, options.dilation);
+    return ConvShape{window, options.channels, x.shape()[1], options.groups};
+  });
+  const Init init = fan_in_uniform(shape.patch());
+  const Value weight = scope.parameter("weight", filters_of(shape), init);
+  const Value y = convolve(scope, x, weight, {Convolution::Pass::input_gradient, shape, result});
+  return options.bias ? add_bias(scope, y, init) : y;
 }
 
 Value linear(const Scope& scope, Value x, const LinearOptions& options) {
@@ -108,7 +150,8 @@ Value linear(const Scope& scope, Value x, const LinearOptions& options) {
   Shape result = type.shape;
   result.back() = options.features;
   const Value weight = scope.parameter("weight", {options.features, type.channels()}, init);
-  const Value y = convolve(scope, x, weight, {{.samples = type.rows()}, type.channels(), options.features}, result);
+  const ConvShape shape{{.samples = type.rows()}, type.channels(), options.features};
+  const Value y = convolve(scope, x, weight, {Convolution::Pass::forward, shape, result});
   return options.bias ? y + scope.parameter("bias", {options.features}, init) : y;
 }
 

@@ -23,7 +23,7 @@ class Convolution final : public Op {
  public:
   enum class Pass : uint8_t {
     forward,          // (x, w) -> y
-    input_gradient,   // (dy, w) -> dx
+    input_gradient,   // (dy, w) -> dx, which is also a transposed convolution
     weight_gradient,  // (dy, x) -> dw
   };
 

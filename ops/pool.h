@@ -24,17 +24,19 @@ class Pool final : public Op {
   const Window window;
 };
 
-/// (dy) -> dx for an average, (dy, winners) -> dx for a maximum.
+/// (dy, [addend], [winners]) -> dx plus the addend. A maximum has the winners.
 class PoolGradient final : public Op {
  public:
-  PoolGradient(Pool::Kind kind, const Window& window) : kind(kind), window(window) {}
+  PoolGradient(Pool::Kind kind, const Window& window, bool adds = false) : kind(kind), window(window), adds(adds) {}
 
   std::string_view name() const override { return "pool_gradient"; }
   std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override { return adds ? Traits{.overwrites = {{0, 1}}} : Traits{}; }
   SNUG_KERNELS;
 
   const Pool::Kind kind;
   const Window window;
+  const bool adds;
 };
 
 }  // namespace snug

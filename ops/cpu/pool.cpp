@@ -1,32 +1,14 @@
 #include "snug/ops/pool.h"
 
 #include <algorithm>
-#include <limits>
+#include <cstring>
 
-#include "snug/ops/cpu/segment.h"
+#include "snug/ops/cpu/pixel_runs.h"
 
 namespace snug {
-namespace {
 
+using cpu::for_pixel_runs;
 using cpu::Segment;
-
-// Calls `work(pixel, first channel, channel count, sums)` to fill each run of `out`'s channels.
-template <typename Work>
-void for_pixel_runs(const Tensor& out, const Work& work) {
-  const int64_t channels = out.channels();
-  cpu::parallel_for(out.rows(), 1 + 4096 / channels, [&](int64_t first, int64_t count) {
-    Segment result(out);
-    for (int64_t number = first; number < first + count; ++number) {
-      const Pixel pixel = Pixel::at(number, out.shape[2], out.shape[3]);
-      cpu::for_segments(0, channels, [&](int64_t channel, int64_t length) {
-        work(pixel, channel, length, result.target(number * channels + channel));
-        result.store(number * channels + channel, length);
-      });
-    }
-  });
-}
-
-}  // namespace
 
 void Pool::run_cpu(const Call& call) const {
   const int64_t channels = call.inputs[0].channels();
@@ -60,12 +42,18 @@ void PoolGradient::run_cpu(const Call& call) const {
   const float weight = 1 / static_cast<float>(window.taps());
   for_pixel_runs(call.outputs[0], [&](const Pixel& pixel, int64_t channel, int64_t length, float* dx) {
     Segment in(call.inputs[0]);
-    std::fill_n(dx, length, 0.0F);
+    if (adds) {
+      Segment other(call.inputs[1]);
+      const int64_t first = window.input_pixel(pixel.sample, pixel.row, pixel.column) * channels + channel;
+      std::memmove(dx, other.load(first, length), length * sizeof(float));
+    } else {
+      std::fill_n(dx, length, 0.0F);
+    }
     window.for_readers(pixel, [&](int tap, int64_t reader) {
       const int64_t first = reader * channels + channel;
       const float* dy = in.load(first, length);
       if (kind == Pool::Kind::max) {
-        const uint8_t* winners = call.inputs[1].as<uint8_t>() + first;
+        const uint8_t* winners = call.inputs.back().as<uint8_t>() + first;
 #pragma omp simd
         for (int64_t i = 0; i < length; ++i) dx[i] += winners[i] == tap ? dy[i] : 0;
       } else {

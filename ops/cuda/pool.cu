@@ -59,12 +59,14 @@ struct UnpoolVector {
   const T* dy;
   FastWindow w;
   int channels;
+  const T* addend;  // may be null
 
   __device__ void operator()(int64_t index) const {
     const auto at = PixelVector::at(index, channels);
     const Pixel pixel = w.input_at(at.number);
     const Covering rows = w.rows_over(pixel);
     const Covering columns = w.columns_over(pixel);
+    Vector<T> result = addend ? Vector<T>::template load<Whole>(addend + at.first, at.count) : Vector<T>();
     float sums[kVector] = {};
     for (int row = rows.first; row <= rows.last; ++row) {
       for (int column = columns.first; column <= columns.last; ++column) {
@@ -76,24 +78,25 @@ struct UnpoolVector {
         for (int i = 0; i < kVector; ++i) sums[i] += !Max || taps.at[i] == tap ? gradients[i] : 0;
       }
     }
-    Vector<T> result;
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) result.set(i, Max ? sums[i] : sums[i] / static_cast<float>(w.taps()));
+    for (int i = 0; i < kVector; ++i)
+      result.set(i, result[i] + (Max ? sums[i] : sums[i] / static_cast<float>(w.taps())));
     result.template store<Whole>(dx + at.first, at.count);
   }
 };
 
-template <template <typename, bool, bool> typename Work>
-void run(Context& context, const Call& call, Pool::Kind kind, const Window& window, const Tensor& winners) {
+template <template <typename, bool, bool> typename Work, typename... More>
+void run(Context& context, const Call& call, Pool::Kind kind, const Window& window, const Tensor& winners,
+         const More&... more) {
   const Tensor& out = call.outputs[0];
   const auto channels = static_cast<int>(out.channels());
   with_float(out.dtype, [&]<typename T>(Tag<T>) {
     with_flag(channels % kVector == 0, [&](auto whole) {
       with_flag(kind == Pool::Kind::max, [&](auto max) {
         using Chosen = Work<T, decltype(whole)::value, decltype(max)::value>;
-        for_each_index(
-            context, pixel_vectors(out),
-            Chosen{out.as<T>(), winners.as<uint8_t>(), call.inputs[0].as<T>(), FastWindow(window), channels});
+        for_each_index(context, pixel_vectors(out),
+                       Chosen{out.as<T>(), winners.as<uint8_t>(), call.inputs[0].as<T>(), FastWindow(window), channels,
+                              more.template as<T>()...});
       });
     });
   });
@@ -106,7 +109,7 @@ void Pool::run_cuda(const Call& call, Context& context) const {
 }
 
 void PoolGradient::run_cuda(const Call& call, Context& context) const {
-  run<UnpoolVector>(context, call, kind, window, call.inputs.back());
+  run<UnpoolVector>(context, call, kind, window, call.inputs.back(), adds ? call.inputs[1] : Tensor());
 }
 
 }  // namespace snug

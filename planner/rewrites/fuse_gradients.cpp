@@ -28,7 +28,8 @@ std::vector<Value> fuse_into_gate(const Node& node, const Readers& readers) {
   const Graph& graph = Graph::of(node.inputs[0]);
   const auto is_product = [&](Value term) {
     const auto* convolution = made_by<Convolution>(term);
-    return convolution && convolution->shape.pointwise() && readers.only_one(term);
+    return convolution && convolution->pass == Convolution::Pass::input_gradient && convolution->shape.pointwise() &&
+           readers.only_one(term);
   };
   std::vector<Value> terms = terms_of(node.inputs[0], readers);
   if (is_product(terms.back())) std::swap(terms.front(), terms.back());
@@ -47,6 +48,18 @@ std::vector<Value> fuse_into_gate(const Node& node, const Readers& readers) {
   return emit_all(Gate(form, flops), inputs, node.scope);
 }
 
+// As at a skip connection that leaves just before a pooling.
+std::vector<Value> fuse_into_pool(const Node& node, const Readers& readers) {
+  for (int i = 0; adds_equal_shapes(node) && i < 2; ++i) {
+    const auto* pool = made_by<PoolGradient>(node.inputs[i]);
+    if (!pool || pool->adds || !readers.only_one(node.inputs[i])) continue;
+    Node source = *Graph::of(node.inputs[i]).producer(node.inputs[i]);
+    source.inputs.insert(source.inputs.begin() + 1, node.inputs[1 - i]);
+    return emit_all(PoolGradient(pool->kind, pool->window, true), source.inputs, source.scope);
+  }
+  return {};
+}
+
 }  // namespace
 
 void fuse_gradients(Graph& graph) {
@@ -56,6 +69,7 @@ void fuse_gradients(Graph& graph) {
     const auto* gate = dynamic_cast<const Gate*>(node.op.get());
     return gate && gate->form.masked ? fuse_into_gate(node, readers) : std::vector<Value>();
   });
+  rewrite(graph, fuse_into_pool);
 }
 
 }  // namespace snug

@@ -22,7 +22,7 @@ WindowAxis blocks_of(int input, int blocks, int size, int padding) { return {inp
 void pack_thin_convolutions(Graph& graph) {
   rewrite(graph, [](const Node& node, const Readers& /*readers*/) -> std::vector<Value> {
     const auto* convolution = dynamic_cast<const Convolution*>(node.op.get());
-    if (!convolution) return {};
+    if (!convolution || convolution->pass != Convolution::Pass::forward) return {};
     const ConvShape& s = convolution->shape;
     const bool overlapping = s.y.kernel >= s.y.stride && s.x.kernel >= s.x.stride && s.taps() > 1;
     if (s.input_channels >= kVector || s.groups > 1 || s.y.dilation > 1 || s.x.dilation > 1 || !overlapping) return {};

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import BUILD
+from dense_twins import DENSE_TWINS
 
 
 def conv(**options):
@@ -60,7 +61,7 @@ def cross_entropy(t, smoothing=0.0, weighted=False):
     return F.cross_entropy(t["x0"], t["labels"], weight, label_smoothing=smoothing)
 
 
-REFERENCES = {
+REFERENCES = DENSE_TWINS | {
     "conv_1x1": conv(),
     "conv_1x1_odd": conv(),
     "conv_1x1_strided": conv(stride=2),

@@ -87,10 +87,15 @@ Value shared_weights(const Scope& s, const Values& x) {
   return conv2d(s / "conv", conv2d(s / "conv", x[0], same), same);
 }
 
+std::vector<OpCase> with_dense_cases(std::vector<OpCase> cases) {
+  std::ranges::move(dense_op_cases(), std::back_inserter(cases));
+  return cases;
+}
+
 }  // namespace
 
 const std::vector<OpCase>& op_cases() {
-  static const std::vector<OpCase> cases{
+  static const std::vector<OpCase> cases = with_dense_cases({
       {"conv_1x1", {{16, 5, 4}}, conv({.channels = 24})},
       {"conv_1x1_odd", {{5, 3, 3}}, conv({.channels = 7, .bias = true})},
       {"conv_1x1_strided", {{8, 7, 6}}, conv({.channels = 16, .stride = 2})},
@@ -167,7 +172,7 @@ const std::vector<OpCase>& op_cases() {
       {"cross_entropy_weighted", {{5, 3, 4}}, entropy({3, 4}, 0, true)},
       {"cross_entropy_smooth_weighted", {{37}}, entropy({}, 0.2F, true), 6},
       {"cross_entropy_large", {{2500}}, entropy({}), 9, false, true},
-  };
+  });
   return cases;
 }
 
