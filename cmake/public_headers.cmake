@@ -13,6 +13,7 @@ set(SNUG_PUBLIC_HEADERS
   planner/fit.h
   planner/plan.h
   models/resnet.h
+  models/segmentation.h
   train/batch.h
   train/compare_budgets.h
   train/dataset.h

@@ -86,6 +86,7 @@ struct CrossEntropyOptions {
 Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options = {});
 
 /// Makes a model of a network from the input "inputs" to the output "logits", with cross-entropy against "labels".
+/// Logits of [N,C,H,W] take a label for each pixel.
 Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Value)> network,
                  DType input_dtype = DType::f32, const CrossEntropyOptions& loss = {});
 
