@@ -39,6 +39,9 @@ struct PlanOptions {
   /// Fusions and algebraic rewrites. They change rounding, and never depend on the budget.
   bool rewrite = true;
   Fold fold = Fold::automatic;
+  /// Ops around a tensor that is larger than this, and far larger than what they read and leave, run a few samples at
+  /// a time. It is one of the rewrites. 0 switches it off.
+  Bytes tile_bytes = 256_MiB;
   /// Scopes or parameters that are not trained.
   std::vector<std::string> freeze;
   /// Batch norm uses and keeps its running statistics.

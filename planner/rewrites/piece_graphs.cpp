@@ -120,6 +120,8 @@ Forward trace_forward(const Request& request, int64_t samples, bool training) {
   std::string coupling = find_coupling(*graph);
   if (loss && samples_of(loss) == Samples::none) coupling = "a loss that ignores the samples";
   if (options.rewrite) {
+    hoist_convolutions(*graph);
+    tile_regions(*graph, options.tile_bytes);
     if (request.precision() == DType::f16) pack_thin_convolutions(*graph);
     fuse_norms(*graph);
     fold_convolutions(*graph, request);
@@ -147,7 +149,9 @@ void append_backward(Graph& graph, const Request& request) {
   if (!any) reject("the loss depends on no parameter that is trained");
   tiny.emit("small gradients");
   prune(graph);
-  if (request.options.rewrite) fuse_gradients(graph);
+  if (!request.options.rewrite) return;
+  merge_sections(graph);
+  fuse_gradients(graph);
 }
 
 }  // namespace snug

@@ -8,7 +8,13 @@
 // Graph-to-graph passes. None depends on the budget.
 namespace snug {
 
-/// Before differentiation: folds a following add and ReLU into batch norm.
+/// Before differentiation: moves a convolution ahead of a concatenation, and a 1x1 one ahead of an enlargement too.
+void hoist_convolutions(Graph& graph);
+
+/// Then runs each region around a wide tensor on as many samples at a time as keep that tensor within `tile_bytes`.
+void tile_regions(Graph& graph, Bytes tile_bytes);
+
+/// Then folds a following add and ReLU into batch norm.
 void fuse_norms(Graph& graph);
 
 /// Then folds widening 1x1 convolutions into their batch norms, where the request's `fold` says so.
@@ -18,7 +24,11 @@ void fold_convolutions(Graph& graph, const Request& request);
 void fuse_norm_pools(Graph& graph);
 
 /// After differentiation: has the op that applies a ReLU's mask also make and add up the gradients that meet there.
+/// A pooling's gradient takes in a sum too.
 void fuse_gradients(Graph& graph);
+
+/// After differentiation: joins the gradients of a tensor's sections, rather than padding each with zeros to add them.
+void merge_sections(Graph& graph);
 
 /// Turns a convolution over a few channels into one over blocks of pixels, which fills the tensor cores' vectors.
 void pack_thin_convolutions(Graph& graph);
