@@ -13,8 +13,8 @@ from pathlib import Path
 from watch import Watched, watch
 
 HERE = Path(__file__).parent
-OTHER_PEERS = {
-    "PyTorch eager": ["torch_step.py", "--eager"],
+EAGER_PEER = {"PyTorch eager": ["torch_step.py", "--eager"]}
+RESNET50_PEERS = {
     "PyTorch, budget 0.5": ["torch_step.py", "--activation-budget", "0.5"],
     "PyTorch eager, checkpoints": ["torch_step.py", "--eager", "--checkpoint"],
     "JAX": ["jax_step.py"],
@@ -32,15 +32,16 @@ def main() -> None:
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--batch", default="256")
     parser.add_argument("--size", default="224")
+    parser.add_argument("--classes", default="1000")
     parser.add_argument("--budgets", nargs="+", default=["none", "4GiB"], help="'none' means no limit")
     parser.add_argument("--snug", default=str(HERE.parent / "build" / "snug"), help="the command")
-    parser.add_argument("--all-peers", action="store_true", help="for ResNet-50 on a GPU, JAX and other settings too")
+    parser.add_argument("--all-peers", action="store_true", help="on a GPU, eager too; for resnet50, JAX and more")
     parser.add_argument("--save", type=Path, help="write the rows as JSON, for plot.py")
     args, passed_on = parser.parse_known_args()
-    if args.all_peers and (args.device, args.model) != ("cuda", "resnet50"):
-        parser.error("--all-peers is for resnet50 on cuda")
+    if args.all_peers and args.device != "cuda":
+        parser.error("--all-peers is for cuda")
     shape = ["--batch", args.batch, "--size", args.size]
-    job = ["--device", args.device, "--model", args.model, *shape]
+    job = ["--device", args.device, "--model", args.model, "--classes", args.classes, *shape]
 
     peer = watch([sys.executable, str(HERE / "torch_step.py"), *job], args.device)
     title = f"{args.model}, batch {args.batch}, {args.size}x{args.size}, on {args.device}"
@@ -59,8 +60,10 @@ def main() -> None:
     for budget in args.budgets:
         run = watch(train if budget == "none" else [*train, "--budget", budget], args.device)
         row("snug, no limit" if budget == "none" else f"snug, {budget}", step_ms(run), run.peak_mib)
-    for name, (script, *options) in OTHER_PEERS.items() if args.all_peers else []:
-        run = watch([sys.executable, str(HERE / script), *shape, *options], args.device)
+    peers = EAGER_PEER | (RESNET50_PEERS if args.model == "resnet50" else {})
+    for name, (script, *options) in peers.items() if args.all_peers else []:
+        given = job if script == "torch_step.py" else shape
+        run = watch([sys.executable, str(HERE / script), *given, *options], args.device)
         row(name, step_ms(run), json.loads(run.output.splitlines()[-1]).get("mib", run.last_mib))
 
 

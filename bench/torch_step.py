@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times PyTorch's full training step for a torchvision model, and prints one line of JSON.
+"""Times PyTorch's full training step for a torchvision or segmentation model, and prints one line of JSON.
 
 On a GPU the step is the fastest that PyTorch offers: channels-last, FP16 with a gradient scaler, cuDNN autotuning, a
 fused optimizer, torch.compile and one CUDA graph, with inputs that never leave the card. On the CPU it is eager FP32.
@@ -12,12 +12,14 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
 
 import torch
 import torch._functorch.config
 import torchvision
+from segmentation import SEGMENTERS
 from torch.utils.checkpoint import checkpoint
 
 Step = Callable[[], None]
@@ -25,7 +27,10 @@ Step = Callable[[], None]
 
 def make_step(args: argparse.Namespace, layout: torch.memory_format) -> Step:
     gpu = args.device == "cuda"
-    model = torchvision.models.get_model(args.model).to(args.device, memory_format=layout)
+    per_pixel = args.model in SEGMENTERS
+    build = SEGMENTERS[args.model] if per_pixel else partial(torchvision.models.get_model, args.model)
+    model: Any = build(num_classes=args.classes)
+    model.to(args.device, memory_format=layout)
     optimizer = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9, weight_decay=1e-4, fused=True)
     scaler = torch.GradScaler(args.device, init_scale=1024.0, enabled=gpu)
     if args.checkpoint:
@@ -37,7 +42,7 @@ def make_step(args: argparse.Namespace, layout: torch.memory_format) -> Step:
         model = torch.compile(model)
     images = torch.randn(args.batch, 3, args.size, args.size, device=args.device)
     images = images.to(torch.float16 if gpu else torch.float32, memory_format=layout)
-    labels = torch.randint(1000, (args.batch,), device=args.device)
+    labels = torch.randint(args.classes, images[:, 0].shape if per_pixel else (args.batch,), device=args.device)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -93,6 +98,7 @@ def main() -> None:
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--size", type=int, default=224)
+    parser.add_argument("--classes", type=int, default=1000)
     parser.add_argument("--eager", action="store_true", help="do not compile")
     parser.add_argument("--checkpoint", action="store_true", help="recompute each block of a ResNet")
     parser.add_argument("--activation-budget", type=float, default=1.0, help="the compiler's share of activations")
