@@ -6,7 +6,9 @@ set(SNUG_PUBLIC_HEADERS
   runtime/model.h
   runtime/shape.h
   runtime/value.h
+  ops/custom.h
   ops/dense.h
+  ops/math.h
   ops/ops.h
   ops/optimizer.h
   planner/budget.h
@@ -15,6 +17,7 @@ set(SNUG_PUBLIC_HEADERS
   models/resnet.h
   models/segmentation.h
   train/batch.h
+  train/check_op.h
   train/compare_budgets.h
   train/dataset.h
   train/images.h

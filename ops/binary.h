@@ -5,6 +5,7 @@
 namespace snug {
 
 /// (a, b) -> a + b or a * b. A smaller `b` repeats through `a` in storage order, as a bias does.
+/// Networks are made of these two, so unlike the rest of Pointwise's functions they have lean kernels of their own.
 class Binary final : public Op {
  public:
   enum class Kind : uint8_t { add, multiply };

@@ -7,7 +7,6 @@ namespace snug {
 
 std::vector<TensorType> Cast::infer(Types inputs) const {
   const TensorType result{inputs[0].shape, dtype_};
-  expect_float(inputs[0]);
   expect_float(result);
   return {result};
 }
@@ -18,6 +17,8 @@ void Cast::gradient(Backprop& step) const {
 
 Value cast(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  // Integers pass through FP32, so that an input of them is never taken for one that could be stored as FP16.
+  if (dtype == DType::f16 && !type_of(x).is_float()) return cast(cast(x, DType::f32), dtype);
   Graph& graph = Graph::of(x);
   Value& known = graph.cached_cast(x);
   if (!known || known.dtype() != dtype) {

@@ -15,6 +15,22 @@ inline void expect_image(const TensorType& type) {
   if (type.rank() != 4) reject("needs [samples,channels,height,width], not {}", to_string(type.shape));
 }
 
+/// `axis`, which may count from the end, as an index.
+inline int axis_index(const Shape& shape, int axis) {
+  const int rank = static_cast<int>(shape.size());
+  if (axis < -rank || axis >= rank) reject("{} has no axis {}", to_string(shape), axis);
+  return (axis + rank) % rank;
+}
+
+/// The same for an op that cannot work along the samples' axis.
+inline int axis_within_sample(Value x, int axis) {
+  axis = axis_index(x.shape(), axis);
+  if (axis == 0 && samples_of(x) == Samples::leading_axis) {
+    reject("axis 0 of {} holds the batch's samples", to_string(x.shape()));
+  }
+  return axis;
+}
+
 /// For the function that users call: runs `rule`, and puts the scope and the op's name before its error.
 template <typename Rule>
 auto checked(const std::string& scope, std::string_view name, const std::vector<Value>& inputs, const Rule& rule) {

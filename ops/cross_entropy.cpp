@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "snug/ops/batch_sums.h"
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
 
@@ -58,13 +59,13 @@ Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& optio
     return target_for(type.channels(), options);
   });
   Graph& graph = Graph::of(logits);
-  graph.limit_labels(labels, target.range);
+  graph.limit_labels(graph.storage(labels), target.range);
   const auto with_weights = [&](std::vector<Value> inputs) {
     if (!options.class_weights.empty())
       inputs.push_back(graph.root().constant({type.channels()}, options.class_weights));
     return inputs;
   };
-  const Value weight = graph.batch_total(sum(emit(WeighLabels(target.range), with_weights({labels}))));
+  const Value weight = whole(sum(emit(WeighLabels(target.range), with_weights({labels}))), "cross_entropy");
   return sum(emit(CrossEntropy(target, false), with_weights({logits, labels, weight})));
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "snug/ops/math.h"
 #include "snug/runtime/model.h"
 
 // What models are written with. Names, shapes and formulas are PyTorch's. An op whose inputs do not fit throws an
@@ -51,19 +52,9 @@ Value relu(Value x);
 /// Zeroes a share `rate` of the elements in training, and scales the rest up.
 Value dropout(const Scope& scope, Value x, float rate);
 
-/// These broadcast as NumPy does.
-Value add(Value a, Value b);
-Value multiply(Value a, Value b);
-inline Value operator+(Value a, Value b) { return add(a, b); }
-inline Value operator*(Value a, Value b) { return multiply(a, b); }
-
-/// Over `axes`, or over all of them, in FP32. Reducing the samples' axis covers the whole batch, however it is split.
-Value sum(Value x, const std::vector<int>& axes = {});
-Value mean(Value x, const std::vector<int>& axes = {});
-
 /// [N, ...] to [N, the rest].
 Value flatten(Value x);
-/// Between FP32 and FP16.
+/// To FP32 or FP16.
 Value cast(Value x, DType dtype);
 
 /// The defaults are ImageNet's.
@@ -84,6 +75,11 @@ struct CrossEntropyOptions {
 /// The weighted mean over the whole batch's counted labels, and 0 if they weigh nothing. Takes [N,C] with [N], or
 /// [N,C,H,W] with [N,H,W].
 Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options = {});
+
+enum class Reduction : uint8_t { mean, sum, none };
+/// These take two tensors of one shape.
+Value mse_loss(Value prediction, Value target, Reduction reduction = Reduction::mean);
+Value binary_cross_entropy_with_logits(Value logits, Value target, Reduction reduction = Reduction::mean);
 
 /// Makes a model of a network from the input "inputs" to the output "logits", with cross-entropy against "labels".
 /// Logits of [N,C,H,W] take a label for each pixel.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "snug/ops/batch_sums.h"
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reshape.h"
@@ -23,44 +24,30 @@ std::vector<std::vector<int>> adjacent_runs(const std::vector<bool>& chosen) {
   return runs;
 }
 
-Axis axis_of(const Shape& shape, const std::vector<int>& run, bool leading_axis_is_samples) {
-  Axis result;
-  for (const int axis : storage_order(static_cast<int>(shape.size()))) {
-    if (axis == run.front()) break;
-    result.outer *= shape[axis];
-  }
-  for (const int axis : run) result.extent *= shape[axis];
-  result.inner = element_count(shape) / (result.outer * result.extent);
-  if (leading_axis_is_samples && run.front() == 0) result.per_sample = result.extent / shape[0];
-  return result;
-}
-
 Value reduce_keeping_rank(Value x, const std::vector<bool>& chosen, bool mean, DType dtype) {
   for (const std::vector<int>& run : adjacent_runs(chosen)) {
     Shape shape = x.shape();
     Axis axis = axis_of(shape, run, samples_of(x) == Samples::leading_axis);
     axis.mean = mean;
     for (const int reduced : run) shape[reduced] = 1;
-    x = emit(Reduce(axis, {shape, dtype}), {x, Graph::of(x).piece_info()});
+    Graph& graph = Graph::of(x);
+    x = emit(Reduce(axis, {shape, dtype}), {x, graph.piece_info()});
+    if (graph.differentiating && mean && axis.per_sample) x = emit(Rescale(false, "mean"), {x, graph.piece_info()});
   }
   return x;
 }
 
-Value reduce(Value x, const std::vector<int>& axes, bool mean) {
+Value reduce(Value x, const std::vector<int>& axes, bool mean, bool keep_axes) {
+  const std::string_view name = mean ? "mean" : "sum";
   const Shape shape = x.shape();
-  const int rank = static_cast<int>(shape.size());
-  std::vector<bool> chosen(rank, axes.empty());
-  for (const int axis : axes) {
-    if (axis < -rank || axis >= rank) {
-      reject_op("", mean ? "mean" : "sum", {x}, fmt::format("{} has no axis {}", to_string(shape), axis));
-    }
-    chosen[(axis + rank) % rank] = true;
-  }
+  std::vector<bool> chosen(shape.size(), axes.empty());
+  for (const int axis : axes) chosen[checked("", name, {x}, [&] { return axis_index(shape, axis); })] = true;
   Shape kept;
-  for (int axis = 0; axis < rank; ++axis) {
-    if (!chosen[axis]) kept.push_back(shape[axis]);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!chosen[axis] || keep_axes) kept.push_back(chosen[axis] ? 1 : shape[axis]);
   }
-  return reshape(cast(reduce_keeping_rank(x, chosen, mean, DType::f32), DType::f32), kept);
+  const Value floats = type_of(x).is_float() ? x : cast(x, DType::f32);
+  return reshape(cast(reduce_keeping_rank(floats, chosen, mean, DType::f32), DType::f32), kept);
 }
 
 }  // namespace
@@ -81,7 +68,8 @@ Traits Reduce::traits() const {
 }
 
 void Reduce::gradient(Backprop& step) const {
-  step.set(0, emit(Repeat(axis_, type_of(step.input(0))), {step.gradient(), step.piece_info()}, step.scope()));
+  step.set(0, emit(Repeat(axis_, type_of(step.input(0)), Repeat::Padding::zeros), {step.gradient(), step.piece_info()},
+                   step.scope()));
 }
 
 Bytes Reduce::workspace(Types /*inputs*/, const DeviceProfile& device) const {
@@ -104,20 +92,33 @@ std::vector<int> storage_order(int rank) {
   return order;
 }
 
+Axis axis_of(const Shape& shape, const std::vector<int>& run, bool leading_axis_is_samples) {
+  Axis result;
+  for (const int axis : storage_order(static_cast<int>(shape.size()))) {
+    if (axis == run.front()) break;
+    result.outer *= shape[axis];
+  }
+  for (const int axis : run) result.extent *= shape[axis];
+  result.inner = element_count(shape) / (result.outer * result.extent);
+  if (leading_axis_is_samples && run.front() == 0) result.per_sample = result.extent / shape[0];
+  return result;
+}
+
 Value expand(Value x, const Shape& shape, bool leading_axis_is_samples) {
   Shape grown = x.shape();
   std::vector<bool> chosen(shape.size());
   for (size_t axis = 0; axis < shape.size(); ++axis) chosen[axis] = grown[axis] != shape[axis];
   for (const std::vector<int>& run : adjacent_runs(chosen)) {
     for (const int axis : run) grown[axis] = shape[axis];
-    x = emit(Repeat(axis_of(grown, run, leading_axis_is_samples), {grown, x.dtype()}), {x, Graph::of(x).piece_info()});
+    const Repeat repeat(axis_of(grown, run, leading_axis_is_samples), {grown, x.dtype()}, Repeat::Padding::filled);
+    x = emit(repeat, {x, Graph::of(x).piece_info()});
   }
   return x;
 }
 
-Value sum(Value x, const std::vector<int>& axes) { return reduce(x, axes, false); }
+Value sum(Value x, const std::vector<int>& axes, bool keep_axes) { return reduce(x, axes, false, keep_axes); }
 
-Value mean(Value x, const std::vector<int>& axes) { return reduce(x, axes, true); }
+Value mean(Value x, const std::vector<int>& axes, bool keep_axes) { return reduce(x, axes, true, keep_axes); }
 
 Value global_avg_pool2d(Value x) {
   checked("", "global_avg_pool2d", {x}, [&] { expect_image(type_of(x)); });

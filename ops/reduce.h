@@ -41,10 +41,13 @@ class Reduce final : public Op {
   TensorType result_;
 };
 
-/// (x, piece) -> x repeated along an axis, with zeros in the padding. It and Reduce are each other's gradient.
+/// (x, piece) -> x repeated along an axis. It and Reduce are each other's gradient.
 class Repeat final : public Op {
  public:
-  Repeat(Axis axis, TensorType result) : axis_(axis), result_(std::move(result)) {}
+  /// A gradient's padding is zero. A forward value's is like a real sample, as a zero could be divided by.
+  enum class Padding : uint8_t { zeros, filled };
+
+  Repeat(Axis axis, TensorType result, Padding padding) : axis_(axis), result_(std::move(result)), padding_(padding) {}
 
   std::string_view name() const override { return "repeat"; }
   std::vector<TensorType> infer(Types /*inputs*/) const override { return {result_}; }
@@ -53,9 +56,15 @@ class Repeat final : public Op {
   SNUG_KERNELS;
 
  private:
+  Axis written() const { return padding_ == Padding::zeros ? axis_ : Axis{axis_.outer, axis_.extent, axis_.inner}; }
+
   Axis axis_;
   TensorType result_;
+  Padding padding_;
 };
+
+/// The Axis of a run of axes that are adjacent in memory, given the slowest first.
+Axis axis_of(const Shape& shape, const std::vector<int>& run, bool leading_axis_is_samples = false);
 
 /// Repeats the axes of extent 1 until `x` has `shape`, which is of the same rank.
 Value expand(Value x, const Shape& shape, bool leading_axis_is_samples);

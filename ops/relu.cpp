@@ -1,5 +1,6 @@
 #include "snug/ops/relu.h"
 
+#include "snug/ops/batch_sums.h"
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
 
@@ -14,6 +15,6 @@ void Relu::gradient(Backprop& step) const {
   step.set(0, emit(ReluGradient(), {step.gradient(), step.output()}, step.scope()));
 }
 
-Value relu(Value x) { return emit(Relu(), {x}); }
+Value relu(Value x) { return emit(Relu(), {whole(x, "relu")}); }
 
 }  // namespace snug

@@ -1,9 +1,32 @@
 #include "snug/ops/reshape.h"
 
+#include <algorithm>
+
 #include "snug/ops/checks.h"
+#include "snug/ops/concat.h"
 #include "snug/ops/ops.h"
 
 namespace snug {
+namespace {
+
+// Works out an extent of -1.
+Shape resolved(Value x, const Shape& asked) {
+  const Shape from = x.shape();
+  const int64_t elements = element_count(from);
+  Shape shape = asked;
+  const auto open = std::find(shape.begin(), shape.end(), -1);
+  if (open != shape.end()) *open = 1;
+  int64_t rest = elements;
+  for (const int64_t extent : shape) rest = extent >= 1 && rest % extent == 0 ? rest / extent : 0;
+  if (rest == 0 || (rest > 1 && open == shape.end())) reject("{} does not fit {}", to_string(from), to_string(asked));
+  if (open != shape.end()) *open = rest;
+  if (samples_of(x) == Samples::leading_axis && (shape.empty() || shape[0] != from[0])) {
+    reject("{} must keep the samples' axis of {}", to_string(asked), to_string(from));
+  }
+  return shape;
+}
+
+}  // namespace
 
 void View::gradient(Backprop& step) const {
   step.set(0, emit(View(step.input(0).shape()), {step.gradient()}, step.scope()));
@@ -18,15 +41,34 @@ void Transpose::gradient(Backprop& step) const {
   step.set(0, emit(Transpose(columns_, rows_, step.input(0).shape()), {step.gradient()}, step.scope()));
 }
 
+// It is a view, unless channels-last storage makes it move elements.
 Value reshape(Value x, const Shape& shape) {
   const Shape from = x.shape();
-  if (from == shape) return x;
+  const Shape to = checked("", "reshape", {x}, [&] { return resolved(x, shape); });
+  if (from == to) return x;
+  if (!type_of(x).is_float() && (type_of(x).permuted() || TensorType{to}.permuted())) x = cast(x, DType::f32);
   if (type_of(x).permuted()) {
     x = emit(Transpose(from[2] * from[3], from[1], {from[0], from[1], from[2] * from[3]}), {x});
   }
-  if (TensorType{shape}.permuted()) return emit(Transpose(shape[1], shape[2] * shape[3], shape), {x});
-  return emit(View(shape), {x});
+  if (TensorType{to}.permuted()) return emit(Transpose(to[1], to[2] * to[3], to), {x});
+  return emit(View(to), {x});
 }
+
+Value slice(Value x, int axis, int64_t start, int64_t end) {
+  const Shape shape = x.shape();
+  const Stretch stretch = checked("", "slice", {x}, [&] {
+    axis = axis_within_sample(x, axis);
+    const int64_t first = start < 0 ? start + shape[axis] : start;
+    const int64_t last = end < 0 ? end + shape[axis] : end;
+    if (first < 0 || first >= last || last > shape[axis]) {
+      reject("{} to {} is not a part of axis {} of {}", start, end, axis, to_string(shape));
+    }
+    return Stretch{first, last - first};
+  });
+  return stretch.count == shape[axis] ? x : emit(Section(axis, stretch), {x});
+}
+
+Value detach(Value x) { return emit(Alias(samples_of(x)), {x}); }
 
 Value flatten(Value x) {
   const Shape shape = x.shape();

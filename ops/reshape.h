@@ -1,5 +1,6 @@
 #pragma once
 
+#include "snug/ops/math.h"
 #include "snug/runtime/graph.h"
 
 namespace snug {
@@ -19,6 +20,22 @@ class View final : public Op {
   Shape shape_;
 };
 
+/// The same tensor with no gradient, and with a stated relation to the samples.
+class Alias final : public Op {
+ public:
+  explicit Alias(Samples samples) : samples_(samples) {}
+
+  std::string_view name() const override { return "alias"; }
+  std::vector<TensorType> infer(Types inputs) const override { return {inputs[0]}; }
+  Traits traits() const override {
+    return {.view = true, .samples = samples_, .linearity = Linearity::all_inputs, .stops_gradient = true};
+  }
+  void run_cpu(const Call& /*call*/) const override {}
+
+ private:
+  Samples samples_;
+};
+
 /// Reads memory as [leading extent][rows][columns], and writes it as [leading extent][columns][rows].
 class Transpose final : public Op {
  public:
@@ -35,8 +52,5 @@ class Transpose final : public Op {
   int64_t columns_;
   Shape shape_;
 };
-
-/// PyTorch's reshape. It is a view, unless channels-last storage makes it move elements.
-Value reshape(Value x, const Shape& shape);
 
 }  // namespace snug

@@ -71,7 +71,7 @@ class MeasureGradients final : public Op {
 
     /// No float's square overflows a double, so the sum is finite exactly if every gradient is.
     constexpr void give(double squares) const {
-      const double norm = sqrt(squares) / *scale;
+      const double norm = std::sqrt(squares) / *scale;
       const double limit = clip / (norm + 1e-6);
       *factor = static_cast<float>((clip > 0 && limit < 1 ? limit : 1) / *scale);
       *skip = std::isfinite(norm + *loss) ? 0 : 1;

@@ -102,7 +102,7 @@ Value Graph::batch_total(Value per_piece) {
   const auto* mode = settings.training ? "training" : "evaluation";
   const auto earlier = std::count_if(batch_totals_.begin(), batch_totals_.end(),
                                      [&](const BatchTotal& total) { return total.state.name.starts_with(mode); });
-  batch_totals_.push_back({per_piece, {.name = fmt::format("{} total {}", mode, earlier)}});
+  batch_totals_.push_back({per_piece, {.name = fmt::format("{} total {}", mode, earlier), .type = type_of(per_piece)}});
   return state(batch_totals_.back().state);
 }
 

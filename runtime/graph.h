@@ -62,7 +62,7 @@ class Graph {
   /// Declares a state, and returns the latest value written to it.
   Value state(const State& state);
   Value piece_info();
-  /// The sum of the scalar `per_piece` over the whole batch.
+  /// The sum of `per_piece` over the whole batch.
   Value batch_total(Value per_piece);
   /// `value` in another float type, cast once however many ask.
   Value& cached_cast(Value value) { return casts_[id(value)]; }
@@ -88,6 +88,8 @@ class Graph {
   void restore(Node node);
 
   TraceSettings settings;
+  /// Set once the backward pass has begun. A gradient rule's sums and means over samples cover the piece alone.
+  bool differentiating = false;
 
  private:
   Value add_value(ValueInfo info);

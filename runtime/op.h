@@ -40,6 +40,8 @@ struct Traits {
   /// Set where the outputs do not simply inherit it from the inputs.
   std::optional<Samples> samples;
   Linearity linearity = Linearity::none;
+  /// No gradient flows back through it.
+  bool stops_gradient = false;
 };
 
 using Types = std::span<const TensorType>;

@@ -26,7 +26,7 @@ include(GoogleTest)
 gtest_discover_tests(snug_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                      PROPERTIES ENVIRONMENT SNUG_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
-foreach(program dump_op_cases run_optimizer)
+foreach(program dump_losses dump_op_cases run_optimizer)
   add_executable(${program} reference/${program}.cpp)
   snug_add_test_target(${program})
   target_link_libraries(${program} PRIVATE snug_test_support)

@@ -1,3 +1,4 @@
+#include "snug/ops/batch_sums.h"
 #include "snug/ops/binary.h"
 #include "snug/ops/cast.h"
 #include "snug/ops/cpu/segment.h"
@@ -31,6 +32,11 @@ void ReluGradient::run_cpu(const Call& call) const {
 void Dropout::run_cpu(const Call& call) const {
   const PieceInfo piece = *call.inputs[1].as<PieceInfo>();
   map_elements(call.outputs[0], call.inputs[0], [&](int64_t i, float x) { return x * mask_.factor(piece, i); });
+}
+
+void Rescale::run_cpu(const Call& call) const {
+  const float scale = factor(to_part_, *call.inputs[1].as<PieceInfo>());
+  map_elements(call.outputs[0], call.inputs[0], [scale](int64_t, float x) { return x * scale; });
 }
 
 void Binary::run_cpu(const Call& call) const {

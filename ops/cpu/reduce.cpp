@@ -41,18 +41,19 @@ void Reduce::run_cpu(const Call& call) const {
 }
 
 void Repeat::run_cpu(const Call& call) const {
+  const Axis axis = written();
   const PieceInfo piece = *call.inputs[1].as<PieceInfo>();
-  const float scale = axis_.scale(piece);
-  cpu::parallel_for(axis_.outer * axis_.extent, 1 + (1 << 14) / axis_.inner, [&](int64_t first, int64_t count) {
+  const float scale = axis.scale(piece);
+  cpu::parallel_for(axis.outer * axis.extent, 1 + (1 << 14) / axis.inner, [&](int64_t first, int64_t count) {
     Segment in(call.inputs[0]);
     Segment out(call.outputs[0]);
     for (int64_t row = first; row < first + count; ++row) {
-      const bool real = row % axis_.extent < axis_.real_extent(piece);
-      cpu::for_segments(0, axis_.inner, [&](int64_t column, int64_t columns) {
-        const float* x = in.load(row / axis_.extent * axis_.inner + column, columns);
-        float* y = out.target(row * axis_.inner + column);
+      const bool real = row % axis.extent < axis.real_extent(piece);
+      cpu::for_segments(0, axis.inner, [&](int64_t column, int64_t columns) {
+        const float* x = in.load(row / axis.extent * axis.inner + column, columns);
+        float* y = out.target(row * axis.inner + column);
         for (int64_t i = 0; i < columns; ++i) y[i] = real ? x[i] * scale : 0;
-        out.store(row * axis_.inner + column, columns);
+        out.store(row * axis.inner + column, columns);
       });
     }
   });

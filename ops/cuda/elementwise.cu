@@ -1,3 +1,4 @@
+#include "snug/ops/batch_sums.h"
 #include "snug/ops/binary.h"
 #include "snug/ops/cast.h"
 #include "snug/ops/cuda/kernel.cuh"
@@ -73,6 +74,12 @@ struct Drop {
   __device__ float operator()(int64_t index, float x, float) const { return x * mask.factor(*piece, index); }
 };
 
+struct ByShare {
+  bool to_part;
+  const PieceInfo* piece;
+  __device__ float operator()(int64_t, float x, float) const { return x * Rescale::factor(to_part, *piece); }
+};
+
 struct Combine {
   bool adds;
   __device__ float operator()(int64_t, float a, float b) const { return adds ? a + b : a * b; }
@@ -91,6 +98,8 @@ struct CombineRepeating {
 }  // namespace
 
 void Cast::run_cuda(const Call& call, Context& context) const {
+  if (call.inputs[0].dtype == DType::i32) return map_as<float, int32_t>(context, call, false, Identity());
+  if (call.inputs[0].dtype == DType::u8) return map_as<float, uint8_t>(context, call, false, Identity());
   with_float(call.inputs[0].dtype, [&]<typename In>(Tag<In>) {
     with_float(dtype_, [&]<typename Out>(Tag<Out>) { map_as<Out, In>(context, call, false, Identity()); });
   });
@@ -106,6 +115,10 @@ void ReluGradient::run_cuda(const Call& call, Context& context) const { map_elem
 
 void Dropout::run_cuda(const Call& call, Context& context) const {
   map_elements(context, call, false, Drop{mask_, call.inputs[1].as<PieceInfo>()});
+}
+
+void Rescale::run_cuda(const Call& call, Context& context) const {
+  map_elements(context, call, false, ByShare{to_part_, call.inputs[1].as<PieceInfo>()});
 }
 
 void Binary::run_cuda(const Call& call, Context& context) const {

@@ -33,10 +33,29 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// A short axis is summed by one thread, so that a block reads long runs.
+template <typename Out, typename In>
+struct SumShortAxis {
+  Out* out;
+  const In* in;
+  Axis axis;
+  const PieceInfo* piece;
+
+  __device__ void operator()(int64_t index) const {
+    const In* column = in + index + quotient(index, axis.inner) * (axis.extent - 1) * axis.inner;
+    const int64_t extent = axis.real_extent(*piece);
+    float sum = 0;
+#pragma unroll 8
+    for (int64_t row = 0; row < extent; ++row) sum += static_cast<float>(column[row * axis.inner]);
+    out[index] = sum * axis.scale(*piece);
+  }
+};
+
 template <typename Out, typename In>
 void reduce(Context& context, Out* out, const In* in, const Axis& axis, int64_t slices, const PieceInfo* piece) {
-  // A short axis is summed by one thread, so that a block reads long runs.
-  const int lanes = lanes_for(axis.inner, axis.extent <= 64 ? kThreads : 32);
+  if (axis.extent <= 64)
+    return for_each_index(context, axis.outer * axis.inner, SumShortAxis<Out, In>{out, in, axis, piece});
+  const int lanes = lanes_for(axis.inner, 32);
   const dim3 blocks(axis.outer * ceil_div(axis.inner, lanes), slices);
   launch(context, reduce_kernel<Out, In>, {blocks, dim3(lanes, kThreads / lanes)}, out, in, axis, piece, axis.mean);
 }
@@ -85,7 +104,7 @@ void Repeat::run_cuda(const Call& call, Context& context) const {
     with_float(result_.dtype, [&]<typename Out>(Tag<Out>) {
       with_flag(axis_.inner % kVector == 0, [&](auto whole) {
         const RepeatVector<Out, In, decltype(whole)::value> work{call.outputs[0].as<Out>(), call.inputs[0].as<In>(),
-                                                                 axis_, call.inputs[1].as<PieceInfo>()};
+                                                                 written(), call.inputs[1].as<PieceInfo>()};
         for_each_index(context, axis_.outer * axis_.extent * ceil_div(axis_.inner, kVector), work);
       });
     });

@@ -15,6 +15,7 @@ std::vector<bool> reach_from(const Graph& graph, const std::vector<Value>& param
   std::vector<bool> reached(graph.value_count());
   for (const Value parameter : parameters) reached[Graph::id(parameter)] = true;
   for (const Node& node : graph.nodes()) {
+    if (node.op->traits().stops_gradient) continue;
     if (std::none_of(node.inputs.begin(), node.inputs.end(), [&](Value v) { return reached[Graph::id(v)]; })) continue;
     for (const Value output : node.outputs) reached[Graph::id(output)] = type_of(output).is_float();
   }
@@ -26,6 +27,7 @@ std::vector<bool> reach_from(const Graph& graph, const std::vector<Value>& param
 void differentiate(Value loss, Value seed, const std::vector<Value>& parameters,
                    const std::function<void(size_t, Value)>& deliver) {
   Graph& graph = Graph::of(loss);
+  graph.differentiating = true;
   const std::vector<Node> backward(graph.nodes().rbegin(), graph.nodes().rend());
   const std::vector<bool> wanted = reach_from(graph, parameters);
   std::vector<int> readers_left = count_readers(graph);

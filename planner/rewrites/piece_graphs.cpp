@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "snug/ops/batch_sums.h"
 #include "snug/ops/cast.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/state_writes.h"
@@ -47,7 +48,7 @@ Value total_loss(const ModelResult& result) {
       reject("the loss '{}' is {}, not a scalar; take its mean", name, to_string(loss.shape()));
     total = total ? total + cast(loss, DType::f32) : cast(loss, DType::f32);
   }
-  return total;
+  return total ? part_of(total) : total;
 }
 
 void keep_output(const NamedValue& output, int64_t batch) {
@@ -117,8 +118,7 @@ Forward trace_forward(const Request& request, int64_t samples, bool training) {
   }
   prune(*graph);
 
-  std::string coupling = find_coupling(*graph);
-  if (loss && samples_of(loss) == Samples::none) coupling = "a loss that ignores the samples";
+  const std::string coupling = find_coupling(*graph);
   if (options.rewrite) {
     hoist_convolutions(*graph);
     tile_regions(*graph, options.tile_bytes);

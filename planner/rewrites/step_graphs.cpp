@@ -38,25 +38,38 @@ void copy_states(Graph& graph, const std::vector<State>& states, Role from, Role
   emit_all(Assign(), inputs);
 }
 
+std::set<std::string> names_used(std::span<Graph* const> graphs, Role role) {
+  std::set<std::string> names;
+  for (const Graph* graph : graphs) {
+    for (const State& state : used_with_role(*graph, role)) names.insert(state.name);
+  }
+  return names;
+}
+
 // Counts the losses' denominators over the whole batch, and starts the pending statistics from the committed ones.
-void build_begin(Graph& graph, const Request& request, const Graph& piece) {
+void build_begin(Graph& graph, const Request& request, const Graph& piece, std::span<Graph* const> readers) {
   for (const bool training : {true, false}) {
     if (training && !request.optimizer) continue;
     graph.settings = {request.options.batch, request.precision(), training, true, Role::batch_inbox};
     request.model(graph.root());
   }
-  for (const BatchTotal& total : graph.batch_totals()) emit(Assign(), {graph.state(total.state), total.source});
+  const std::set<std::string> wanted = names_used(readers, Role::control);
+  for (const BatchTotal& total : graph.batch_totals()) {
+    if (wanted.contains(total.state.name)) emit(Assign(), {graph.state(total.state), total.source});
+  }
   copy_states(graph, used_with_role(piece, Role::pending_statistic), Role::statistic, Role::pending_statistic);
   prune(graph);
 }
 
 // Frees the inbox at once, so that the next piece can upload while this one runs.
-void build_receive(Graph& graph, std::span<Graph* const> readers) {
+void build_receive(Graph& graph, const Graph& begin, std::span<Graph* const> readers) {
+  std::set<std::string> wanted = names_used(readers, Role::input);
+  // An input that is only ever summed over the batch is still one of the model's.
+  for (const State& input : used_with_role(begin, Role::batch_inbox)) wanted.insert(input.name);
   std::vector<State> inputs;
-  std::set<std::string> seen;
   for (const Graph* reader : readers) {
-    for (const State& input : used_with_role(*reader, Role::input)) {
-      if (seen.insert(input.name).second) inputs.push_back(input);
+    for (const State& state : reader->states()) {
+      if (state.role == Role::input && wanted.erase(state.name) > 0) inputs.push_back(state);
     }
   }
   copy_states(graph, inputs, Role::piece_inbox, Role::input);
@@ -145,8 +158,8 @@ StepGraphs build_step_graphs(const Request& request, int64_t piece_samples) {
     std::visit([&](const auto& settings) { build_update(*step.graphs[Phase::update], request, settings, piece); },
                *request.optimizer);
   }
-  build_begin(*step.graphs[Phase::begin], request, piece);
-  build_receive(*step.graphs[Phase::receive], readers);
+  build_begin(*step.graphs[Phase::begin], request, piece, readers);
+  build_receive(*step.graphs[Phase::receive], *step.graphs[Phase::begin], readers);
   return step;
 }
 

@@ -123,7 +123,9 @@ TEST(Plan, SplitsALossOnlyIfItsPiecesAddUp) {
   EXPECT_FALSE(splits([](const Scope&, Value y) { return mean(y) * mean(y); }));
   EXPECT_FALSE(splits([](const Scope&, Value y) { return sum(relu(mean(y, {0}))); }));
   EXPECT_FALSE(splits([](const Scope&, Value y) { return sum(y * mean(y, {0})); }));
-  EXPECT_FALSE(splits([&](const Scope& s, Value y) { return mean(y) + scalar(s); }));
+  EXPECT_TRUE(splits([&](const Scope& s, Value y) { return mean(y) + scalar(s); }));
+  EXPECT_TRUE(splits([](const Scope& s, Value y) { return sum(y) / clamp(sum(s.input("x", {64}) > 0), 1); }));
+  EXPECT_FALSE(splits([](const Scope&, Value y) { return sum(y) / clamp(sum(y > 0), 1); }));
 }
 
 TEST(Plan, AConvolutionPastTheGpusLimitIsSplitOrRefusedByName) {

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from conftest import BUILD
 from dense_twins import DENSE_TWINS
+from math_twins import MATH_TWINS
 
 
 def conv(**options):
@@ -61,7 +62,7 @@ def cross_entropy(t, smoothing=0.0, weighted=False):
     return F.cross_entropy(t["x0"], t["labels"], weight, label_smoothing=smoothing)
 
 
-REFERENCES = DENSE_TWINS | {
+REFERENCES = {
     "conv_1x1": conv(),
     "conv_1x1_odd": conv(),
     "conv_1x1_strided": conv(stride=2),
@@ -120,6 +121,7 @@ REFERENCES = DENSE_TWINS | {
     "cross_entropy_weighted": lambda t: cross_entropy(t, weighted=True),
     "cross_entropy_smooth_weighted": lambda t: cross_entropy(t, 0.2, True),
 }
+REFERENCES |= DENSE_TWINS | MATH_TWINS
 
 
 @pytest.fixture(scope="module")

@@ -15,19 +15,19 @@ auto pool(Value (*function)(Value, const PoolOptions&), const PoolOptions& optio
   return [=](const Scope&, const Values& x) { return function(x[0], options); };
 }
 
-auto reduction(Value (*function)(Value, const std::vector<int>&), const std::vector<int>& axes) {
-  return [=](const Scope&, const Values& x) { return function(x[0], axes); };
+auto reduction(Value (*function)(Value, const std::vector<int>&, bool), const std::vector<int>& axes) {
+  return [=](const Scope&, const Values& x) { return function(x[0], axes, false); };
 }
 
 auto unary(Value (*function)(Value)) {
   return [=](const Scope&, const Values& x) { return function(x[0]); };
 }
 
-auto binary(Value (*function)(Value, Value)) {
+auto binary(Value (*function)(Operand, Operand)) {
   return [=](const Scope&, const Values& x) { return function(x[0], x[1]); };
 }
 
-auto with_parameter(Value (*function)(Value, Value), const Shape& shape) {
+auto with_parameter(Value (*function)(Operand, Operand), const Shape& shape) {
   return [=](const Scope& s, const Values& x) { return function(x[0], s.parameter("p", shape, Init::normal(1))); };
 }
 
@@ -87,15 +87,16 @@ Value shared_weights(const Scope& s, const Values& x) {
   return conv2d(s / "conv", conv2d(s / "conv", x[0], same), same);
 }
 
-std::vector<OpCase> with_dense_cases(std::vector<OpCase> cases) {
+std::vector<OpCase> with_other_cases(std::vector<OpCase> cases) {
   std::ranges::move(dense_op_cases(), std::back_inserter(cases));
+  std::ranges::move(math_op_cases(), std::back_inserter(cases));
   return cases;
 }
 
 }  // namespace
 
 const std::vector<OpCase>& op_cases() {
-  static const std::vector<OpCase> cases = with_dense_cases({
+  static const std::vector<OpCase> cases = with_other_cases({
       {"conv_1x1", {{16, 5, 4}}, conv({.channels = 24})},
       {"conv_1x1_odd", {{5, 3, 3}}, conv({.channels = 7, .bias = true})},
       {"conv_1x1_strided", {{8, 7, 6}}, conv({.channels = 16, .stride = 2})},

@@ -22,6 +22,8 @@ inline std::ostream& operator<<(std::ostream& out, const OpCase& op) { return ou
 const std::vector<OpCase>& op_cases();
 /// The part of that list that covers ops/dense.h.
 std::vector<OpCase> dense_op_cases();
+/// The part of that list that covers ops/math.h.
+std::vector<OpCase> math_op_cases();
 
 /// A case as a trainer that changes nothing. The output is "y", and the loss is the sum of y times the input "probe".
 /// Input i is the batch's "xi" plus the parameter "xi", whose gradient is therefore the input's.

@@ -1,0 +1,48 @@
+#include "snug/ops/batch_sums.h"
+
+#include "snug/ops/checks.h"
+#include "snug/ops/reshape.h"
+
+namespace snug {
+
+void Rescale::gradient(Backprop& step) const {
+  step.set(0, emit(*this, {step.gradient(), step.piece_info()}, step.scope()));
+}
+
+Origins origins_of(Value value) {
+  const Graph& graph = Graph::of(value);
+  Origins origins;
+  std::vector<bool> seen(graph.value_count());
+  for (std::vector<Value> open{value}; !open.empty();) {
+    const Value next = open.back();
+    open.pop_back();
+    if (seen[Graph::id(next)]) continue;
+    seen[Graph::id(next)] = true;
+    if (const Node* node = graph.producer(next)) {
+      open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+    } else if (const int state = graph.info(next).state; state >= 0) {
+      const Role role = graph.states()[state].role;
+      origins.weights |= role == Role::parameter || role == Role::statistic;
+      origins.batch |= role == Role::control || samples_of(next) == Samples::leading_axis;
+    }
+  }
+  return origins;
+}
+
+Value whole(Value value, std::string_view reader) {
+  Graph& graph = Graph::of(value);
+  if (samples_of(value) != Samples::summed || graph.differentiating) return value;
+  if (origins_of(value).weights) {
+    return emit(Rescale(false, fmt::format("{} of a sum over samples", reader)), {value, graph.piece_info()});
+  }
+  const Value total = graph.batch_total(value);
+  // The program that takes the totals sees the whole batch, and one total may need another.
+  return graph.settings.input_role == Role::batch_inbox ? emit(Alias(Samples::none), {value}) : total;
+}
+
+Value part_of(Value value) {
+  if (samples_of(value) != Samples::none || Graph::of(value).differentiating) return value;
+  return emit(Rescale(true, "piece_share"), {value, Graph::of(value).piece_info()});
+}
+
+}  // namespace snug

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "snug/ops/functions.h"
+#include "snug/ops/math.h"
+
+namespace snug {
+
+/// FP16 if every tensor is, or if the FP32 ones are weights that join an activation, as a bias does. Otherwise FP32.
+DType common_type(const std::vector<Value>& tensors);
+
+/// Settles the operands' sums over samples, types and shapes, and appends the op that computes `function` of them.
+Value apply_function(Function function, std::vector<Operand> operands);
+
+}  // namespace snug
