@@ -6,7 +6,9 @@
 #include "snug/ops/cast.h"
 #include "snug/ops/concat.h"
 #include "snug/ops/convolution.h"
+#include "snug/ops/custom_adapter.h"
 #include "snug/ops/group_norm.h"
+#include "snug/ops/pointwise.h"
 #include "snug/ops/pool.h"
 #include "snug/ops/relu.h"
 #include "snug/ops/resample.h"
@@ -123,12 +125,17 @@ std::shared_ptr<const Op> over_samples(const Node& node, int64_t samples) {
   if (const auto* pool = dynamic_cast<const Pool*>(op)) {
     return std::make_shared<Pool>(pool->kind, Window{samples, pool->window.y, pool->window.x});
   }
+  if (dynamic_cast<const CustomAdapter*>(op)) {
+    // A shared operand's gradient would be a sum over the tile, which the user's rule takes for the piece.
+    const bool independent = samples_of(node.inputs.back()) == Samples::none;
+    return independent && std::all_of(node.inputs.begin(), node.inputs.end() - 1, holds_samples) ? node.op : nullptr;
+  }
   // The rest take their sizes from their inputs. A shared operand must be the same for each sample, as a bias is.
-  if (!is_one_of<Binary, Cast, Concat, GroupNorm, Relu, Resample, Section>(op)) return nullptr;
+  if (!is_one_of<Binary, Cast, Concat, GroupNorm, Pointwise, Relu, Resample, Section>(op)) return nullptr;
   const auto follows = [&](Value input) {
     if (holds_samples(input)) return true;
     const bool repeats = type_of(node.inputs[0]).elements() / before % type_of(input).elements() == 0;
-    return samples_of(input) == Samples::none && is_one_of<Binary, GroupNorm>(op) && repeats;
+    return samples_of(input) == Samples::none && is_one_of<Binary, GroupNorm, Pointwise>(op) && repeats;
   };
   return std::ranges::all_of(node.inputs, follows) ? node.op : nullptr;
 }

@@ -1,5 +1,7 @@
 // The rewrites that keep a wide tensor from existing whole.
 
+#include <cstring>
+
 #include "snug/planner/plan_impl.h"
 #include "tests/support/fixtures.h"
 
@@ -49,6 +51,17 @@ Value chained_head(const Scope& s, Value x) {
   return plain_head(s, conv2d(s / "widen", small, {.channels = kWide}));
 }
 
+// Elementwise functions, one of them of a weight, and an op of the user's.
+Value users_head(const Scope& s, Value x) {
+  CustomOp copy{.name = "copy", .samples = SampleUse::independent, .fp16 = true};
+  copy.cpu = [](const KernelCall& call) {
+    std::memcpy(call.output.data, call.inputs[0].data, call.output.elements() * size_of(call.output.dtype));
+  };
+  copy.gradient = [](const std::vector<Value>&, Value, Value dy) { return std::vector{dy}; };
+  const Value wide = maximum(silu(resize(x, {.size = 16})), s.parameter("floor.weight", {kWide, 1, 1}, {}));
+  return narrow(s / "conv", copy({wide}));
+}
+
 int64_t most_elements(const Plan& plan) {
   int64_t most = 0;
   for (const Program& program : PlanImpl::of(plan).step.programs) {
@@ -91,7 +104,7 @@ Plan smallest_plan(const Head& head, PlanOptions options) {
 }
 
 TEST(WideTensors, ExistOnlyATileAtATime) {
-  for (const Head& head : {Head(plain_head), Head(varied_head), Head(chained_head)}) {
+  for (const Head& head : {Head(plain_head), Head(varied_head), Head(chained_head), Head(users_head)}) {
     const Plan whole = smallest_plan(head, {.batch = 16});
     const Plan tiled = smallest_plan(head, {.batch = 16, .tile_bytes = 2 * kWideSample + kWideSample / 2});
     EXPECT_EQ(most_elements(whole), 16 * kWide * 16 * 16);
@@ -99,6 +112,15 @@ TEST(WideTensors, ExistOnlyATileAtATime) {
     EXPECT_TRUE(tiled.summary().bit_equal);
     EXPECT_LT(tiled.summary().breakdown.activations, whole.summary().breakdown.activations / 2);
   }
+}
+
+TEST(WideTensors, KeepTheResultsOfAUsersOps) {
+  const auto run = [](Bytes tile_bytes) {
+    const Device cpu = open_device("cpu");
+    const PlanOptions options{.batch = kBatch, .tile_bytes = tile_bytes, .check = true};
+    return results(Trainer(make_plan(between_norms(users_head), Sgd{.lr = 0}, cpu, options), cpu), kBatch - 1);
+  };
+  expect_close(run(2 * kWideSample), run(0), 2e-4);
 }
 
 TEST(WideTensors, AreNeverMadeAheadOfA1x1Convolution) {
