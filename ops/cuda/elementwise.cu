@@ -1,3 +1,4 @@
+#include "snug/ops/batch_sums.h"
 #include "snug/ops/binary.h"
 #include "snug/ops/cast.h"
 #include "snug/ops/cuda/kernel.cuh"
@@ -10,20 +11,22 @@ namespace {
 
 using namespace cuda;
 
-// out[i] = rule(i, a[i], b[i]), with b as a where there is none.
+// out[i] = rule(i, a[i], b[i]), with b as a where there is none. A shorter b repeats, and is whole vectors.
 template <typename Out, typename In, typename Rule>
 struct MapVector {
   Out* out;
   const In* a;
   const In* b;
   int64_t elements;
+  int64_t period;  // of b
   Rule rule;
 
   __device__ void operator()(int64_t index) const {
     const int64_t first = index * kVector;
     const auto count = static_cast<int>(std::min<int64_t>(elements - first, +kVector));
     const auto x = Vector<In>::load_up_to(a + first, count);
-    const auto y = b ? Vector<In>::load_up_to(b + first, count) : x;
+    const int64_t phase = first < period ? first : first - quotient(first, period) * period;
+    const auto y = b ? Vector<In>::load_up_to(b + phase, count) : x;
     Vector<Out> result;
 #pragma unroll
     for (int i = 0; i < kVector; ++i) result.set(i, rule(first + i, x[i], y[i]));
@@ -35,8 +38,10 @@ template <typename Out, typename In, typename Rule>
 void map_as(Context& context, const Call& call, bool two_inputs, const Rule& rule) {
   const int64_t elements = call.outputs[0].elements();
   const In* b = two_inputs ? call.inputs[1].as<In>() : nullptr;
-  for_each_index(context, ceil_div(elements, kVector),
-                 MapVector<Out, In, Rule>{call.outputs[0].as<Out>(), call.inputs[0].as<In>(), b, elements, rule});
+  const int64_t period = two_inputs ? call.inputs[1].elements() : elements;
+  for_each_index(
+      context, ceil_div(elements, kVector),
+      MapVector<Out, In, Rule>{call.outputs[0].as<Out>(), call.inputs[0].as<In>(), b, elements, period, rule});
 }
 
 template <typename Rule>
@@ -69,6 +74,12 @@ struct Drop {
   __device__ float operator()(int64_t index, float x, float) const { return x * mask.factor(*piece, index); }
 };
 
+struct ByShare {
+  bool to_part;
+  const PieceInfo* piece;
+  __device__ float operator()(int64_t, float x, float) const { return x * Rescale::factor(to_part, *piece); }
+};
+
 struct Combine {
   bool adds;
   __device__ float operator()(int64_t, float a, float b) const { return adds ? a + b : a * b; }
@@ -87,6 +98,8 @@ struct CombineRepeating {
 }  // namespace
 
 void Cast::run_cuda(const Call& call, Context& context) const {
+  if (call.inputs[0].dtype == DType::i32) return map_as<float, int32_t>(context, call, false, Identity());
+  if (call.inputs[0].dtype == DType::u8) return map_as<float, uint8_t>(context, call, false, Identity());
   with_float(call.inputs[0].dtype, [&]<typename In>(Tag<In>) {
     with_float(dtype_, [&]<typename Out>(Tag<Out>) { map_as<Out, In>(context, call, false, Identity()); });
   });
@@ -104,10 +117,16 @@ void Dropout::run_cuda(const Call& call, Context& context) const {
   map_elements(context, call, false, Drop{mask_, call.inputs[1].as<PieceInfo>()});
 }
 
+void Rescale::run_cuda(const Call& call, Context& context) const {
+  map_elements(context, call, false, ByShare{to_part_, call.inputs[1].as<PieceInfo>()});
+}
+
 void Binary::run_cuda(const Call& call, Context& context) const {
   const Combine combine{kind == Kind::add};
   const Tensor& b = call.inputs[1];
-  if (b.elements() == call.inputs[0].elements()) return map_elements(context, call, true, combine);
+  if (b.elements() == call.inputs[0].elements() || b.elements() % kVector == 0) {
+    return map_elements(context, call, true, combine);
+  }
   with_float(b.dtype, [&]<typename T>(Tag<T>) {
     map_as<T, T>(context, call, false, CombineRepeating<T>{combine, b.as<T>(), b.elements()});
   });

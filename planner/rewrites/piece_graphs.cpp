@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "snug/ops/batch_sums.h"
 #include "snug/ops/cast.h"
 #include "snug/ops/loss_scale.h"
 #include "snug/ops/ops.h"
@@ -48,7 +49,7 @@ Value total_loss(const ModelResult& result) {
       reject("the loss '{}' is {}, not a scalar; take its mean", name, to_string(loss.shape()));
     total = total ? total + cast(loss, DType::f32) : cast(loss, DType::f32);
   }
-  return total;
+  return total ? part_of(total) : total;
 }
 
 void keep_output(const NamedValue& output, int64_t batch) {
@@ -118,9 +119,10 @@ Forward trace_forward(const Request& request, int64_t samples, bool training) {
   }
   prune(*graph);
 
-  std::string coupling = find_coupling(*graph);
-  if (loss && samples_of(loss) == Samples::none) coupling = "a loss that ignores the samples";
+  const std::string coupling = find_coupling(*graph);
   if (options.rewrite) {
+    hoist_convolutions(*graph);
+    tile_regions(*graph, options.tile_bytes);
     if (request.precision() == DType::f16) pack_thin_convolutions(*graph);
     fuse_norms(*graph);
     fold_convolutions(*graph, request);
@@ -148,7 +150,9 @@ void append_backward(Graph& graph, const Request& request) {
   if (!any) reject("the loss depends on no parameter that is trained");
   tiny.emit("small gradients");
   prune(graph);
-  if (request.options.rewrite) fuse_gradients(graph);
+  if (!request.options.rewrite) return;
+  merge_sections(graph);
+  fuse_gradients(graph);
 }
 
 }  // namespace snug

@@ -7,6 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import BUILD
+from dense_twins import DENSE_TWINS
+from math_twins import MATH_TWINS
 
 
 def conv(**options):
@@ -119,6 +121,7 @@ REFERENCES = {
     "cross_entropy_weighted": lambda t: cross_entropy(t, weighted=True),
     "cross_entropy_smooth_weighted": lambda t: cross_entropy(t, 0.2, True),
 }
+REFERENCES |= DENSE_TWINS | MATH_TWINS
 
 
 @pytest.fixture(scope="module")
