@@ -5,6 +5,7 @@
 #include "snug/cli/arguments.h"
 #include "snug/cli/output.h"
 #include "snug/models/resnet.h"
+#include "snug/models/segmentation.h"
 
 namespace snug {
 namespace {
@@ -12,17 +13,24 @@ namespace {
 enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kNothingFits = 3 };
 
 template <typename Options>
-NamedModel built_in(const char* name, Model (*make)(const Options&)) {
-  return {name, [make](const ModelSettings& s) {
+NamedModel built_in(const char* name, Model (*make)(const Options&), std::map<std::string, std::string> backbone = {}) {
+  return {name,
+          [make](const ModelSettings& s) {
             return make({.classes = s.classes, .size = s.size, .byte_images = s.byte_images, .loss = s.loss});
-          }};
+          },
+          std::move(backbone)};
 }
 
 Command with_built_ins(Command command) {
   using namespace models;
-  command.models.insert(command.models.end(),
-                        {built_in("resnet50", resnet50), built_in("resnet18", resnet18), built_in("resnet34", resnet34),
-                         built_in("resnet101", resnet101), built_in("resnet152", resnet152)});
+  const std::map<std::string, std::string> from_resnet{{"stem.0", "conv1"},    {"stem.1", "bn1"},
+                                                       {"stages.0", "layer1"}, {"stages.1", "layer2"},
+                                                       {"stages.2", "layer3"}, {"stages.3", "layer4"}};
+  command.models.insert(
+      command.models.end(),
+      {built_in("resnet50", resnet50), built_in("resnet18", resnet18), built_in("resnet34", resnet34),
+       built_in("resnet101", resnet101), built_in("resnet152", resnet152), built_in("fusion", fusion, from_resnet),
+       built_in("fusion3x3", fusion3x3, from_resnet), built_in("unet", unet)});
   command.data.push_back({"fashion-mnist", [](const ImageOptions& /*options*/) { return fashion_mnist(); }});
   return command;
 }

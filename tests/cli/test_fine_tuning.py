@@ -159,3 +159,15 @@ def test_the_example_cancels_resumes_and_predicts(snug, tmp_path, photos, pretra
     second = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert "1/3" not in second and "3/3" in second
     assert second.splitlines()[-1].split(": ")[-1] in [folder.name for folder in photos.iterdir()]
+
+
+def test_fusion_starts_from_a_resnet50s_file(snug, tmp_path):
+    backbone = torchvision.models.resnet50().state_dict()
+    save_file(backbone, tmp_path / "resnet50")
+    job = {"model": "fusion", "data": "synthetic", "classes": 3, "steps": 0, **JOB}
+    done = snug.run("train", weights="resnet50", save_weights="fusion", **job)
+    assert done.returncode == 0 and "head.0.weight, head.1.weight" in done.stderr
+    fusion = load_file(tmp_path / "fusion")
+    assert torch.equal(fusion["stem.0.weight"], backbone["conv1.weight"])
+    assert torch.equal(fusion["stages.3.2.conv3.weight"], backbone["layer4.2.conv3.weight"])
+    assert snug.run("train", weights="fusion", **job).stderr == ""
