@@ -21,25 +21,23 @@ class Softmax final : public Op {
     template <typename Team>
     SNUG_PORTABLE void run(int64_t line, const Team& team) const {
       const int64_t start = line / axis.inner * axis.extent * axis.inner + line % axis.inner;
-      const int64_t first = start + team.lane * axis.inner;
-      const int64_t end = start + axis.extent * axis.inner;
-      const int64_t step = Team::kSize * axis.inner;
+      const auto for_own = [&](const auto& work) {
+        for (int64_t place = team.lane; place < axis.extent; place += Team::kSize) work(start + place * axis.inner);
+      };
       typename Team::Sum part = 0;
       if (y) {
-        for (int64_t i = first; i < end; i += step) part += logarithm ? in[i] : in[i] * y[i];
+        for_own([&](int64_t i) { part += logarithm ? in[i] : in[i] * y[i]; });
         const float total = team.sum(part);
-        for (int64_t i = first; i < end; i += step)
-          out[i] = logarithm ? in[i] - expf(y[i]) * total : y[i] * (in[i] - total);
+        for_own([&](int64_t i) { out[i] = logarithm ? in[i] - expf(y[i]) * total : y[i] * (in[i] - total); });
         return;
       }
       float largest = -INFINITY;
-      for (int64_t i = first; i < end; i += step) largest = fmaxf(largest, in[i]);
+      for_own([&](int64_t i) { largest = fmaxf(largest, in[i]); });
       largest = team.largest(largest);
-      for (int64_t i = first; i < end; i += step) part += expf(in[i] - largest);
+      for_own([&](int64_t i) { part += expf(in[i] - largest); });
       const float total = team.sum(part);
       const float shift = logf(total);
-      for (int64_t i = first; i < end; i += step)
-        out[i] = logarithm ? in[i] - largest - shift : expf(in[i] - largest) / total;
+      for_own([&](int64_t i) { out[i] = logarithm ? in[i] - largest - shift : expf(in[i] - largest) / total; });
     }
   };
 

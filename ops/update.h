@@ -20,20 +20,26 @@ class LearningRate final : public Op {
     double lr = 0;
     Schedule schedule;
 
+    /// Taylor's series, for up to a right angle. The library's sine and power need a stack on a GPU.
+    static constexpr double sine(double angle) {
+      double series = 1;
+      for (int power = 17; power > 1; power -= 2) series = 1 - series * angle * angle / (power * (power - 1));
+      return angle * series;
+    }
+
     constexpr double share(int64_t updates) const {
       const auto ratio = [](int64_t part, int64_t whole) {
         return part >= whole ? 1 : static_cast<double>(part) / static_cast<double>(whole);
       };
       double result = ratio(updates + 1, schedule.warmup_steps);
       if (schedule.kind == Schedule::Kind::step) {
-        double power = schedule.factor;  // by squaring, since pow needs a stack on a GPU
+        double power = schedule.factor;
         for (int64_t drops = updates / schedule.steps; drops > 0; drops /= 2, power *= power) {
           if (drops % 2 == 1) result *= power;
         }
       } else if (schedule.kind == Schedule::Kind::cosine && updates >= schedule.warmup_steps) {
         const double progress = ratio(updates - schedule.warmup_steps, schedule.steps - schedule.warmup_steps);
-        // In FP32 for the same reason; the half-angle form stays accurate near the end.
-        const double root = sinf(static_cast<float>((1 - progress) * std::numbers::pi / 2));
+        const double root = sine((1 - progress) * std::numbers::pi / 2);  // the half angle stays accurate near the end
         result = root * root;
       }
       return result;
