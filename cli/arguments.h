@@ -22,6 +22,7 @@ struct Arguments {
   std::vector<std::string> load;
   bool byte_images = false;
   std::string augment = "crop";
+  std::optional<double> least_crop;
   std::string resize;
   double val_split = 0;
   bool skip_bad_images = false;
@@ -44,10 +45,10 @@ struct Arguments {
   std::vector<std::string> freeze;
   bool freeze_norm = false;
 
-  std::string optimizer = "sgd";
+  std::string optimizer;
   std::optional<double> lr;
   std::optional<int64_t> warmup;
-  double momentum = 0.9;
+  std::optional<double> momentum;
   bool nesterov = false;
   std::optional<double> weight_decay;
   std::string schedule;

@@ -55,6 +55,7 @@ ImageOptions image_options(const Arguments& arguments, Use use, const WeightsInf
           .resize = arguments.resize.empty()      ? saved.resize
                     : arguments.resize == "whole" ? Resize::whole
                                                   : Resize::crop,
+          .least_crop = arguments.least_crop.value_or(arguments.weights.empty() ? ImageOptions().least_crop : 0.5),
           .val_split = arguments.val_split,
           .seed = arguments.seed,
           .class_names = evaluating ? saved.class_names : std::vector<std::string>()};

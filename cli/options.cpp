@@ -41,6 +41,8 @@ void add_data_options(CLI::App& command, Arguments& a) {
   command.add_option("--augment", a.augment, "For photos in training")
       ->check(CLI::IsMember({"none", "flip", "crop"}))
       ->capture_default_str();
+  command.add_option("--least-crop", a.least_crop,
+                     "The least share of a picture that crop keeps [0.08; with --weights, 0.5]");
   command.add_option("--resize", a.resize, "whole never crops a picture [the weights', else crop]")
       ->check(CLI::IsMember({"crop", "whole"}));
   command.add_option("--val-split", a.val_split, "The share of each class to hold out, if there is no val folder");
@@ -77,13 +79,12 @@ void add_planning_options(CLI::App& command, Arguments& a) {
 }
 
 void add_optimizer_options(CLI::App& command, Arguments& a) {
-  command.add_option("--optimizer", a.optimizer, "By PyTorch's formulas")
-      ->check(CLI::IsMember({"sgd", "adamw"}))
-      ->capture_default_str();
-  command.add_option("--lr", a.lr, "Learning rate [sgd 0.01, adamw 0.001; tuned for --weights and for cosine]");
+  command.add_option("--optimizer", a.optimizer, "[sgd; adamw for --weights with no --lr or --momentum]")
+      ->check(CLI::IsMember({"sgd", "adamw"}));
+  command.add_option("--lr", a.lr, "Learning rate [sgd 0.01, adamw 0.001; others for --weights and for cosine]");
   command.add_option("--warmup", a.warmup, "Steps in which the rate rises [0; with cosine and no --lr, some]")
       ->check(whole_number_from(0));
-  command.add_option("--momentum", a.momentum, "SGD's momentum, or AdamW's first beta")->capture_default_str();
+  command.add_option("--momentum", a.momentum, "SGD's momentum, or AdamW's first beta [0.9]");
   command.add_flag("--nesterov", a.nesterov, "SGD's momentum looks ahead");
   command.add_option("--weight-decay", a.weight_decay, "On every parameter [sgd 0.0001, adamw 0.01]");
   command.add_option("--schedule", a.schedule, "Of the rate [constant; cosine for --weights with no --lr or --steps]")

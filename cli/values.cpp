@@ -48,12 +48,6 @@ Schedule schedule_of(const Arguments& arguments, int64_t steps) {
   return schedule;
 }
 
-// A run of known length can afford a higher rate, which a network survives only after a warm-up.
-double sgd_rate(const Arguments& arguments, const Schedule& schedule) {
-  if (schedule.kind != Schedule::Kind::cosine) return 0.01;
-  return arguments.weights.empty() ? 0.05 * static_cast<double>(arguments.batch) / 256 : 0.05;
-}
-
 }  // namespace
 
 Size2 parse_size(const std::string& text) {
@@ -96,9 +90,14 @@ Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {
   std::vector<ParameterGroup> groups(arguments.groups.size());
   std::ranges::transform(arguments.groups, groups.begin(), parse_group);
   const Schedule schedule = schedule_of(arguments, steps);
-  if (arguments.optimizer == "sgd") {
-    return Sgd{arguments.lr.value_or(sgd_rate(arguments, schedule)),
-               arguments.momentum,
+  // A run of known length can afford a higher rate, which a network survives only after a warm-up.
+  const bool cosine = schedule.kind == Schedule::Kind::cosine;
+  const double momentum = arguments.momentum.value_or(0.9);
+  // SGD's best rate depends on the scale of the pretrained weights' gradients, which AdamW divides out.
+  const bool untuned = !arguments.weights.empty() && !arguments.lr && !arguments.momentum && !arguments.nesterov;
+  if (arguments.optimizer == "sgd" || (arguments.optimizer.empty() && !untuned)) {
+    return Sgd{arguments.lr.value_or(cosine ? 0.05 * static_cast<double>(arguments.batch) / 256 : 0.01),
+               momentum,
                arguments.weight_decay.value_or(1e-4),
                schedule,
                arguments.nesterov,
@@ -106,8 +105,8 @@ Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {
                groups};
   }
   if (arguments.nesterov) reject("--nesterov is for sgd, not adamw");
-  return AdamW{.lr = arguments.lr.value_or(1e-3),
-               .beta1 = arguments.momentum,
+  return AdamW{.lr = arguments.lr.value_or(cosine || arguments.weights.empty() ? 1e-3 : 2e-4),
+               .beta1 = momentum,
                .weight_decay = arguments.weight_decay.value_or(0.01),
                .schedule = schedule,
                .clip = arguments.clip,

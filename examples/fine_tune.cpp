@@ -16,7 +16,7 @@ int main(int argc, char** argv) try {
   if (argc < 4) throw InputError("usage: fine_tune RESNET18_WEIGHTS FOLDER PHOTO [BUDGET [SECONDS]]");
   set_thread_count(4);
   const Device device = open_device("auto");  // not exclusive, so the application may use the GPU too
-  const Data data = image_folder(argv[2], {.val_split = 0.2});
+  const Data data = image_folder(argv[2], {.least_crop = 0.5, .val_split = 0.2});
   const WeightsInfo info{.model = "resnet18", .size = 224, .class_names = data.train->class_names()};
 
   std::atomic<bool> stop = false;

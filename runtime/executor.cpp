@@ -95,10 +95,10 @@ std::span<std::byte> Executor::memory(Region region) const {
   return {Bases{arena_.get(), host_.get()}.address(region.offset), static_cast<size_t>(region.bytes)};
 }
 
-// Transfers stay outside the recordings. Inside one, the driver picks the queues, and lets launches wait behind copies.
+// Transfers stay outside the recordings, which then remain plain chains and run a little faster.
 void Executor::record(Phase phase) {
   for (std::span<const Call> rest = calls_[phase]; !rest.empty();) {
-    const size_t launches = getenv("ONEGRAPH") ? rest.size() : std::ranges::find_if_not(rest, is_launch) - rest.begin();
+    const size_t launches = std::ranges::find_if_not(rest, is_launch) - rest.begin();
     if (launches > 0) {
       recordings_[phase].push_back(backend_.record(rest.first(launches)));
     } else {
@@ -121,9 +121,6 @@ Executor::Timing Executor::time(Phase phase) {
       timing.launch_seconds.push_back(seconds[i]);
     } else {
       timing.waiting_seconds += seconds[i];
-      if (getenv("WAITS"))
-        fmt::print(stderr, "{} {} {:.2f} MB {:.2f} ms\n", timing.launch_seconds.size(), calls_[phase][i].label,
-                   calls_[phase][i].inputs[0].bytes() / 1e6, 1e3 * seconds[i]);
     }
   }
   return timing;

@@ -17,7 +17,7 @@ GpuProfile measured_h100() {
   device.bytes_per_second = 3.0e12;
   device.fp16_flops_per_second = 790e12;
   device.fp32_flops_per_second = 50e12;
-  device.link_bytes_per_second = getenv("LINK") ? atof(getenv("LINK")) : 45e9;
+  device.link_bytes_per_second = 45e9;
   return card;
 }
 

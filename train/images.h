@@ -24,6 +24,9 @@ enum class Resize {
 struct ImageOptions {
   Augment augment = Augment::crop;
   Resize resize = Resize::crop;
+  /// The least share of a picture's area that `Augment::crop` keeps. torchvision's suits long runs; short ones want
+  /// more.
+  double least_crop = 0.08;
   /// The share of each class to hold out, if there is no validation folder. It follows from the file names and `seed`.
   double val_split = 0;
   uint64_t seed = 0;

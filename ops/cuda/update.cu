@@ -74,30 +74,50 @@ struct GiveVerdict {
   }
 };
 
+// With one 16-byte access for each thread, a warp's accesses are dense. State on the host needs that, as no cache
+// merges them there.
+struct alignas(16) Quad {
+  static constexpr int kWidth = 4;
+  float at[kWidth] = {};
+
+  __device__ static Quad load(const float* source, int count) {
+    if (count == kWidth) return *reinterpret_cast<const Quad*>(source);
+    Quad quad;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) quad.at[i] = i < count ? source[i] : 0;
+    return quad;
+  }
+  __device__ void store(float* target, int count) const {
+    if (count == kWidth) return __stwb(reinterpret_cast<float4*>(target), float4{at[0], at[1], at[2], at[3]});
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      if (i < count) target[i] = at[i];
+    }
+  }
+};
+
 template <typename Rule>
 struct UpdateRun {
-  static constexpr int kWidth = kVector;
+  static constexpr int kWidth = Quad::kWidth;
   Rule rule;
   Update::Scalars step;
 
   __device__ void operator()(const Update::Parameter& parameter, int64_t first, int count) const {
     if (*step.skip) return;
-    const auto load = [&](const float* values) {
-      return values ? Floats::load_up_to(values + first, count) : Floats();
-    };
-    const Floats gradients = load(parameter.gradients);
-    Floats weights = load(parameter.weights);
-    Floats first_moment = load(parameter.first_moment);
-    Floats second_moment = load(parameter.second_moment);
+    const auto load = [&](const float* values) { return values ? Quad::load(values + first, count) : Quad(); };
+    const Quad gradients = load(parameter.gradients);
+    Quad weights = load(parameter.weights);
+    Quad first_moment = load(parameter.first_moment);
+    Quad second_moment = load(parameter.second_moment);
     const Rule now = rule.after(*step.updates);
     const Pace pace{parameter.pace.rate * *step.share, parameter.pace.weight_decay};
     const float factor = *step.factor;
 #pragma unroll
-    for (int i = 0; i < kVector; ++i)
-      now.apply(weights.at[i], first_moment.at[i], second_moment.at[i], gradients[i] * factor, pace);
-    weights.store_up_to(parameter.weights + first, count);
-    if (parameter.first_moment) first_moment.store_up_to(parameter.first_moment + first, count);
-    if (parameter.second_moment) second_moment.store_up_to(parameter.second_moment + first, count);
+    for (int i = 0; i < kWidth; ++i)
+      now.apply(weights.at[i], first_moment.at[i], second_moment.at[i], gradients.at[i] * factor, pace);
+    weights.store(parameter.weights + first, count);
+    if (parameter.first_moment) first_moment.store(parameter.first_moment + first, count);
+    if (parameter.second_moment) second_moment.store(parameter.second_moment + first, count);
   }
 };
 

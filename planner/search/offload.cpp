@@ -181,12 +181,13 @@ class Offloader {
 
 std::vector<Rung> add_offloads(const Problem& problem, std::vector<Rung> ladder, const Link& link) {
   constexpr size_t kLowestRungs = 12;  // above them, recomputing is cheaper than waiting
+  constexpr double kCaution = 0.7;     // links differ between hosts, and uploads share them
   std::vector<Rung> found;
   for (size_t rung = 0; rung < ladder.size(); ++rung) {
     const Offloader offloader(problem, ladder[rung], link);
-    found.push_back(offloader.lower(1));
+    found.push_back(offloader.lower(kCaution));
     if (rung + kLowestRungs < ladder.size()) continue;
-    for (const double haste : {1.5, 2.0, 3.0, 5.0, 10.0, 100.0}) found.push_back(offloader.lower(haste));
+    for (const double haste : {1.0, 1.5, 2.0, 3.0, 5.0, 10.0, 100.0}) found.push_back(offloader.lower(haste));
   }
   std::erase_if(found, [](const Rung& rung) { return rung.offloads.empty(); });
   ladder.insert(ladder.end(), found.begin(), found.end());

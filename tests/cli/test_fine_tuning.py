@@ -171,3 +171,15 @@ def test_fusion_starts_from_a_resnet50s_file(snug, tmp_path):
     assert torch.equal(fusion["stem.0.weight"], backbone["conv1.weight"])
     assert torch.equal(fusion["stages.3.2.conv3.weight"], backbone["layer4.2.conv3.weight"])
     assert snug.run("train", weights="fusion", **job).stderr == ""
+
+
+def test_given_weights_the_defaults_suit_fine_tuning(small, photos):
+    small.json("train", data=photos, steps=0, save_weights="w", **JOB)
+
+    def steps(**options):
+        return small.json("train", data=photos, weights="w", epochs=3, **JOB | options)[:-1]
+
+    assert steps() == steps(optimizer="adamw", lr=0.001, schedule="cosine", warmup=2, least_crop=0.5)
+    assert steps() != steps(least_crop=0.08)
+    assert steps(lr=0.5) == steps(lr=0.5, optimizer="sgd", schedule="constant")
+    assert "least crop" in small.run("train", data=photos, least_crop=2, **JOB).stderr

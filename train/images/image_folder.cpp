@@ -75,6 +75,8 @@ FileList hold_out(FileList& files, double share, uint64_t seed) {
 }  // namespace
 
 Data image_folder(const fs::path& folder, const ImageOptions& options) {
+  if (!(options.least_crop > 0 && options.least_crop <= 1))
+    reject("the least crop is a share of the area, above 0 and up to 1, not {}", options.least_crop);
   if (!(options.val_split >= 0 && options.val_split < 1))
     reject("the validation split must be at least 0 and below 1, such as 0.1, not {}", options.val_split);
   const Listing top(folder);
@@ -100,8 +102,8 @@ Data image_folder(const fs::path& folder, const ImageOptions& options) {
   const auto bad_images = options.on_bad_image ? std::make_shared<images::BadImages>(options.on_bad_image) : nullptr;
   const auto make = [&](FileList& list, Augment augment) -> std::shared_ptr<const Dataset> {
     if (list.size() == 0) return nullptr;
-    return std::make_shared<images::ImageSet>(std::move(list), names, images::Transform{augment, options.resize},
-                                              bad_images);
+    return std::make_shared<images::ImageSet>(
+        std::move(list), names, images::Transform{augment, options.resize, options.least_crop}, bad_images);
   };
   return {make(files, options.augment), make(held, Augment::none)};
 }

@@ -24,9 +24,9 @@ View centre_crop(Size2 picture, Size2 canvas) {
   return {axis(picture.height, resized.height, canvas.height), axis(picture.width, resized.width, canvas.width)};
 }
 
-// 8% to 100% of the area, at 3/4 to 4/3 of the canvas's aspect ratio. If ten tries do not fit, the largest centre does.
-View random_crop(Size2 picture, Size2 canvas, uint64_t key) {
-  constexpr double kLeastArea = 0.08;
+// At least this share of the area, at 3/4 to 4/3 of the canvas's aspect ratio. If ten tries do not fit, the largest
+// centre does.
+View random_crop(Size2 picture, Size2 canvas, double least_area, uint64_t key) {
   constexpr double kStretch = 4.0 / 3;
   const auto height = static_cast<double>(picture.height);
   const auto width = static_cast<double>(picture.width);
@@ -37,7 +37,7 @@ View random_crop(Size2 picture, Size2 canvas, uint64_t key) {
   uint64_t draws = 0;
   const auto start = [&](int64_t room) { return static_cast<int64_t>(random_bits(key, draws++) % (room + 1)); };
   for (int attempt = 0; attempt < 10; ++attempt) {
-    const double area = height * width * (kLeastArea + (1 - kLeastArea) * random_uniform(key, draws++));
+    const double area = height * width * (least_area + (1 - least_area) * random_uniform(key, draws++));
     const double ratio = aspect * std::pow(kStretch, 2 * random_uniform(key, draws++) - 1);
     const Size2 crop{round_of(std::sqrt(area / ratio)), round_of(std::sqrt(area * ratio))};
     if (crop.height < 1 || crop.width < 1 || crop.height > picture.height || crop.width > picture.width) continue;
@@ -59,9 +59,10 @@ void mirror(AxisView& axis, int64_t extent) {
 }  // namespace
 
 View choose_view(Size2 picture, Size2 canvas, Transform transform, uint64_t key) {
-  View view = transform.resize == Resize::whole    ? View::whole(picture, canvas)
-              : transform.augment == Augment::crop ? random_crop(picture, canvas, random_key(key, "crop"))
-                                                   : centre_crop(picture, canvas);
+  View view = transform.resize == Resize::whole ? View::whole(picture, canvas)
+              : transform.augment == Augment::crop
+                  ? random_crop(picture, canvas, transform.least_crop, random_key(key, "crop"))
+                  : centre_crop(picture, canvas);
   view.columns.reversed = transform.augment != Augment::none && random_key(key, "flip") % 2 == 1;
   return view;
 }

@@ -8,6 +8,7 @@ namespace snug::images {
 struct Transform {
   Augment augment = Augment::none;
   Resize resize = Resize::crop;
+  double least_crop = ImageOptions().least_crop;
 };
 
 /// What a canvas shows of an upright picture. `key` decides all that is random.
