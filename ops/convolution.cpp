@@ -22,7 +22,7 @@ Value convolve(const Scope& scope, Value x, Value weight, const Convolution& op)
 
 Init fan_in_uniform(int64_t fan_in) { return Init::uniform(1 / std::sqrt(static_cast<float>(fan_in))); }
 
-Value add_bias(const Scope& scope, Value y, Init init) {
+Value add_bias(const Scope& scope, Value y, const Init& init) {
   const int64_t channels = y.shape()[1];
   return y + reshape(scope.parameter("bias", {channels}, init), {channels, 1, 1});
 }

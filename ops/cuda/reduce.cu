@@ -6,31 +6,35 @@ namespace {
 
 using namespace cuda;
 
-// A block sums one slice of the axis for blockDim.x inner positions, and writes out[outer][slice][inner].
-template <typename Out, typename In>
+// A block sums one slice of the axis for blockDim.x * Width inner positions, and writes out[outer][slice][inner].
+template <typename Out, typename In, int Width>
 __global__ void __launch_bounds__(kThreads)
     reduce_kernel(Out* out, const In* in, Axis axis, const PieceInfo* piece, bool scales) {
-  __shared__ float sums[kThreads];
-  const int64_t bands = (axis.inner + blockDim.x - 1) / blockDim.x;
+  __shared__ float shared[Width][kThreads];
+  const int64_t bands = (axis.inner / Width + blockDim.x - 1) / blockDim.x;
   const int64_t outer = quotient(blockIdx.x, bands);
-  const int64_t column = (blockIdx.x - outer * bands) * blockDim.x + threadIdx.x;
+  const int64_t column = ((blockIdx.x - outer * bands) * blockDim.x + threadIdx.x) * Width;
   const int64_t extent = axis.real_extent(*piece);
-  float sum = 0;
+  float sums[Width] = {};
   if (column < axis.inner) {
 #pragma unroll 8
     for (int64_t row = blockIdx.y * blockDim.y + threadIdx.y; row < extent; row += gridDim.y * blockDim.y) {
-      sum += static_cast<float>(in[(outer * axis.extent + row) * axis.inner + column]);
+      const In* source = in + (outer * axis.extent + row) * axis.inner + column;
+      const auto values = Vector<In>::template load<Width == kVector>(source, Width);
+#pragma unroll
+      for (int i = 0; i < Width; ++i) sums[i] += values[i];
     }
   }
   const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
-  sums[thread] = sum;
+#pragma unroll
+  for (int i = 0; i < Width; ++i) shared[i][thread] = sums[i];
   for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
     __syncthreads();
-    if (threadIdx.y < half) sums[thread] += sums[thread + half * blockDim.x];
+    for (int i = 0; i < Width && threadIdx.y < half; ++i) shared[i][thread] += shared[i][thread + half * blockDim.x];
   }
-  if (threadIdx.y == 0 && column < axis.inner) {
-    out[(outer * gridDim.y + blockIdx.y) * axis.inner + column] = sums[thread] * (scales ? axis.scale(*piece) : 1);
-  }
+  if (threadIdx.y > 0 || column >= axis.inner) return;
+  Out* target = out + (outer * gridDim.y + blockIdx.y) * axis.inner + column;
+  for (int i = 0; i < Width; ++i) target[i] = shared[i][thread] * (scales ? axis.scale(*piece) : 1);
 }
 
 // A short axis is summed by one thread, so that a block reads long runs.
@@ -55,9 +59,13 @@ template <typename Out, typename In>
 void reduce(Context& context, Out* out, const In* in, const Axis& axis, int64_t slices, const PieceInfo* piece) {
   if (axis.extent <= 64)
     return for_each_index(context, axis.outer * axis.inner, SumShortAxis<Out, In>{out, in, axis, piece});
-  const int lanes = lanes_for(axis.inner, 32);
-  const dim3 blocks(axis.outer * ceil_div(axis.inner, lanes), slices);
-  launch(context, reduce_kernel<Out, In>, {blocks, dim3(lanes, kThreads / lanes)}, out, in, axis, piece, axis.mean);
+  // Vectors leave fewer threads, which only an axis long enough to slice can spare.
+  const bool vectors = axis.inner % kVector == 0 && slices > 1;
+  const int64_t columns = vectors ? axis.inner / kVector : axis.inner;
+  const int lanes = lanes_for(columns, vectors ? 8 : 32);
+  const dim3 blocks(axis.outer * ceil_div(columns, lanes), slices);
+  launch(context, vectors ? reduce_kernel<Out, In, kVector> : reduce_kernel<Out, In, 1>,
+         {blocks, dim3(lanes, kThreads / lanes)}, out, in, axis, piece, axis.mean);
 }
 
 template <typename Out, typename In, bool Whole>
