@@ -1,8 +1,10 @@
 // The rewrites that keep a wide tensor from existing whole.
 
+#include <algorithm>
 #include <cstring>
 
 #include "snug/planner/plan_impl.h"
+#include "snug/runtime/random.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {
@@ -96,6 +98,59 @@ TEST_P(Tiling, ChangesOnlyRoundingAndTheBudgetNothing) {
       }
     }
   }
+}
+
+// Each step reads earlier values at random, so wide tensors get several readers, with batch norms between them.
+Value random_head(const Scope& root, Value features, uint64_t seed) {
+  uint64_t draws = 0;
+  const auto below = [&](size_t count) { return static_cast<int64_t>(random_bits(seed, draws++) % count); };
+  std::vector<Value> made{resize(features, {.size = 12})};
+  Value total = narrow(root / "skip", features);
+  for (int step = 0; step < 8; ++step) {
+    const Scope s = root / step;
+    const Value x = below(3) > 0 ? made.back() : made[below(made.size())];
+    const Value other = resize(made[below(made.size())], {.size = x.shape()[2]});
+    switch (below(7)) {
+      case 0: made.push_back(resize(x, {.size = 4 + 4 * below(4)})); break;
+      case 1: made.push_back(concat({x, other})); break;
+      case 2: made.push_back(conv2d(s, x, {.channels = 2 + below(30)})); break;
+      case 3: made.push_back(x * sigmoid(x)); break;
+      case 4: made.push_back(conv_transpose2d(s, x, {.channels = 24, .kernel = 3, .padding = 1})); break;
+      case 5: made.push_back(concat({batch_norm(s / "bn", narrow(s, x)), other})); break;
+      default: total = total + resize(narrow(s, x), {.size = 2});
+    }
+  }
+  return total + resize(narrow(root / "last", made.back()), {.size = 2});
+}
+
+TEST(WideTensors, RewritesKeepTheResultsOfRandomGraphs) {
+  constexpr int kSeeds = 24;
+  const Device cpu = open_device("cpu");
+  int shrunk = 0;
+  for (uint64_t seed = 0; seed < kSeeds; ++seed) {
+    SCOPED_TRACE(seed);
+    const Model model = between_norms([=](const Scope& s, Value x) { return random_head(s, x, seed); });
+    PlanOptions options{
+        .batch = kBatch, .micro_batch = seed % 3 == 0 ? 3 : 0, .tile_bytes = kWideSample, .check = true};
+    const Plan rewritten = make_plan(model, Sgd{.lr = 10}, cpu, options);
+    options.rewrite = false;
+    const Plan plain = make_plan(model, Sgd{.lr = 10}, cpu, options);
+    shrunk += most_elements(rewritten) < most_elements(plain) ? 1 : 0;
+    // All weights together, since one that a batch norm cancels has only rounding for a gradient.
+    const auto change = [&](const Plan& plan) {
+      Trainer trainer(plan, cpu);
+      const Tensors start = weights_of(trainer);
+      trainer.step(OwnedBatch::random(trainer.fields(), kBatch, seed));
+      std::vector<float> all;
+      for (const auto& [name, values] : weights_of(trainer)) {
+        if (!name.ends_with("weight") && !name.ends_with("bias")) continue;
+        std::ranges::transform(values, start.at(name), std::back_inserter(all), std::minus());
+      }
+      return all;
+    };
+    EXPECT_LT(relative_error(change(rewritten), change(plain)), 1e-4);
+  }
+  EXPECT_GE(shrunk, kSeeds / 3);
 }
 
 Plan smallest_plan(const Head& head, PlanOptions options) {
