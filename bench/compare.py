@@ -13,8 +13,7 @@ from pathlib import Path
 from watch import Watched, watch
 
 HERE = Path(__file__).parent
-EAGER_PEER = {"PyTorch eager": ["torch_step.py", "--eager"]}
-RESNET50_PEERS = {
+OTHER_PEERS = {
     "PyTorch, budget 0.5": ["torch_step.py", "--activation-budget", "0.5"],
     "PyTorch eager, checkpoints": ["torch_step.py", "--eager", "--checkpoint"],
     "JAX": ["jax_step.py"],
@@ -35,15 +34,20 @@ def main() -> None:
     parser.add_argument("--classes", default="1000")
     parser.add_argument("--budgets", nargs="+", default=["none", "4GiB"], help="'none' means no limit")
     parser.add_argument("--snug", default=str(HERE.parent / "build" / "snug"), help="the command")
-    parser.add_argument("--all-peers", action="store_true", help="on a GPU, eager too; for resnet50, JAX and more")
+    parser.add_argument("--all-peers", action="store_true", help="for ResNet-50 on a GPU, JAX and other settings too")
     parser.add_argument("--save", type=Path, help="write the rows as JSON, for plot.py")
     args, passed_on = parser.parse_known_args()
-    if args.all_peers and args.device != "cuda":
-        parser.error("--all-peers is for cuda")
+    if args.all_peers and (args.device, args.model) != ("cuda", "resnet50"):
+        parser.error("--all-peers is for resnet50 on cuda")
     shape = ["--batch", args.batch, "--size", args.size]
     job = ["--device", args.device, "--model", args.model, "--classes", args.classes, *shape]
 
-    peer = watch([sys.executable, str(HERE / "torch_step.py"), *job], args.device)
+    torch_step = [sys.executable, str(HERE / "torch_step.py"), *job]
+    modes = {"PyTorch compiled": watch(torch_step, args.device)}
+    # Compiling is known to pay for a ResNet. It slows a model with large bilinear resizes down.
+    if args.all_peers or (args.device == "cuda" and not args.model.startswith("resnet")):
+        modes["PyTorch eager"] = watch([*torch_step, "--eager"], args.device)
+    peer = modes.pop(min(modes, key=lambda name: step_ms(modes[name])))
     title = f"{args.model}, batch {args.batch}, {args.size}x{args.size}, on {args.device}"
     print(f"{title}\n{'':<28}{'ms':>9}{'MiB':>8}{'speed':>8}{'memory':>8}")
     rows = []
@@ -60,10 +64,10 @@ def main() -> None:
     for budget in args.budgets:
         run = watch(train if budget == "none" else [*train, "--budget", budget], args.device)
         row("snug, no limit" if budget == "none" else f"snug, {budget}", step_ms(run), run.peak_mib)
-    peers = EAGER_PEER | (RESNET50_PEERS if args.model == "resnet50" else {})
-    for name, (script, *options) in peers.items() if args.all_peers else []:
-        given = job if script == "torch_step.py" else shape
-        run = watch([sys.executable, str(HERE / script), *given, *options], args.device)
+    for name, run in modes.items():
+        row(name, step_ms(run), run.last_mib)
+    for name, (script, *options) in OTHER_PEERS.items() if args.all_peers else []:
+        run = watch([sys.executable, str(HERE / script), *shape, *options], args.device)
         row(name, step_ms(run), json.loads(run.output.splitlines()[-1]).get("mib", run.last_mib))
 
 

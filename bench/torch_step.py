@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times PyTorch's full training step for a torchvision or segmentation model, and prints one line of JSON.
 
-On a GPU the step is the fastest that PyTorch offers: channels-last, FP16 with a gradient scaler, cuDNN autotuning, a
+On a GPU the step has all that PyTorch offers for speed: channels-last, FP16 with a gradient scaler, cuDNN autotuning, a
 fused optimizer, torch.compile and one CUDA graph, with inputs that never leave the card. On the CPU it is eager FP32.
 """
 
