@@ -21,6 +21,10 @@ JOBS = [
     "--model resnet101",
     "--model resnet152 --budget 4GiB",
     "--model resnet152",
+    "--model fusion --classes 21 --batch 10 --size 256 --budget 2GiB",
+    "--model fusion3x3 --classes 21 --batch 10 --size 256 --budget 3GiB",
+    "--model unet --classes 21 --batch 16 --size 512",
+    "--model unet --classes 21 --batch 16 --size 512 --budget 4297MiB",
 ]
 
 

@@ -26,7 +26,7 @@ class Centre final : public Op {
 
   std::string_view name() const override { return norm_ ? "batch_norm_centre" : "centre"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.overwrites = {{0, 0}}}; }
+  Traits traits() const override { return {.overwrites = {{0, 0}}, .picks = true}; }
   void gradient(Backprop& step) const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
   SNUG_KERNELS;

@@ -22,15 +22,22 @@ Bytes traffic_bytes(const Node& node) {
     if (std::find(node.inputs.begin(), input, *input) == input) bytes += type_of(*input).bytes();
   }
   for (const Value output : node.outputs) bytes += type_of(output).bytes();
+  if (node.op->traits().picks) bytes -= type_of(node.inputs[0]).bytes() - type_of(node.outputs[0]).bytes();
   return bytes;
 }
 
 double estimate_seconds(const Node& node, const DeviceProfile& device) {
-  // The shares of the peak rates that tuned kernels reach.
+  // The shares of the peak rates that tuned kernels reach. A product also takes a while to fill the device and to
+  // drain.
   constexpr double kOfBandwidth = 0.9;
-  constexpr double kOfArithmetic = 0.65;
-  return device.seconds_per_launch +
-         std::max(arithmetic_seconds(node, device) / kOfArithmetic, traffic_seconds(node, device) / kOfBandwidth);
+  constexpr double kOfArithmeticIfShort = 0.65;
+  constexpr double kOfArithmeticIfLong = 0.88;
+  constexpr double kRampSeconds = 30e-6;
+  const double ideal = arithmetic_seconds(node, device);
+  const double arithmetic = device.gpu
+                                ? std::min(ideal / kOfArithmeticIfShort, ideal / kOfArithmeticIfLong + kRampSeconds)
+                                : ideal / kOfArithmeticIfShort;
+  return device.seconds_per_launch + std::max(arithmetic, traffic_seconds(node, device) / kOfBandwidth);
 }
 
 double ceiling_seconds(const Node& node, const DeviceProfile& device) {

@@ -42,6 +42,8 @@ struct Traits {
   Linearity linearity = Linearity::none;
   /// No gradient flows back through it.
   bool stops_gradient = false;
+  /// Reads no more of its first input than it writes to its first output.
+  bool picks = false;
 };
 
 using Types = std::span<const TensorType>;
