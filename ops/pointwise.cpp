@@ -65,8 +65,8 @@ std::vector<TensorType> Pointwise::infer(Types inputs) const {
 Traits Pointwise::traits() const {
   const FunctionInfo& info = info_of(function_);
   Traits traits{.linearity = info.linearity, .stops_gradient = !info.slope_reads[0] && !info.slope_reads[1]};
-  for (auto slot = slots_.rbegin(); slot != slots_.rend(); ++slot) {
-    if (slot->input >= 0) traits.overwrites.push_back({0, slot->input});
+  for (int slot = kSlots; slot-- > 0;) {  // a gradient first, as nothing else is likely to read it
+    if (slots_[slot].input >= 0) traits.overwrites.push_back({0, slots_[slot].input});
   }
   return traits;
 }

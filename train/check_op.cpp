@@ -66,14 +66,13 @@ class Checker {
   }
 
   void expect(const Results& actual, const Results& expected, double tolerance, std::string_view when) const {
-    for (auto entry = actual.rbegin(); entry != actual.rend(); ++entry) {  // the output first
-      const std::vector<float>& right = expected.at(entry->first).values;
-      std::vector<float> error = entry->second.values;
-      if (error.size() != right.size()) report(fmt::format("the {} has another size {}", entry->first, when));
+    for (const auto& [name, result] : actual) {
+      const std::vector<float>& right = expected.at(name).values;
+      std::vector<float> error = result.values;
+      if (error.size() != right.size()) report(fmt::format("the {} has another size {}", name, when));
       std::transform(error.begin(), error.end(), right.begin(), error.begin(), std::minus());
       const double share = std::sqrt(dot(error, error) / (dot(right, right) + 1e-60));
-      if (!(share <= tolerance))
-        report(fmt::format("the {} is off by {:.2g} of its norm {}", entry->first, share, when));
+      if (!(share <= tolerance)) report(fmt::format("the {} is off by {:.2g} of its norm {}", name, share, when));
     }
   }
 

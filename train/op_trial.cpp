@@ -59,8 +59,7 @@ Model OpTrial::model(const Setup& setup) const {
   });
 }
 
-OpTrial::Results OpTrial::run(const Device& device, const Setup& asked) const {
-  Setup setup = asked;
+OpTrial::Results OpTrial::run(const Device& device, Setup setup) const {
   bool any_gradient = false;
   for (size_t i = 0; i < inputs.size(); ++i) any_gradient = any_gradient || has_gradient(i);
   setup.gradients = setup.gradients && any_gradient;

@@ -25,12 +25,12 @@ class OpTrial {
     std::vector<float> values;
     bool per_sample = false;
   };
-  /// "output", and "gradient of input i", which is that of the output's inner product with `probe`.
-  using Results = std::map<std::string, Result>;
+  /// "output", and then each "gradient of input i", which is that of the output's inner product with `probe`.
+  using Results = std::map<std::string, Result, std::greater<>>;
 
   OpTrial(CustomOp op, std::vector<OpInput> inputs);
 
-  Results run(const Device& device, const Setup& setup) const;
+  Results run(const Device& device, Setup setup) const;
 
   static std::string gradient_name(size_t input);
   bool has_gradient(size_t input) const { return op.gradient && inputs[input].has_gradient && !inputs[input].classes; }
