@@ -38,7 +38,10 @@ void Progress::show(const char* unit, int64_t done, int64_t total, const std::fu
     first_done_ = done;
     started_ = now;
   }
-  if (silent_ || (done > first_done_ + 1 && done < total && now - shown_ < (terminal_ ? 100ms : 5000ms))) return;
+  const bool due = now - (first ? Clock::time_point() : shown_) >= (terminal_ ? 100ms : 5000ms);
+  // In a log, a short job with nothing more to say needs no line.
+  const bool worth_it = terminal_ || detail || now - started_ >= 5000ms;
+  if (silent_ || !worth_it || !(due || done == total || (terminal_ && done == first_done_ + 1))) return;
   shown_ = now;
   const double share = static_cast<double>(done) / static_cast<double>(total);
   const double elapsed = std::chrono::duration<double>(now - started_).count();

@@ -55,8 +55,9 @@ void RunDisplay::show(const RunProgress& progress) {
   }
   steps_.show("step", progress.step, progress.total_steps, [&](double steps_per_s) {
     const MemoryUse memory = trainer_.memory();
-    return fmt::format("loss {:.4f}  {:.0f} img/s  {}/{}", step.loss(),
-                       steps_per_s * static_cast<double>(arguments_.batch), memory.measured_bytes / 1_MiB,
+    const std::string speed =
+        steps_per_s > 0 ? fmt::format("{:.0f} img/s  ", steps_per_s * static_cast<double>(arguments_.batch)) : "";
+    return fmt::format("loss {:.4f}  {}{}/{}", step.loss(), speed, memory.measured_bytes / 1_MiB,
                        format_bytes(memory.budget_bytes));
   });
 }

@@ -51,7 +51,7 @@ struct CustomOp {
   /// The output's shape from the inputs'. It may throw InputError. Unset, the output has the first input's shape.
   std::function<Shape(const std::vector<Shape>&)> shape;
   Kernel cpu;
-  /// It is recorded into a CUDA graph once, so it must only queue work: no allocation, and no waiting.
+  /// It may be recorded into a CUDA graph once, so it must only queue work: no allocation, and no waiting.
   Kernel cuda;
   /// The gradient of each input, written with any ops from that of the output. An empty Value stands for none.
   std::function<std::vector<Value>(const std::vector<Value>& inputs, Value output, Value gradient)> gradient;

@@ -10,8 +10,8 @@
 namespace snug {
 
 struct DeviceOptions {
-  /// Lets snug shrink the CUDA context's stack limit, which saves hundreds of MiB. Leave it off if other code in the
-  /// process uses the GPU.
+  /// Lets snug shrink the CUDA context's stack limit, which saves hundreds of MiB, and replay steps as CUDA graphs,
+  /// which speeds up small ones. Leave it off if other code in the process uses the GPU.
   bool exclusive = false;
   /// The most scratch memory that one GPU kernel may use.
   Bytes workspace_limit = 32_MiB;

@@ -101,9 +101,11 @@ class CudaBackend final : public Backend {
   }
 
   std::function<void()> record(std::span<const Call> calls) override {
-    return record_graph(stream(), [&] {
+    const auto queue = [this, calls] {
       for (const Call& call : calls) run(call);
-    });
+    };
+    // While a stream is being recorded, CUDA fails any other thread that waits for the device, and the recording too.
+    return card_->options.exclusive ? record_graph(stream(), queue) : queue;
   }
 
   std::vector<double> time(std::span<const Call> calls) override {
