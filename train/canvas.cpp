@@ -22,6 +22,7 @@ Canvas::Canvas(const Sample& sample, int picture_channels) : shape_(sample.field
   if (shape_.size() != 3 || (picture_channels == 3 && shape_[0] != 1 && shape_[0] != 3)) {
     reject("the data holds images, but the model's 'inputs' are {}, not [3,height,width]", to_string(shape_));
   }
+  size_ = {shape_[1], shape_[2]};
   if (sample.field("inputs").dtype == DType::u8) {
     bytes_ = sample.bytes("inputs").data();
   } else {
@@ -29,9 +30,16 @@ Canvas::Canvas(const Sample& sample, int picture_channels) : shape_(sample.field
   }
 }
 
+Canvas Canvas::corner(Size2 size) const {
+  Canvas part = *this;
+  part.size_ = size;
+  return part;
+}
+
 void Canvas::write_line(int64_t index, bool column, std::span<float> planes) const {
-  const auto [height, width] = size();
-  const int64_t count = column ? height : width;
+  const int64_t height = shape_[1];
+  const int64_t width = shape_[2];
+  const int64_t count = column ? size_.height : size_.width;
   const int64_t step = column ? width : 1;
   const bool colour = std::ssize(planes) > count;
   if (colour && shape_[0] == 1) {

@@ -89,7 +89,7 @@ Data cifar10(const fs::path& folder, const ImageOptions& options) {
     reject("'{}' has no data_batch_1.bin; unpack CIFAR-10's binary version there, not the one for Python",
            folder.string());
   }
-  const bool only_flip = options.augment == Augment::crop && options.resize == Resize::whole;
+  const bool only_flip = options.augment == Augment::crop && options.resize != Resize::crop;
   const fs::path test = files_folder(folder) / "test_batch.bin";
   return {std::make_shared<Cifar10>(batches, only_flip ? Augment::flip : options.augment),
           is_there(test) ? std::make_shared<Cifar10>(std::vector{test}, Augment::none) : nullptr};

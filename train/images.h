@@ -19,6 +19,7 @@ enum class Augment {
 enum class Resize {
   crop,   // the short side to size * 256/224, then the centre
   whole,  // stretched, and never cropped: `Augment::crop` then only flips
+  pad,    // the same, but with its aspect ratio kept: it lies at the top left, and the rest is plain grey
 };
 
 struct ImageOptions {
@@ -42,11 +43,17 @@ struct ImageOptions {
 /// `folder/val/CLASS`.
 Data image_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
 
+/// Pictures under `folder/images`, each with a PNG of the same stem under `folder/masks`, or both under `train` and
+/// `val`. A mask's palette indices or grey levels fill "labels", [height,width], and 255 becomes the ignored label.
+/// Every mask is read once here, to check it and count the classes. Only `Augment::crop` crops.
+Data mask_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
+
 /// The files of CIFAR-10's binary version. Pictures are resized whole, and `Augment::crop` shifts them by up to 4
 /// pixels.
 Data cifar10(const std::filesystem::path& folder, const ImageOptions& options = {});
 
-/// Whichever the folder holds: IDX files as `fashion_mnist` reads them, CIFAR-10, or images.
+/// Whichever the folder holds: IDX files as `fashion_mnist` reads them, CIFAR-10, images with masks, or classes of
+/// images.
 Data open_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
 
 /// Pictures to predict for, in this order, as `Data::train`. If the model takes "labels", it gets the ignored one.

@@ -28,6 +28,9 @@ struct View {
   AxisView columns;
   bool transposed = false;  // the picture's rows are the canvas's columns
 
+  /// How much of the canvas it covers, from the top left.
+  Size2 size() const { return transposed ? Size2{columns.count, rows.count} : Size2{rows.count, columns.count}; }
+
   static View whole(Size2 picture, Size2 canvas) {
     return {AxisView::of(0, picture.height, canvas.height), AxisView::of(0, picture.width, canvas.width)};
   }

@@ -16,23 +16,29 @@ void BadImages::report(const std::filesystem::path& path, const std::string& mes
 ImageSet::ImageSet(FileList files, std::vector<std::string> class_names, Transform transform,
                    std::shared_ptr<BadImages> bad_images)
     : files_(std::move(files)),
-      class_names_(std::move(class_names)),
       transform_(transform),
+      class_names_(std::move(class_names)),
       bad_images_(std::move(bad_images)) {
   files_.shrink_to_fit();
 }
 
-void ImageSet::read(int64_t index, const Sample& sample) const {
-  const Canvas canvas(sample, 3);
-  int32_t label = files_.label(index);
+bool ImageSet::attempt(int64_t index, const std::function<void()>& work) const {
   try {
-    draw_picture(InputFile::open(files_.path(index)), canvas, transform_, sample.random_key());
+    work();
+    return true;
   } catch (const InputError& error) {
     if (!bad_images_) throw;
     bad_images_->report(files_.path(index), error.what());
-    canvas.clear();
-    label = FileList::kNoLabel;
+    return false;
   }
+}
+
+void ImageSet::read(int64_t index, const Sample& sample) const {
+  const Canvas canvas(sample, 3);
+  const bool drawn = attempt(
+      index, [&] { draw_picture(InputFile::open(files_.path(index)), canvas, transform_, sample.random_key()); });
+  if (!drawn) canvas.clear();
+  const int32_t label = drawn ? files_.label(index) : FileList::kNoLabel;
   if (class_names_.empty() && std::ranges::count(sample.fields(), "labels", &Field::name) == 0) return;
   std::ranges::fill(sample.integers("labels"),
                     label == FileList::kNoLabel ? sample.field("labels").ignored_label : label);
@@ -49,7 +55,7 @@ Bytes ImageSet::working_bytes(int threads) const {
     std::mutex mutex;
     cpu::parallel_for(size(), 1, [&](int64_t index, int64_t /*one*/) {
       try {
-        const Bytes bytes = drawing_bytes(InputFile::open(files_.path(index)));
+        const Bytes bytes = inspect_picture(InputFile::open(files_.path(index))).drawing_bytes;
         const std::lock_guard lock(mutex);
         most_drawing_bytes_ = std::max(most_drawing_bytes_, bytes);
       } catch (const InputError&) {

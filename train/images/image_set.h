@@ -12,6 +12,9 @@ namespace snug::images {
 class BadImages {
  public:
   explicit BadImages(std::function<void(const std::string&)> tell) : tell_(std::move(tell)) {}
+  static std::shared_ptr<BadImages> of(const ImageOptions& options) {
+    return options.on_bad_image ? std::make_shared<BadImages>(options.on_bad_image) : nullptr;
+  }
   void report(const std::filesystem::path& path, const std::string& message);
 
  private:
@@ -21,7 +24,7 @@ class BadImages {
 };
 
 /// Image files, decoded as they are read. With no `bad_images`, a bad one is an error.
-class ImageSet final : public Dataset {
+class ImageSet : public Dataset {
  public:
   ImageSet(FileList files, std::vector<std::string> class_names, Transform transform,
            std::shared_ptr<BadImages> bad_images);
@@ -33,10 +36,15 @@ class ImageSet final : public Dataset {
   std::vector<int64_t> class_counts() const override;
   Bytes working_bytes(int threads) const override;
 
- private:
+ protected:
+  /// Runs `work` for a sample. False if it found a bad file that is to be skipped.
+  bool attempt(int64_t index, const std::function<void()>& work) const;
+
   FileList files_;
-  std::vector<std::string> class_names_;
   Transform transform_;
+
+ private:
+  std::vector<std::string> class_names_;
   std::shared_ptr<BadImages> bad_images_;
   mutable std::once_flag scanned_;
   mutable Bytes most_drawing_bytes_ = 0;

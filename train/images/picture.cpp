@@ -76,11 +76,12 @@ bool is_picture(const std::filesystem::path& path) {
   }
 }
 
-void draw_picture(const InputFile& file, const Canvas& canvas, Transform transform, uint64_t key) {
+Frame draw_picture(const InputFile& file, const Canvas& canvas, Transform transform, uint64_t key) {
   ByteStream stream(file);
   const std::unique_ptr<Decoder> decoder = open_decoder(stream);
   const Decoder::Header& header = decoder->header();
-  View view = choose_view(header.size, header.orientation, canvas.size(), transform, key);
+  const Frame frame{header.size, header.orientation};
+  View view = choose_view(frame, canvas.size(), transform, key);
   // A decoder reduces by averaging squares. That barely shows if the proper filter still has a factor of 2 to do.
   int reduction = 1;
   while (reduction < header.most_reduction && std::min(view.rows.scale(), view.columns.scale()) >= 4) {
@@ -90,16 +91,19 @@ void draw_picture(const InputFile& file, const Canvas& canvas, Transform transfo
       axis->length /= 2;
     }
   }
-  Resizer resizer(view, header.channels, canvas);
+  if (view.size() != canvas.size()) canvas.clear();
+  const Canvas covered = canvas.corner(view.size());
+  Resizer resizer(view, header.channels, covered);
   decoder->decode(reduction, resizer);
+  return frame;
 }
 
-Bytes drawing_bytes(const InputFile& file) {
+PictureInfo inspect_picture(const InputFile& file) {
   // The stream, the library's tables, a few rows of the canvas, and the thread's stack and heap.
   constexpr Bytes kFixed = 1_MiB;
   ByteStream stream(file);
   const Decoder::Header header = open_decoder(stream)->header();
-  return kFixed + header.working_bytes + Resizer::working_bytes(header.size);
+  return {{header.size, header.orientation}, kFixed + header.working_bytes + Resizer::working_bytes(header.size)};
 }
 
 }  // namespace snug::images

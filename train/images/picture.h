@@ -9,9 +9,13 @@ namespace snug::images {
 bool is_picture(const std::filesystem::path& path);
 
 /// Decodes a file, whatever its name, onto the canvas. Throws an InputError that names it if that cannot be done.
-void draw_picture(const InputFile& file, const Canvas& canvas, Transform transform, uint64_t key);
+Frame draw_picture(const InputFile& file, const Canvas& canvas, Transform transform, uint64_t key);
 
-/// The most memory that drawing it takes, from its header. Throws as drawing does.
-Bytes drawing_bytes(const InputFile& file);
+struct PictureInfo {
+  Frame frame;
+  Bytes drawing_bytes = 0;  // the most memory that drawing it takes
+};
+/// Reads only the header. Throws as drawing does.
+PictureInfo inspect_picture(const InputFile& file);
 
 }  // namespace snug::images

@@ -49,6 +49,13 @@ View random_crop(Size2 picture, Size2 canvas, double least_area, uint64_t key) {
   return view((picture.height - crop.height) / 2, (picture.width - crop.width) / 2, crop);
 }
 
+Size2 largest_within(Size2 picture, Size2 canvas) {
+  const double scale = std::min(static_cast<double>(canvas.height) / static_cast<double>(picture.height),
+                                static_cast<double>(canvas.width) / static_cast<double>(picture.width));
+  const auto scaled = [&](int64_t side) { return std::max<int64_t>(1, round_of(scale * static_cast<double>(side))); };
+  return {scaled(picture.height), scaled(picture.width)};
+}
+
 // The same pixels of a source that is stored back to front.
 void mirror(AxisView& axis, int64_t extent) {
   axis.first = static_cast<double>(extent) - axis.first - axis.length;
@@ -60,6 +67,7 @@ void mirror(AxisView& axis, int64_t extent) {
 
 View choose_view(Size2 picture, Size2 canvas, Transform transform, uint64_t key) {
   View view = transform.resize == Resize::whole ? View::whole(picture, canvas)
+              : transform.resize == Resize::pad ? View::whole(picture, largest_within(picture, canvas))
               : transform.augment == Augment::crop
                   ? random_crop(picture, canvas, transform.least_crop, random_key(key, "crop"))
                   : centre_crop(picture, canvas);
@@ -67,10 +75,10 @@ View choose_view(Size2 picture, Size2 canvas, Transform transform, uint64_t key)
   return view;
 }
 
-View choose_view(Size2 stored, int orientation, Size2 canvas, Transform transform, uint64_t key) {
-  const bool transposed = orientation >= 5;
-  View view = choose_view(transposed ? Size2{stored.width, stored.height} : stored, canvas, transform, key);
-  if (transposed) view = {view.columns, view.rows, true};
+View choose_view(const Frame& frame, Size2 canvas, Transform transform, uint64_t key) {
+  const auto [stored, orientation] = frame;
+  View view = choose_view(frame.upright(), canvas, transform, key);
+  if (frame.transposed()) view = {view.columns, view.rows, true};
   if (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) mirror(view.rows, stored.height);
   if (orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8) mirror(view.columns, stored.width);
   return view;
