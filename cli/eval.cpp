@@ -5,7 +5,6 @@
 #include "snug/cli/output.h"
 #include "snug/cli/progress.h"
 #include "snug/cli/scoring.h"
-#include "snug/runtime/arithmetic.h"
 
 namespace snug::cli {
 
@@ -16,7 +15,7 @@ void run_eval(const Arguments& arguments) {
   Trainer trainer(make_evaluation_plan(job.model, job.device, job.options), job.device, job.start);
   print_note(job.device);
   Progress progress(arguments.json);
-  const int64_t batches = ceil_div(data->size(), trainer.batch_size());
+  const int64_t batches = batches_per_epoch(*data, trainer.batch_size(), input_sizes(trainer));
   const Metrics metrics = evaluate(trainer, data, [&](int64_t done) { progress.show("scoring batch", done, batches); });
   progress.end_line();
   if (!arguments.json) {

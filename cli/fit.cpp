@@ -21,8 +21,10 @@ void run_fit(const Arguments& arguments) {
   }
   print_note(job.device);
   if (arguments.json) return print_json({{"max_batch", batch}, {"max_size", side}});
-  print_line(fmt::format("The largest unsplit batch at {}x{} is {}.\nThe largest size at batch {} is {}x{}.",
-                         job.info.size.height, job.info.size.width, batch, arguments.batch, side, side));
+  print_line(fmt::format("The largest unsplit batch at {}x{}{} is {}.\nThe largest size at batch {} is {}x{}.",
+                         job.info.size.height, job.info.size.width,
+                         job.info.other_sizes.empty() ? "" : " and the other sizes", batch, arguments.batch, side,
+                         side));
 }
 
 }  // namespace snug::cli

@@ -47,35 +47,42 @@ Data open_data(const Arguments& arguments, Use use, const ImageOptions& images) 
   return fs::is_directory(name) ? open_folder(name, images) : tensor_file(name);
 }
 
+Resize choose_resize(const Arguments& arguments, const WeightsInfo& saved) {
+  const std::string& name = arguments.resize;
+  if (!name.empty()) return name == "whole" ? Resize::whole : name == "pad" ? Resize::pad : Resize::crop;
+  const bool newly_several = arguments.size.find(',') != std::string::npos && saved.other_sizes.empty();
+  return newly_several ? Resize::pad : saved.resize;
+}
+
 ImageOptions image_options(const Arguments& arguments, Use use, const WeightsInfo& saved) {
   const bool evaluating = use == Use::evaluating;
   return {.augment = evaluating || arguments.augment == "none" ? Augment::none
                      : arguments.augment == "flip"             ? Augment::flip
                                                                : Augment::crop,
-          .resize = arguments.resize.empty()      ? saved.resize
-                    : arguments.resize == "whole" ? Resize::whole
-                                                  : Resize::crop,
+          .resize = choose_resize(arguments, saved),
           .least_crop = arguments.least_crop.value_or(arguments.weights.empty() ? ImageOptions().least_crop : 0.5),
           .val_split = arguments.val_split,
           .seed = arguments.seed,
           .class_names = evaluating ? saved.class_names : std::vector<std::string>()};
 }
 
-Size2 choose_size(const Arguments& arguments, const Data& data, const WeightsInfo& saved) {
+std::vector<Size2> choose_sizes(const Arguments& arguments, const Data& data, const WeightsInfo& saved) {
   const Shape fixed = data.train ? data.train->input_shape() : Shape{};
   if (fixed.empty())
-    return !arguments.size.empty() ? parse_size(arguments.size) : saved.size == Size2() ? 224 : saved.size;
+    return !arguments.size.empty() ? parse_sizes(arguments.size)
+           : saved.size == Size2() ? std::vector{Size2(224)}
+                                   : saved.sizes();
   if (fixed.size() != 3 || fixed[0] != 3) {
     reject("a sample of '{}' is {}, but images are [3,height,width]", arguments.data, to_string(fixed));
   }
   if (arguments.byte_images)
     reject("--byte-images does not apply to '{}', whose floats are used as they are", arguments.data);
   const Size2 size{fixed[1], fixed[2]};
-  if (!arguments.size.empty() && parse_size(arguments.size) != size) {
+  if (!arguments.size.empty() && parse_sizes(arguments.size) != std::vector{size}) {
     reject("--size is {}, but '{}' holds images of {}x{}, which are used as they are", arguments.size, arguments.data,
            size.height, size.width);
   }
-  return size;
+  return {size};
 }
 
 // Named classes are all that there are. Bare labels may just not reach the last class.
@@ -116,7 +123,8 @@ Job open_job(const Arguments& arguments, Use use) {
     if (part && !device.is_gpu()) options.data_bytes += part->working_bytes(cpu::thread_count());
   }
 
-  WeightsInfo info{model.name, choose_size(arguments, data, saved), {}, images.resize};
+  const std::vector<Size2> sizes = choose_sizes(arguments, data, saved);
+  WeightsInfo info{model.name, sizes[0], {}, images.resize, {sizes.begin() + 1, sizes.end()}};
   ModelSettings settings{.classes = 1, .size = info.size, .byte_images = arguments.byte_images};
   const bool whole_file = !arguments.weights.empty() && start.prefixes.empty();
   const int64_t saved_classes = whole_file ? classes_in_weights(arguments.weights, model.make(settings)) : 0;
@@ -134,7 +142,9 @@ Job open_job(const Arguments& arguments, Use use) {
     sized.size = size;
     return make(sized);
   };
-  return {device, data, info, model_for, model_for(info.size), options, start, skipped};
+  std::vector<Model> variants;
+  std::ranges::transform(sizes, std::back_inserter(variants), model_for);
+  return {device, data, info, model_for, any_of(variants), options, start, skipped};
 }
 
 }  // namespace snug::cli

@@ -28,7 +28,8 @@ void add_model_options(CLI::App& command, Arguments& a) {
   command.add_option("--model", a.model, "The network [the weights', else " + names.front() + "]")
       ->check(CLI::IsMember(names));
   command.add_option("--batch", a.batch, "Samples per update")->check(count)->capture_default_str();
-  command.add_option("--size", a.size, "Image size: 224 or 800x1333 [the data's or the weights', else 224]");
+  command.add_option("--size", a.size,
+                     "Image size: 224, 800x1333, or several with commas [the data's or the weights', else 224]");
   command.add_option("--classes", a.classes, "Outputs [the data's or the weights', else 1000]")->check(count);
   command.add_option("--weights", a.weights, "A safetensors file to start from");
   repeatable(command.add_option("--load", a.load,
@@ -43,8 +44,10 @@ void add_data_options(CLI::App& command, Arguments& a) {
       ->capture_default_str();
   command.add_option("--least-crop", a.least_crop,
                      "The least share of a picture that crop keeps [0.08; with --weights, 0.5]");
-  command.add_option("--resize", a.resize, "whole never crops a picture [the weights', else crop]")
-      ->check(CLI::IsMember({"crop", "whole"}));
+  command
+      .add_option("--resize", a.resize,
+                  "whole stretches a picture, pad keeps its shape [the weights', else crop; pad for several sizes]")
+      ->check(CLI::IsMember({"crop", "whole", "pad"}));
   command.add_option("--val-split", a.val_split, "The share of each class to hold out, if there is no val folder");
   command.add_flag("--skip-bad-images", a.skip_bad_images, "Name and count pictures that cannot be read, and go on");
   command.add_option("--threads", a.threads, "For planning, loading and the CPU's kernels [every core]")

@@ -42,14 +42,20 @@ void run_predict(const Arguments& arguments) {
   job.options.batch = std::min(job.options.batch, job.data.train->size());
   Trainer trainer(make_evaluation_plan(job.model, job.device, job.options), job.device, job.start);
   print_note(job.device);
-  auto file = arguments.files.begin();
-  for (const Batch& batch : Loader(job.data, trainer, {.shuffle = false})) {
+  Loader loader(job.data, trainer, {.shuffle = false});
+  // Batches of several sizes take the files out of order.
+  std::map<int64_t, std::vector<float>> waiting;
+  int64_t printed = 0;
+  for (const Batch& batch : loader) {
     const Array logits = trainer.predict(batch)["logits"];
     if (logits.shape.size() != 2)
       reject("predict needs a model whose output 'logits' is [samples,classes], and {}'s is not", job.info.model);
-    for (int64_t i = 0; i < logits.shape[0]; ++i)
-      print_prediction(arguments, *file++, std::span(logits.values).subspan(i * logits.shape[1], logits.shape[1]),
-                       job.info.class_names);
+    for (int64_t i = 0; i < logits.shape[0]; ++i) {
+      const auto row = logits.values.begin() + i * logits.shape[1];
+      waiting[loader.indices()[i]].assign(row, row + logits.shape[1]);
+    }
+    for (; waiting.contains(printed); ++printed)
+      print_prediction(arguments, arguments.files[printed], waiting.extract(printed).mapped(), job.info.class_names);
   }
 }
 

@@ -39,7 +39,7 @@ void run_train(const Arguments& arguments) {
   Job job = open_job(arguments, Use::training);
   if (arguments.no_eval) job.data.held_out = nullptr;
   run.info = job.info;
-  const int64_t steps = total_steps(run, *job.data.train, arguments.batch);
+  const int64_t steps = total_steps(run, *job.data.train, arguments.batch, job.info.sizes());
   Trainer trainer(make_plan(job.model, optimizer_of(arguments, steps), job.device, job.options), job.device, job.start);
 
   RunDisplay display(arguments, job, trainer);

@@ -48,8 +48,6 @@ Schedule schedule_of(const Arguments& arguments, int64_t steps) {
   return schedule;
 }
 
-}  // namespace
-
 Size2 parse_size(const std::string& text) {
   const auto side = [&](std::string_view digits) {
     int64_t value = 0;
@@ -61,6 +59,18 @@ Size2 parse_size(const std::string& text) {
   const size_t cross = text.find_first_of("xX");
   if (cross == std::string::npos) return side(text);
   return {side(std::string_view(text).substr(0, cross)), side(std::string_view(text).substr(cross + 1))};
+}
+
+}  // namespace
+
+std::vector<Size2> parse_sizes(const std::string& text) {
+  std::vector<Size2> sizes;
+  for (const std::string& part : split_at_commas(text + ',')) {
+    const Size2 size = parse_size(part);
+    if (std::ranges::count(sizes, size) > 0) reject("--size: '{}' is given twice", part);
+    sizes.push_back(size);
+  }
+  return sizes;
 }
 
 PlanOptions plan_options(const Arguments& arguments) {

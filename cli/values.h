@@ -6,7 +6,7 @@
 // Options' words as the library's values. Each throws an InputError that names the option.
 namespace snug::cli {
 
-Size2 parse_size(const std::string& text);
+std::vector<Size2> parse_sizes(const std::string& text);
 PlanOptions plan_options(const Arguments& arguments);
 /// `steps` is where a schedule ends.
 Optimizer optimizer_of(const Arguments& arguments, int64_t steps);

@@ -97,7 +97,7 @@ PlanImpl Chooser::choose(Bytes budget) {
   plan.summary.minimum_budget_bytes = minimum_bytes();
   plan.summary.unconstrained_peak_bytes = whole.peak_bytes(0);
   plan.unconstrained_ms = 1e3 * whole.seconds(0);
-  verify(plan.step, request_.device, budget - plan.summary.breakdown.overhead);
+  verify(plan.step, request_.device, budget - plan.summary.breakdown.overhead, plan.other_steps);
   return plan;
 }
 

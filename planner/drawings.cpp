@@ -25,8 +25,10 @@ struct Timeline {
   Bytes states_end = 0;
   double ms = 0;
 
-  explicit Timeline(const PlanImpl& plan) : states_end(plan.step.states_end()) {
-    const Program& program = plan.step.programs[plan.request.optimizer ? Phase::piece : Phase::evaluate];
+  explicit Timeline(const PlanImpl& plan) {
+    for (size_t v = 0; v < plan.variant_count(); ++v) states_end = std::max(states_end, plan.step_of(v).states_end());
+    const Program& program =
+        plan.step_of(plan.fullest).programs[plan.request.optimizer ? Phase::piece : Phase::evaluate];
     std::map<Bytes, Buffer> open;
     std::set<int> seen;
     Bytes live = plan.summary.breakdown.overhead + states_end;

@@ -51,7 +51,7 @@ std::vector<Layer> gather(const PlanImpl& plan, int depth) {
     if (of_a_layer) layer_of(slot.name).state += slot.type.bytes();
   }
   for (const LiveTensor& tensor : plan.peak_tensors) layer_of(tensor.scope).at_peak += tensor.bytes;
-  const Program& program = plan.step.programs[plan.request.optimizer ? Phase::piece : Phase::evaluate];
+  const Program& program = plan.step_of(plan.fullest).programs[plan.request.optimizer ? Phase::piece : Phase::evaluate];
   const auto pieces = static_cast<double>(plan.summary.micro_batches.size());
   for (const Launch& launch : program.launches) {
     const Node& node = program.graph->nodes()[launch.node];

@@ -21,8 +21,14 @@ class PlanImpl {
     return std::span(peak_tensors).first(std::min<size_t>(5, peak_tensors.size()));
   }
 
+  size_t variant_count() const { return 1 + other_steps.size(); }
+  const StepPlan& step_of(size_t variant) const { return variant == 0 ? step : other_steps[variant - 1]; }
+
   Request request;
-  StepPlan step;
+  StepPlan step;  // of the first variant
+  // These have the same arena, and the same slots at the same offsets. Only sizes of slots and the programs differ.
+  std::vector<StepPlan> other_steps;
+  size_t fullest = 0;  // the variant that holds the peak
   PlanSummary summary;
   std::vector<LiveTensor> peak_tensors;  // the largest first
   std::string coupling;                  // the first op that mixes samples, if any

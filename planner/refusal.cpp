@@ -15,11 +15,15 @@ struct WayOut {
   Bytes minimum_bytes = 0;
 };
 
-Model with_halved_images(Model model) {
-  return Model([model = std::move(model)](const Scope& root) {
-    Graph::of(root).settings.halve_images = true;
-    return model(root);
-  });
+Model with_halved_images(const Model& model) {
+  std::vector<Model> variants = model.variants();
+  for (Model& variant : variants) {
+    variant = Model([variant](const Scope& root) {
+      Graph::of(root).settings.halve_images = true;
+      return variant(root);
+    });
+  }
+  return any_of(variants);
 }
 
 // A model may be unable to take another size, and only one thread may call it.
@@ -55,11 +59,12 @@ std::vector<WayOut> ways_out(const PlanImpl& smallest) {
     PlanOptions& split = offer(fmt::format("micro-batches of {}{}", size, effect));
     split.micro_batch = split.min_micro_batch = size;
   }
-  const std::vector<const Slot*> inputs = smallest.step.slots_of(Role::input);
+  const std::vector<const Slot*> inputs = smallest.step_of(smallest.fullest).slots_of(Role::input);
   const auto image = std::ranges::find_if(inputs, [](const Slot* slot) { return slot->type.rank() == 4; });
   if (image != inputs.end()) {
     const Shape& shape = (*image)->type.shape;
-    offer(fmt::format("inputs of {}x{}", (shape[2] + 1) / 2, (shape[3] + 1) / 2));
+    offer(fmt::format("inputs of {}x{}{}", (shape[2] + 1) / 2, (shape[3] + 1) / 2,
+                      smallest.variant_count() > 1 ? ", and every other shape halved too" : ""));
     ways.back().request.model = with_halved_images(smallest.request.model);
   }
   price(ways);

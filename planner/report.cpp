@@ -79,6 +79,16 @@ std::string largest_tensors(const PlanImpl& plan) {
   return text;
 }
 
+std::string shapes_note(const PlanImpl& plan) {
+  if (plan.variant_count() == 1) return "";
+  std::string text =
+      fmt::format("  shapes    {} in one arena; times are their mean, and the fullest has", plan.variant_count());
+  for (const Slot* input : plan.step_of(plan.fullest).slots_of(Role::input)) {
+    if (input->name != kPieceInfo) text += fmt::format(" {} {}", input->name, to_string(input->type.shape));
+  }
+  return text + '\n';
+}
+
 std::string results_note(const PlanImpl& plan) {
   if (plan.summary.bit_equal) return "bit-equal to training with no limit";
   if (plan.coupling.empty()) return "the batch is split, which changes rounding only";
@@ -99,11 +109,11 @@ std::string report(const Plan& plan) {
       "  budget    {}{}\n"
       "  peak      {} (arena {}); no limit takes {}, and the least is {}\n"
       "  step      about {:.1f} ms, {:.0f}% more than with no limit\n"
-      "  results   {}\n\n{}\n{}\n{}\n{}",
+      "  results   {}\n{}\n{}\n{}\n{}\n{}",
       device.gpu ? device.description : "the CPU", impl.step.batch, to_string(impl.request.precision()),
       format_bytes(summary.budget_bytes), reserve, format_bytes(summary.peak_bytes), format_bytes(summary.arena_bytes),
       format_bytes(summary.unconstrained_peak_bytes), format_bytes(summary.minimum_budget_bytes), summary.step_ms,
-      100 * (summary.step_ms / impl.unconstrained_ms - 1), results_note(impl), technique_table(impl),
+      100 * (summary.step_ms / impl.unconstrained_ms - 1), results_note(impl), shapes_note(impl), technique_table(impl),
       breakdown_table(impl), layer_table(impl), largest_tensors(impl));
 }
 

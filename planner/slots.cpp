@@ -6,28 +6,69 @@
 #include "snug/runtime/fail.h"
 
 namespace snug {
+namespace {
+
+using Key = std::pair<Role, std::string>;
+using States = std::map<Key, State>;
+
+bool is_weight(Role role) { return role == Role::parameter || role == Role::statistic; }
+
+// The model's own come first: they carry the initial values, and even unused weights are saved.
+std::vector<State> declarations(const StepGraphs& step) {
+  std::vector<State> states;
+  for (const Phase phase : {Phase::piece, Phase::evaluate}) {
+    std::ranges::copy_if(step.graphs[phase]->states(), std::back_inserter(states), is_weight, &State::role);
+  }
+  for (const auto& graph : step.graphs) std::ranges::copy(used_states(*graph), std::back_inserter(states));
+  return states;
+}
+
+[[noreturn]] void refuse_shapes(const State& one, const State& other, const char* where) {
+  reject("{}: it is {} in one {} of the model and {} in another", one.name, to_string(one.type.shape), where,
+         to_string(other.type.shape));
+}
+
+// Only constants and the planner's own bookkeeping may be one variant's alone.
+void check_pair(const States& one, const States& other, size_t one_number, size_t other_number) {
+  bool same_inputs = true;
+  for (const auto& [key, state] : one) {
+    const auto twin = other.find(key);
+    if (twin == other.end()) {
+      if (state.role == Role::constant || state.role == Role::control || state.role == Role::pending_statistic)
+        continue;
+      reject("variant {} of the model {} '{}', and variant {} does not", one_number,
+             state.role == Role::gradient ? "trains" : "uses", state.name, other_number);
+    }
+    if (is_weight(state.role) && state.type != twin->second.type) refuse_shapes(state, twin->second, "variant");
+    if (state.role == Role::input && state.type.shape != twin->second.type.shape) same_inputs = false;
+  }
+  if (same_inputs && other_number < one_number)
+    reject("variants {} and {} of the model take inputs of the same shapes", other_number, one_number);
+}
+
+}  // namespace
 
 Bytes padded_bytes(Bytes bytes, bool guarded) { return round_up(bytes, kAlignment) + (guarded ? kAlignment : 0); }
 
-Slots::Slots(const StepGraphs& step, bool guarded, bool optimizer_on_host)
+Slots::Slots(std::span<const StepGraphs> variants, bool guarded, bool optimizer_on_host)
     : end_(guarded ? kAlignment : 0), host_end_(kHostBase + end_) {
-  std::map<std::pair<Role, std::string>, TensorType> types;
-  const auto declare = [&](const State& state) {
-    const auto [known, fresh] = types.try_emplace({state.role, state.name}, state.type);
-    if (fresh) slots_.push_back({state});
-    if (known->second != state.type) {
-      reject("{}: it is {} in one trace of the model and {} in another", state.name, to_string(known->second.shape),
-             to_string(state.type.shape));
-    }
-  };
-  // The model's own declarations come first: they carry the initial values, and even unused weights are saved.
-  for (const Phase phase : {Phase::piece, Phase::evaluate}) {
-    for (const State& state : step.graphs[phase]->states()) {
-      if (state.role == Role::parameter || state.role == Role::statistic) declare(state);
+  std::map<Key, size_t> places;
+  for (const StepGraphs& step : variants) {
+    States& own = states_.emplace_back();
+    for (const State& state : declarations(step)) {
+      const auto [known, fresh] = own.try_emplace({state.role, state.name}, state);
+      if (known->second.type != state.type) refuse_shapes(known->second, state, "trace");
+      if (!fresh) continue;
+      const auto [place, first] = places.try_emplace(known->first, slots_.size());
+      if (first) slots_.push_back({state});
+      TensorType& largest = slots_[place->second].type;
+      if (state.type.bytes() > largest.bytes()) largest = state.type;
     }
   }
-  for (const auto& graph : step.graphs) {
-    for (const State& state : used_states(*graph)) declare(state);
+  for (size_t i = 0; i < states_.size(); ++i) {
+    for (size_t j = 0; j < states_.size(); ++j) {
+      if (i != j) check_pair(states_[i], states_[j], i + 1, j + 1);
+    }
   }
 
   const auto on_host = [&](const Slot& slot) { return optimizer_on_host && slot.role == Role::optimizer; };
@@ -38,6 +79,15 @@ Slots::Slots(const StepGraphs& step, bool guarded, bool optimizer_on_host)
     end += padded_bytes(slot.type.bytes(), guarded);
     if (on_host(slot)) host_bytes_ += padded_bytes(slot.type.bytes(), guarded);
   }
+}
+
+std::vector<Slot> Slots::of_variant(size_t variant) const {
+  std::vector<Slot> slots = slots_;
+  for (Slot& slot : slots) {
+    const auto own = states_[variant].find({slot.role, slot.name});
+    if (own != states_[variant].end()) slot = {own->second, slot.offset};
+  }
+  return slots;
 }
 
 }  // namespace snug

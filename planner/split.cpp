@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "snug/planner/cost_model.h"
+#include "snug/runtime/cpu/parallel.h"
 
 namespace snug {
 namespace {
@@ -33,44 +34,54 @@ Bytes host_batch_bytes(const Slots& slots, int64_t batch) {
   return bytes;
 }
 
+std::vector<StepGraphs> graphs_of_variants(const Request& request, int64_t piece_samples) {
+  std::vector<StepGraphs> graphs;
+  Request one = request;
+  for (const Model& variant : request.model.variants()) {
+    one.model = variant;
+    graphs.push_back(build_step_graphs(one, piece_samples));
+  }
+  return graphs;
+}
+
 }  // namespace
 
 Split::Split(const Request& request, int64_t piece_samples)
+    : Split(request, piece_samples, graphs_of_variants(request, piece_samples)) {}
+
+Split::Split(const Request& request, int64_t piece_samples, const std::vector<StepGraphs>& graphs)
     : request_(request),
       piece_samples_(piece_samples),
-      step_(build_step_graphs(request, piece_samples)),
-      slots_(step_, request.options.check, false),
-      slots_with_host_(step_, request.options.check, request.may_offload()),
-      fixed_overhead_bytes_(request.device.overhead_bytes),
-      searched_phase_(request.optimizer ? Phase::piece : Phase::evaluate) {
-  for (const Phase phase : kPhases) {
-    const Lowering& lowering = lowerings_[phase].emplace(step_.graphs[phase], request);
-    if (phase != searched_phase_) plain_layouts_[phase] = lowering.lay_out(lowering.graph_order());
-    fixed_overhead_bytes_ += std::ssize(plain_layouts_[phase].order) * request.device.overhead_bytes_per_launch;
+      slots_(graphs, request.options.check, false),
+      slots_with_host_(graphs, request.options.check, request.may_offload()),
+      fixed_overhead_bytes_(request.device.overhead_bytes) {
+  variants_.reserve(graphs.size());
+  for (const StepGraphs& step : graphs) {
+    variants_.emplace_back(step, request);
+    if (coupling_.empty()) coupling_ = step.coupling;
   }
   if (!request.device.gpu)
     fixed_overhead_bytes_ += host_batch_bytes(slots_, request.options.batch) + request.options.data_bytes;
 }
 
 std::string Split::obstacle() const {
-  for (const auto& graph : step_.graphs) {
-    for (const Node& node : graph->nodes()) {
-      if (const std::string reason = node.op->obstacle(request_.device); !reason.empty())
-        return node.label() + ": " + reason;
-    }
+  for (const Variant& variant : variants_) {
+    if (std::string found = variant.obstacle(request_.device); !found.empty()) return found;
   }
   return "";
 }
 
 Bytes Split::plain_peak_bytes() const {
-  const search::Order order = searched().graph_order();
-  return peak_bytes(slots_, search::trace_lifetimes(searched().problem(), order).peak_bytes, order.size());
+  return peak_bytes(
+      slots_, together([&](size_t v) { return variants_[v].resident_needs(variants_[v].searched().graph_order()); }));
 }
 
-double Split::least_seconds() const { return step_seconds(searched().seconds(searched().graph_order())); }
+double Split::least_seconds() const {
+  return step_seconds([&](size_t v) { return variants_[v].searched().seconds(variants_[v].searched().graph_order()); });
+}
 
 Bytes Split::least_peak_bytes() const {
-  return peak_bytes(slots_with_host_, searched().largest_task_bytes(), searched().problem().tasks.size());
+  return peak_bytes(slots_with_host_, together([&](size_t v) { return variants_[v].least_needs(); }));
 }
 
 std::optional<size_t> Split::fastest_within(Bytes budget) {
@@ -89,77 +100,94 @@ size_t Split::smallest() {
   return best;
 }
 
-Bytes Split::peak_bytes(size_t rung) { return peak_bytes(rungs()[rung], layout(rung).packing.height); }
+Bytes Split::peak_bytes(size_t rung) {
+  const Rung& chosen = rungs()[rung];
+  return mapped_peak_bytes(*chosen.slots, together([&](size_t v) { return variants_[v].needs(chosen.orders[v]); }));
+}
 
 PlanImpl Split::make_plan(size_t rung) {
-  const Slots& slots = *rungs()[rung].slots;
-  const Bytes on_host = host_bytes(rungs_[rung]);
-  PlanImpl plan{.request = request_, .coupling = step_.coupling};
-  plan.step = {.slots = slots.all(),
-               .host_bytes = on_host > 0 ? slots.host_end() - kHostBase - slots.host_bytes() + on_host : 0,
-               .batch = request_.options.batch,
-               .piece_samples = piece_samples_,
-               .guarded = request_.options.check};
-  Phase fullest = searched_phase_;
-  for (const Phase phase : kPhases) {
-    const Layout& placed = layout(rung, phase);
-    plan.step.programs[phase] = lowerings_[phase]->make_program(placed, slots);
-    plan.step.arena_bytes = std::max(plan.step.arena_bytes, slots.end() + placed.packing.height);
-    if (placed.lifetimes.peak_bytes > layout(rung, fullest).lifetimes.peak_bytes) fullest = phase;
+  const Rung& chosen = rungs()[rung];
+  const Slots& slots = *chosen.slots;
+  const Needs needs = together([&](size_t v) { return variants_[v].needs(chosen.orders[v]); });
+  const bool on_host = slots.host_bytes() + needs.host_bytes > 0;
+  PlanImpl plan{.request = request_, .coupling = coupling_};
+  for (size_t v = 0; v < variants_.size(); ++v) {
+    StepPlan& step = v == 0 ? plan.step : plan.other_steps.emplace_back();
+    step = {.slots = slots.of_variant(v),
+            .arena_bytes = slots.end() + needs.height,
+            .host_bytes = on_host ? slots.host_end() - kHostBase + needs.host_bytes : 0,
+            .batch = request_.options.batch,
+            .piece_samples = piece_samples_,
+            .guarded = request_.options.check};
+    for (const Phase phase : kPhases)
+      step.programs[phase] =
+          variants_[v].lowering(phase).make_program(variants_[v].layout(chosen.orders[v], phase), slots);
   }
-  describe(rung, fullest, plan);
+  describe(rung, plan);
   return plan;
 }
 
-void Split::describe(size_t rung, Phase fullest, PlanImpl& plan) {
-  const search::Order& order = layout(rung).order;
-  plan.peak_tensors = lowerings_[fullest]->peak_tensors(layout(rung, fullest));
-  plan.resident_peak_bytes =
-      peak_bytes(slots_, search::trace_lifetimes(searched().problem(), order).peak_bytes, order.size());
-  plan.resident_ms = 1e3 * step_seconds(searched().seconds(order));
-
+void Split::describe(size_t rung, PlanImpl& plan) {
+  const Rung& chosen = rungs_[rung];
+  const auto layout = [&](size_t v) -> const Layout& { return variants_[v].layout(chosen.orders[v]); };
   PlanSummary& summary = plan.summary;
+  const Lowering* fullest = &variants_[0].searched();
+  const Layout* at_peak = &layout(0);
+  for (size_t v = 0; v < variants_.size(); ++v) {
+    const Lowering& searched = variants_[v].searched();
+    summary.recomputed_ops =
+        std::max(summary.recomputed_ops, std::ssize(layout(v).order) - std::ssize(searched.problem().tasks));
+    summary.in_place_ops = std::max(summary.in_place_ops, searched.count_in_place(layout(v)));
+    for (const Phase phase : kPhases) {
+      const Layout& placed = variants_[v].layout(chosen.orders[v], phase);
+      if (placed.lifetimes.peak_bytes <= at_peak->lifetimes.peak_bytes) continue;
+      plan.fullest = v;
+      fullest = &variants_[v].lowering(phase);
+      at_peak = &placed;
+    }
+  }
+  plan.peak_tensors = fullest->peak_tensors(*at_peak);
+  plan.resident_peak_bytes =
+      peak_bytes(slots_, together([&](size_t v) { return variants_[v].resident_needs(layout(v).order); }));
+  plan.resident_ms = 1e3 * step_seconds([&](size_t v) { return variants_[v].searched().seconds(layout(v).order); });
+
   summary.peak_bytes = peak_bytes(rung);
   summary.arena_bytes = plan.step.arena_bytes;
-  summary.live_peak_bytes = rungs_[rung].slots->end() + layout(rung, fullest).lifetimes.peak_bytes;
+  summary.live_peak_bytes = chosen.slots->end() + at_peak->lifetimes.peak_bytes;
   summary.micro_batches = split_batch(request_.options.batch, piece_samples_);
-  summary.recomputed_ops = std::ssize(order) - std::ssize(searched().problem().tasks);
-  summary.in_place_ops = searched().count_in_place(layout(rung));
   summary.offloaded_bytes = plan.step.host_bytes;
   summary.bit_equal = summary.micro_batches.size() == 1;
   summary.step_ms = 1e3 * seconds(rung);
 
   Breakdown& parts = summary.breakdown;
-  for (const Slot& slot : plan.step.slots) {
+  for (const Slot& slot : chosen.slots->all()) {
     if (slot.offset < kHostBase) part_for(parts, slot.role) += slot.type.bytes();
   }
   for (const LiveTensor& tensor : plan.peak_tensors) parts.activations += tensor.bytes;
-  parts.workspace = lowerings_[fullest]->peak_workspace(layout(rung, fullest));
+  parts.workspace = fullest->peak_workspace(*at_peak);
   parts.padding = summary.arena_bytes - parts.weights - parts.gradients - parts.optimizer - parts.activations -
                   parts.inputs - parts.workspace;
   parts.overhead = summary.peak_bytes - summary.arena_bytes;
 }
 
-std::vector<search::Rung> Split::search() const {
-  const search::Problem& problem = searched().problem();
-  const search::Order order = searched().graph_order();
-  std::vector<search::Rung> ladder{
-      {order, search::trace_lifetimes(problem, order).peak_bytes, searched().seconds(order)}};
-  if (request_.options.recompute) ladder = search::build_ladder(problem);
-  if (!request_.may_offload()) return ladder;
-  return search::add_offloads(problem, std::move(ladder), link_of(request_.device, request_.options.offload_limit));
+void Split::add_rungs(const std::vector<size_t>& orders) {
+  const double seconds = step_seconds([&](size_t v) { return variants_[v].ladder()[orders[v]].cost; });
+  rungs_.push_back({orders, &slots_, seconds});
+  const Bytes moved = slots_with_host_.host_bytes();
+  if (moved > 0 && moved + unpacked_needs(rungs_.back()).host_bytes <= request_.options.offload_limit)
+    rungs_.push_back({orders, &slots_with_host_, seconds + host_state_seconds(moved, request_.device)});
 }
 
 const std::vector<Split::Rung>& Split::rungs() {
   if (is_searched()) return rungs_;
-  ladder_ = search();
-  for (size_t order = 0; order < ladder_.size(); ++order) {
-    const double seconds = step_seconds(ladder_[order].cost);
-    rungs_.push_back({order, &slots_, seconds});
-    if (slots_with_host_.host_bytes() == 0) continue;
-    const Rung lighter{order, &slots_with_host_,
-                       seconds + host_state_seconds(slots_with_host_.host_bytes(), request_.device)};
-    if (host_bytes(lighter) <= request_.options.offload_limit) rungs_.push_back(lighter);
+  cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) { variants_[v].search(request_); });
+  // Only the fullest variant steps down its ladder, so a small one gives up nothing for a large one's sake.
+  for (std::vector<size_t> orders(variants_.size());;) {
+    add_rungs(orders);
+    const auto peak = [&](size_t v) { return variants_[v].ladder()[orders[v]].peak_bytes; };
+    size_t fullest = 0;
+    for (size_t v = 1; v < variants_.size(); ++v) fullest = peak(v) > peak(fullest) ? v : fullest;
+    if (++orders[fullest] == variants_[fullest].ladder().size()) break;
   }
   std::ranges::stable_sort(rungs_, {}, &Rung::seconds);
   // Each that stays is smaller than all the faster ones.
@@ -171,36 +199,36 @@ const std::vector<Split::Rung>& Split::rungs() {
   return rungs_;
 }
 
-const Layout& Split::layout(size_t rung) {
-  const size_t order = rungs()[rung].order;
-  if (!layouts_.contains(order)) layouts_[order] = searched().lay_out(ladder_[order].order, ladder_[order].offloads);
-  return layouts_[order];
+// The variants take turns in one arena and one pinned region, but each has its own launches.
+Needs Split::together(const std::function<Needs(size_t)>& needs) const {
+  Needs all;
+  for (size_t v = 0; v < variants_.size(); ++v) {
+    const Needs one = needs(v);
+    all = {std::max(all.height, one.height), all.launches + one.launches, std::max(all.host_bytes, one.host_bytes)};
+  }
+  return all;
 }
 
-Bytes Split::unpacked_peak_bytes(const Rung& rung) const { return peak_bytes(rung, ladder_[rung.order].peak_bytes); }
-
-Bytes Split::host_bytes(const Rung& rung) const {
-  return rung.slots->host_bytes() + searched().host_bytes(ladder_[rung.order].offloads);
+Needs Split::unpacked_needs(const Rung& rung) const {
+  return together([&](size_t v) { return variants_[v].unpacked_needs(rung.orders[v]); });
 }
 
-Bytes Split::peak_bytes(const Rung& rung, Bytes searched_height) const {
-  const search::Rung& found = ladder_[rung.order];
-  const Bytes page_tables = host_bytes(rung) / 256;  // the device maps pinned memory in its own
-  return peak_bytes(*rung.slots, searched_height, found.order.size() + 2 * found.offloads.size()) + page_tables;
-}
-
-Bytes Split::peak_bytes(const Slots& slots, Bytes searched_height, size_t searched_launches) const {
-  Bytes height = searched_height;
-  for (const Layout& plain : plain_layouts_) height = std::max(height, plain.packing.height);
+Bytes Split::peak_bytes(const Slots& slots, const Needs& needs) const {
   const Bytes overhead =
-      fixed_overhead_bytes_ + static_cast<Bytes>(searched_launches) * request_.device.overhead_bytes_per_launch;
-  return std::max(request_.device.startup_bytes, overhead + slots.end() + height);
+      fixed_overhead_bytes_ + static_cast<Bytes>(needs.launches) * request_.device.overhead_bytes_per_launch;
+  return std::max(request_.device.startup_bytes, overhead + slots.end() + needs.height);
 }
 
-double Split::step_seconds(double piece_seconds) const {
-  const auto plain = [&](Phase phase) { return lowerings_[phase]->seconds(plain_layouts_[phase].order); };
-  const auto pieces = static_cast<double>(split_batch(request_.options.batch, piece_samples_).size());
-  return plain(Phase::begin) + pieces * (plain(Phase::receive) + piece_seconds) + plain(Phase::update);
+// The device keeps page tables for pinned memory in its own.
+Bytes Split::mapped_peak_bytes(const Slots& slots, const Needs& needs) const {
+  return peak_bytes(slots, needs) + (slots.host_bytes() + needs.host_bytes) / 256;
+}
+
+double Split::step_seconds(const std::function<double(size_t)>& piece_seconds) const {
+  const size_t pieces = split_batch(request_.options.batch, piece_samples_).size();
+  double total = 0;
+  for (size_t v = 0; v < variants_.size(); ++v) total += variants_[v].step_seconds(piece_seconds(v), pieces);
+  return total / static_cast<double>(variants_.size());
 }
 
 }  // namespace snug

@@ -1,18 +1,18 @@
 #pragma once
 
-#include "snug/planner/lowering.h"
-#include "snug/planner/search/ladder.h"
+#include "snug/planner/variant.h"
 
 namespace snug {
 
-/// One way to split the batch, with its ladder of plans. Rungs are searched and packed only when asked for.
+/// One way to split the batch, with its ladder of plans. Rungs are searched and packed only when asked for. A plan's
+/// memory is that of its fullest variant, and its time is the mean of theirs.
 class Split {
  public:
   Split(const Request& request, int64_t piece_samples);
   Split(const Split&) = delete;
   Split& operator=(const Split&) = delete;
 
-  const std::string& coupling() const { return step_.coupling; }
+  const std::string& coupling() const { return coupling_; }
   /// Names an op that the device cannot run at this size. Empty if there is none.
   std::string obstacle() const;
   /// Of the graph's own order with perfect packing. It needs no search.
@@ -32,39 +32,32 @@ class Split {
   PlanImpl make_plan(size_t rung);
 
  private:
-  /// One of the search's orders, and where the optimizer's state lies.
   struct Rung {
-    size_t order;
-    const Slots* slots;
+    std::vector<size_t> orders;  // a rung of each variant's own ladder
+    const Slots* slots;          // where the optimizer's state lies
     double seconds;
   };
 
+  Split(const Request& request, int64_t piece_samples, const std::vector<StepGraphs>& graphs);
+
   const std::vector<Rung>& rungs();
-  std::vector<search::Rung> search() const;
-  const Layout& layout(size_t rung);
-  /// With perfect packing, which spares packing the rungs that cannot fit.
-  Bytes unpacked_peak_bytes(const Rung& rung) const;
-  Bytes host_bytes(const Rung& rung) const;
-  Bytes peak_bytes(const Rung& rung, Bytes searched_height) const;
-  Bytes peak_bytes(const Slots& slots, Bytes searched_height, size_t searched_launches) const;
-  double step_seconds(double piece_seconds) const;
-  void describe(size_t rung, Phase fullest, PlanImpl& plan);
-  const Layout& layout(size_t rung, Phase phase) {
-    return phase == searched_phase_ ? layout(rung) : plain_layouts_[phase];
-  }
-  const Lowering& searched() const { return *lowerings_[searched_phase_]; }
+  void add_rungs(const std::vector<size_t>& orders);
+  /// What all the variants need, given what each does.
+  Needs together(const std::function<Needs(size_t variant)>& needs) const;
+  Needs unpacked_needs(const Rung& rung) const;
+  Bytes unpacked_peak_bytes(const Rung& rung) const { return mapped_peak_bytes(*rung.slots, unpacked_needs(rung)); }
+  Bytes peak_bytes(const Slots& slots, const Needs& needs) const;
+  Bytes mapped_peak_bytes(const Slots& slots, const Needs& needs) const;
+  double step_seconds(const std::function<double(size_t variant)>& piece_seconds) const;
+  void describe(size_t rung, PlanImpl& plan);
 
   Request request_;
   int64_t piece_samples_;
-  StepGraphs step_;
+  std::string coupling_;
   Slots slots_;
   Slots slots_with_host_;
   Bytes fixed_overhead_bytes_;
-  Phase searched_phase_;  // the other programs run as their graphs list them
-  ByPhase<std::optional<Lowering>> lowerings_;
-  ByPhase<Layout> plain_layouts_;
-  std::vector<search::Rung> ladder_;
-  std::map<size_t, Layout> layouts_;  // by order
+  std::vector<Variant> variants_;
   std::vector<Rung> rungs_;
 };
 

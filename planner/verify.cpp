@@ -41,12 +41,24 @@ class Contents {
 
 using SlotOffsets = std::map<std::pair<Role, std::string>, const Slot*>;
 
+// Of the slots at their largest: another variant's upload may arrive while a program runs.
+struct SlotsEnd {
+  Bytes arena = 0;
+  Bytes host = kHostBase;
+
+  void include(const StepPlan& plan) {
+    for (const Slot& slot : plan.slots) {
+      Bytes& end = slot.offset < kHostBase ? arena : host;
+      end = std::max(end, slot.region().end());
+    }
+  }
+};
+
 class ProgramCheck {
  public:
-  ProgramCheck(const StepPlan& plan, const Program& program, const DeviceProfile& device, const SlotOffsets& slots)
-      : plan_(plan), program_(program), graph_(*program.graph), device_(device), slots_(slots) {
-    for (const Slot& slot : plan.slots) (slot.offset < kHostBase ? slots_end_ : host_slots_end_) = slot.region().end();
-  }
+  ProgramCheck(const StepPlan& plan, const Program& program, const DeviceProfile& device, const SlotOffsets& slots,
+               SlotsEnd slots_end)
+      : plan_(plan), program_(program), graph_(*program.graph), device_(device), slots_(slots), slots_end_(slots_end) {}
 
   void run() {
     for (const Node& node : graph_.nodes()) {
@@ -114,7 +126,7 @@ class ProgramCheck {
 
   void check_place(const Node& node, const Region& region, bool on_host) const {
     const Bytes end = on_host ? kHostBase + plan_.host_bytes : plan_.arena_bytes;
-    if (region.offset < (on_host ? host_slots_end_ : slots_end_) || region.end() > end)
+    if (region.offset < (on_host ? slots_end_.host : slots_end_.arena) || region.end() > end)
       invalid(node, "writes outside its part of the arena");
     if (region.offset % kAlignment != 0) invalid(node, "has a misaligned buffer");
     check_grounded(node, region);
@@ -168,16 +180,12 @@ class ProgramCheck {
   const Graph& graph_;
   const DeviceProfile& device_;
   const SlotOffsets& slots_;
-  Bytes slots_end_ = 0;
-  Bytes host_slots_end_ = kHostBase;
+  SlotsEnd slots_end_;
   Contents contents_;
   std::vector<const Transfer*> flying_;
 };
 
-}  // namespace
-
-void verify(const StepPlan& plan, const DeviceProfile& device, Bytes arena_limit) {
-  if (plan.arena_bytes > arena_limit) fail("invalid plan: the arena of {} bytes is over its limit", plan.arena_bytes);
+void check_variant(const StepPlan& plan, const DeviceProfile& device, SlotsEnd slots_end) {
   SlotOffsets slots;
   Bytes end = 0;
   for (const Slot& slot : plan.slots) {
@@ -188,7 +196,27 @@ void verify(const StepPlan& plan, const DeviceProfile& device, Bytes arena_limit
     end = slot.region().end();
     slots[{slot.role, slot.name}] = &slot;
   }
-  for (const Program& program : plan.programs) ProgramCheck(plan, program, device, slots).run();
+  for (const Program& program : plan.programs) ProgramCheck(plan, program, device, slots, slots_end).run();
+}
+
+}  // namespace
+
+void verify(const StepPlan& plan, const DeviceProfile& device, Bytes arena_limit, std::span<const StepPlan> others) {
+  if (plan.arena_bytes > arena_limit) fail("invalid plan: the arena of {} bytes is over its limit", plan.arena_bytes);
+  const auto same_place = [](const Slot& a, const Slot& b) {
+    return a.role == b.role && a.name == b.name && a.offset == b.offset;
+  };
+  SlotsEnd slots_end;
+  slots_end.include(plan);
+  for (const StepPlan& other : others) {
+    if (other.arena_bytes != plan.arena_bytes || other.host_bytes != plan.host_bytes ||
+        !std::ranges::equal(other.slots, plan.slots, same_place)) {
+      fail("invalid plan: its variants do not share their memory");
+    }
+    slots_end.include(other);
+  }
+  check_variant(plan, device, slots_end);
+  for (const StepPlan& other : others) check_variant(other, device, slots_end);
 }
 
 }  // namespace snug

@@ -67,11 +67,14 @@ Allocation pin(Backend& backend, const StepPlan& plan) {
 
 }  // namespace
 
-Executor::Executor(Backend& backend, const StepPlan& plan)
-    : backend_(backend), plan_(plan), arena_(backend.allocate(plan.arena_bytes)), host_(pin(backend, plan)) {
+Executor::Executor(Backend& backend, const StepPlan& plan, const Executor* first)
+    : backend_(backend),
+      plan_(plan),
+      arena_(first ? first->arena_ : backend.allocate(plan.arena_bytes)),
+      host_(first ? first->host_ : pin(backend, plan)) {
   // Filling also commits the CPU's pages, so a run that has started cannot be killed for them later.
-  backend_.fill(memory({0, plan.arena_bytes}), kPoison);
-  if (host_) backend_.fill(memory({kHostBase, plan.host_bytes}), kPoison);
+  if (!first) backend_.fill(memory({0, plan.arena_bytes}), kPoison);
+  if (!first && host_) backend_.fill(memory({kHostBase, plan.host_bytes}), kPoison);
   for (const Slot& slot : plan.slots) backend_.fill(memory(slot.region()), 0);
   for (const Phase phase : kPhases) {
     const Program& program = plan.programs[phase];
@@ -127,6 +130,11 @@ Executor::Timing Executor::time(Phase phase) {
 }
 
 void Executor::run_checked(Phase phase) {
+  // A larger variant's values may lie where this one's guards do.
+  for (const Slot& slot : plan_.slots) {
+    if (slot.role >= Role::control && slot.role <= Role::input)
+      backend_.fill(memory({slot.region().end(), kAlignment}), kPoison);
+  }
   const Program& program = plan_.programs[phase];
   for (int i = 0; i < std::ssize(program.launches); ++i) {
     std::vector<Call> calls;

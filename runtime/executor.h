@@ -10,7 +10,8 @@ class Executor {
  public:
   /// A guarded plan runs in the checking mode: dead bytes are poisoned with NaN, and buffer edges are inspected, after
   /// every launch. The backend and the plan must outlive the executor.
-  Executor(Backend& backend, const StepPlan& plan);
+  /// For a further variant of a plan, `first` is the executor whose memory it shares.
+  Executor(Backend& backend, const StepPlan& plan, const Executor* first = nullptr);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
@@ -38,8 +39,8 @@ class Executor {
 
   Backend& backend_;
   const StepPlan& plan_;
-  Allocation arena_;
-  Allocation host_;
+  std::shared_ptr<std::byte> arena_;
+  std::shared_ptr<std::byte> host_;
   ByPhase<std::vector<Call>> calls_;  // the launches, and each transfer's start and done among them
   ByPhase<std::vector<std::function<void()>>> recordings_;
 };

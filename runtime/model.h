@@ -23,12 +23,22 @@ struct ModelResult {
 /// and for evaluation, so it must build the same model each time.
 class Model {
  public:
-  explicit Model(std::function<ModelResult(Scope)> function) : function_(std::move(function)) {}
+  explicit Model(std::function<ModelResult(Scope)> function) : functions_{std::move(function)} {}
 
-  ModelResult operator()(Scope root) const { return function_(std::move(root)); }
+  /// Traces the first variant.
+  ModelResult operator()(Scope root) const { return functions_.front()(std::move(root)); }
+  /// Those given to `any_of`, or else the model itself.
+  std::vector<Model> variants() const;
 
  private:
-  std::function<ModelResult(Scope)> function_;
+  friend Model any_of(const std::vector<Model>& variants);
+  Model() = default;
+
+  std::vector<std::function<ModelResult(Scope)>> functions_;
 };
+
+/// One network at several input shapes. The variants must have the same weights, and inputs and outputs of the same
+/// names. They share one optimizer and one arena, and each batch runs the variant whose shapes it has.
+Model any_of(const std::vector<Model>& variants);
 
 }  // namespace snug

@@ -50,6 +50,9 @@ class Dataset {
   /// The most host memory that it holds, and that a loader with so many threads takes for it, beyond the batches. The
   /// first call may be slow. By default it is the loader's shuffled order, which an override should add to.
   virtual Bytes working_bytes(int /*threads*/) const { return size() * Bytes{sizeof(int64_t)}; }
+  /// A sample's own height and width, by which a loader chooses among a model's input shapes; `read` then finds the
+  /// choice in the sample's fields. It is asked often, and must not change. Samples with none are spread evenly.
+  virtual Size2 sample_size(int64_t /*index*/) const { return {}; }
 };
 
 struct Data {

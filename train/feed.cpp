@@ -37,6 +37,27 @@ std::vector<Field> fields_of(const StepPlan& plan) {
   return fields;
 }
 
+size_t choose_variant(const Batch& batch, const std::vector<std::vector<Field>>& variants) {
+  if (variants.size() == 1) return 0;
+  const auto given_shape = [&](const Field& field) {
+    const auto entry = batch.find(field.name);
+    if (entry == batch.end()) return field.sample_shape;
+    const Shape& shape = entry->second.shape();
+    return Shape(shape.begin() + (shape.empty() ? 0 : 1), shape.end());
+  };
+  for (size_t variant = 0; variant < variants.size(); ++variant) {
+    if (std::ranges::equal(variants[variant], variants[variant], {}, given_shape, &Field::sample_shape)) return variant;
+  }
+  std::string given;
+  for (const auto& [name, tensor] : batch) given += fmt::format(" '{}' {}", name, to_string(tensor.shape()));
+  std::string taken;
+  for (const std::vector<Field>& fields : variants) {
+    if (!taken.empty()) taken += ", or";
+    for (const Field& field : fields) taken += fmt::format(" '{}' {}", field.name, to_string(field.sample_shape));
+  }
+  reject("the batch has{}, but a sample for the model is{}", given, taken);
+}
+
 int64_t check_batch(const Batch& batch, const std::vector<Field>& fields, int64_t most_samples) {
   std::optional<int64_t> samples;
   for (const Field& field : fields) {
@@ -58,17 +79,22 @@ int64_t check_batch(const Batch& batch, const std::vector<Field>& fields, int64_
   return count;
 }
 
-Feed::Feed(Backend& backend, const Executor& executor, const StepPlan& plan, Role role) : slots_(plan.slots_of(role)) {
-  if (slots_.empty()) return;
-  const Bytes begin = slots_.front()->offset;
-  inbox_ = backend.make_inbox(executor.memory({begin, slots_.back()->region().end() - begin}));
+Feed::Feed(Backend& backend, const Executor& executor, const PlanImpl& plan, Role role) {
+  Bytes end = 0;
+  for (size_t variant = 0; variant < plan.variant_count(); ++variant) {
+    for (const Slot* slot : slots_.emplace_back(plan.step_of(variant).slots_of(role)))
+      end = std::max(end, slot->region().end());
+  }
+  if (slots_[0].empty()) return;
+  const Bytes begin = slots_[0].front()->offset;
+  inbox_ = backend.make_inbox(executor.memory({begin, end - begin}));
 }
 
-void Feed::send(const Batch& batch, const PieceInfo& piece, const std::function<void()>& reader) {
+void Feed::send(const Batch& batch, size_t variant, const PieceInfo& piece, const std::function<void()>& reader) {
   if (!inbox_) return reader();
   std::byte* message = inbox_->open();
-  for (const Slot* slot : slots_) {
-    std::byte* target = message + (slot->offset - slots_.front()->offset);
+  for (const Slot* slot : slots_[variant]) {
+    std::byte* target = message + (slot->offset - slots_[variant].front()->offset);
     if (slot->name == kPieceInfo) {
       std::memcpy(target, &piece, sizeof(piece));
       continue;

@@ -1,31 +1,61 @@
 #include "snug/train/loader.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
-#include <numeric>
 #include <thread>
 
-#include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
+#include "snug/train/batch_order.h"
 
 namespace snug {
+namespace {
+
+const Dataset& expect_samples(const Dataset* data) {
+  if (!data || data->size() < 1) reject("the data set is empty");
+  return *data;
+}
+
+}  // namespace
+
+std::vector<Size2> input_sizes(const Trainer& trainer) {
+  std::vector<Size2> sizes;
+  for (size_t variant = 0; trainer.variant_count() > 1 && variant < trainer.variant_count(); ++variant) {
+    const std::vector<Field>& fields = trainer.fields(variant);
+    const auto inputs = std::ranges::find(fields, "inputs", &Field::name);
+    if (inputs == fields.end() || inputs->sample_shape.size() < 2)
+      reject(
+          "a loader chooses among a model's shapes by the height and width of its 'inputs', and this model has none");
+    sizes.emplace_back(inputs->sample_shape.end()[-2], inputs->sample_shape.back());
+  }
+  return sizes;
+}
+
+int64_t batches_per_epoch(const Dataset& data, int64_t batch, const std::vector<Size2>& sizes) {
+  if (batch < 1) reject("the batch must be at least 1, not {}", batch);
+  return BatchOrder(data, batch, sizes).batches_per_epoch();
+}
 
 class Loader::Impl {
  public:
   Impl(std::shared_ptr<const Dataset> data, const Trainer& trainer, const LoaderOptions& options)
-      : data_(std::move(data)), fields_(trainer.fields()), batch_size_(trainer.batch_size()), options_(options) {
-    if (!data_ || data_->size() < 1) reject("the data set is empty");
+      : data_(std::move(data)),
+        options_(options),
+        order_(expect_samples(data_.get()), trainer.batch_size(), input_sizes(trainer)) {
     if (options.batches < 0) reject("the number of batches cannot be negative");
     if (options.first_batch < 0) reject("the first batch's number cannot be negative");
-    if (options.batches == 0) options_.batches = batches_per_epoch();
-    for (Buffer& buffer : buffers_) {
-      for (const Field& field : fields_)
-        buffer.storage.emplace_back(std::min(batch_size_, data_->size()) * sample_bytes(field));
+    if (options.batches == 0) options_.batches = order_.batches_per_epoch();
+    for (size_t variant = 0; variant < trainer.variant_count(); ++variant) variants_.push_back(trainer.fields(variant));
+    for (size_t f = 0; f < variants_[0].size(); ++f) {
+      Bytes largest = 0;
+      for (const std::vector<Field>& fields : variants_) largest = std::max(largest, sample_bytes(fields[f]));
+      for (Buffer& buffer : buffers_)
+        buffer.storage.emplace_back(std::min(trainer.batch_size(), data_->size()) * largest);
     }
     worker_ = std::thread([this] { work(); });
   }
@@ -38,6 +68,7 @@ class Loader::Impl {
 
   int64_t size() const { return options_.batches; }
   double waited_seconds() const { return waited_.count(); }
+  const std::vector<int64_t>& indices() const { return indices_; }
 
   const Batch* next() {
     if (taken_ == size()) return nullptr;
@@ -47,17 +78,19 @@ class Loader::Impl {
     changed_.wait(lock, [&] { return made_ > taken_ || failure_; });
     waited_ += std::chrono::steady_clock::now() - start;
     if (made_ == taken_) std::rethrow_exception(failure_);
-    return &buffers_[taken_++ % buffers_.size()].batch;
+    const Buffer& buffer = buffers_[taken_++ % buffers_.size()];
+    indices_ = buffer.indices;
+    return &buffer.batch;
   }
 
  private:
   struct Buffer {
     std::vector<std::vector<std::byte>> storage;  // by field
+    std::vector<int64_t> indices;
     Batch batch;
   };
 
   static Bytes sample_bytes(const Field& field) { return element_count(field.sample_shape) * size_of(field.dtype); }
-  int64_t batches_per_epoch() const { return ceil_div(data_->size(), batch_size_); }
 
   template <typename Change>
   void announce(const Change& change) {
@@ -73,9 +106,9 @@ class Loader::Impl {
         changed_.wait(lock, [&] { return stopping_ || number < released_ + std::ssize(buffers_); });
         if (stopping_) return;
         lock.unlock();
-        const auto [epoch, batch] = std::div(options_.first_batch + number, batches_per_epoch());
-        if (number == 0 || batch == 0) start_epoch(epoch);
-        fill(buffers_[number % buffers_.size()], batch * batch_size_);
+        const auto [epoch, batch] = std::div(options_.first_batch + number, order_.batches_per_epoch());
+        if (number == 0 || batch == 0) start_epoch(epoch, batch);
+        fill(buffers_[number % buffers_.size()]);
         announce([&] { ++made_; });
       }
     } catch (...) {
@@ -83,47 +116,46 @@ class Loader::Impl {
     }
   }
 
-  // Not std::shuffle, whose order differs between standard libraries.
-  void start_epoch(int64_t epoch) {
+  void start_epoch(int64_t epoch, int64_t first_batch) {
     augment_key_ = random_bits(random_key(options_.seed, "augment"), epoch);
-    if (!options_.shuffle) return;
-    order_.resize(data_->size());
-    std::iota(order_.begin(), order_.end(), 0);
-    const uint64_t key = random_bits(random_key(options_.seed, "shuffle"), epoch);
-    for (size_t i = order_.size(); i > 1; --i) std::swap(order_[i - 1], order_[random_bits(key, i) % i]);
+    order_.start_epoch(options_.shuffle ? std::optional(random_bits(random_key(options_.seed, "shuffle"), epoch))
+                                        : std::nullopt);
+    std::vector<int64_t> skipped;
+    for (int64_t batch = 0; batch < first_batch; ++batch) order_.next(skipped);
   }
 
-  void fill(Buffer& buffer, int64_t first) {
-    const int64_t count = std::min(batch_size_, data_->size() - first);
+  void fill(Buffer& buffer) {
+    const std::vector<Field>& fields = variants_[order_.next(buffer.indices)];
+    const int64_t count = std::ssize(buffer.indices);
     cpu::parallel_for(count, 1, [&](int64_t i, int64_t /*one*/) {
       if (stopping_) return;
-      std::vector<void*> targets(fields_.size());
-      for (size_t f = 0; f < fields_.size(); ++f) targets[f] = &buffer.storage[f][i * sample_bytes(fields_[f])];
-      const int64_t index = options_.shuffle ? order_[first + i] : first + i;
-      data_->read(index, Sample(fields_, std::move(targets), random_bits(augment_key_, index)));
+      std::vector<void*> targets(fields.size());
+      for (size_t f = 0; f < fields.size(); ++f) targets[f] = &buffer.storage[f][i * sample_bytes(fields[f])];
+      const int64_t index = buffer.indices[i];
+      data_->read(index, Sample(fields, std::move(targets), random_bits(augment_key_, index)));
     });
     buffer.batch.clear();
-    for (size_t f = 0; f < fields_.size(); ++f) {
-      Shape shape = fields_[f].sample_shape;
+    for (size_t f = 0; f < fields.size(); ++f) {
+      Shape shape = fields[f].sample_shape;
       shape.insert(shape.begin(), count);
       const auto view = [&]<typename T>(T) {
         return TensorView(std::span(reinterpret_cast<const T*>(buffer.storage[f].data()), element_count(shape)), shape);
       };
-      const DType dtype = fields_[f].dtype;
-      buffer.batch.emplace(fields_[f].name, dtype == DType::f32  ? view(float{})
-                                            : dtype == DType::u8 ? view(uint8_t{})
-                                                                 : view(int64_t{}));
+      const DType dtype = fields[f].dtype;
+      buffer.batch.emplace(fields[f].name, dtype == DType::f32  ? view(float{})
+                                           : dtype == DType::u8 ? view(uint8_t{})
+                                                                : view(int64_t{}));
     }
   }
 
   std::shared_ptr<const Dataset> data_;
-  std::vector<Field> fields_;
-  int64_t batch_size_;
+  std::vector<std::vector<Field>> variants_;
   LoaderOptions options_;
-  std::vector<int64_t> order_;
+  BatchOrder order_;
   uint64_t augment_key_ = 0;
   std::array<Buffer, 2> buffers_;  // one in use and one being made; the plan's overhead counts two
   int64_t taken_ = 0;
+  std::vector<int64_t> indices_;
   std::chrono::duration<double> waited_{};
 
   std::mutex mutex_;
@@ -143,6 +175,8 @@ Loader::~Loader() = default;
 int64_t Loader::size() const { return impl_->size(); }
 
 double Loader::waited_seconds() const { return impl_->waited_seconds(); }
+
+const std::vector<int64_t>& Loader::indices() const { return impl_->indices(); }
 
 const Batch* Loader::next() { return impl_->next(); }
 

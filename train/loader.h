@@ -17,8 +17,15 @@ struct LoaderOptions {
   int64_t first_batch = 0;
 };
 
+/// The height and width of "inputs" in each variant of the trainer's model. Empty if there is only one.
+std::vector<Size2> input_sizes(const Trainer& trainer);
+
+/// Each of several input sizes has batches of its own, so it may have a short one too.
+int64_t batches_per_epoch(const Dataset& data, int64_t batch, const std::vector<Size2>& sizes = {});
+
 /// A single pass over batches for a trainer, each made on worker threads while the one before is used. An epoch's last
-/// batch may be short; no sample is dropped. A batch is valid until the next is taken.
+/// batch may be short; no sample is dropped. A batch is valid until the next is taken. If the model has several
+/// input shapes, a sample goes with the one that it would leave the least padding in, and each batch is of one shape.
 class Loader {
  public:
   class Iterator {
@@ -50,6 +57,8 @@ class Loader {
   int64_t size() const;
   /// How long the consumer has waited for batches so far, the first included.
   double waited_seconds() const;
+  /// The data set's indices of the samples in the batch that was taken last.
+  const std::vector<int64_t>& indices() const;
   Iterator begin() { return Iterator(this); }
   static std::default_sentinel_t end() { return {}; }
 

@@ -36,8 +36,8 @@ class Run {
       : trainer_(trainer),
         data_(data),
         options_(options),
-        total_(total_steps(options, *data.train, trainer.batch_size())),
-        per_epoch_(ceil_div(data.train->size(), trainer.batch_size())),
+        total_(total_steps(options, *data.train, trainer.batch_size(), input_sizes(trainer))),
+        per_epoch_(batches_per_epoch(*data.train, trainer.batch_size(), input_sizes(trainer))),
         history_(resume(trainer, options)),
         log_(options.log, history_.log_bytes),
         queue_(trainer, [this](int64_t number, const Step& step) { finish_step(number, step); }) {}
@@ -104,7 +104,7 @@ class Run {
   }
 
   void score() {
-    const int64_t batches = ceil_div(data_.held_out->size(), trainer_.batch_size());
+    const int64_t batches = batches_per_epoch(*data_.held_out, trainer_.batch_size(), input_sizes(trainer_));
     const Metrics metrics = evaluate(trainer_, data_.held_out, [&](int64_t done) {
       if (options_.on_scoring) options_.on_scoring(done, batches);
       check_cancelled();
@@ -178,9 +178,9 @@ class Run {
 
 }  // namespace
 
-int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batch) {
+int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batch, const std::vector<Size2>& sizes) {
   if (data.size() < 1 || batch < 1) reject("a run needs data, and a batch of at least 1");
-  const int64_t per_epoch = ceil_div(data.size(), batch);
+  const int64_t per_epoch = batches_per_epoch(data, batch, sizes);
   if (options.steps.value_or(options.epochs) < 0) reject("a run's length cannot be negative");
   if (options.epochs > INT64_MAX / 2 / per_epoch) reject("{} epochs are too many", options.epochs);
   return options.steps.value_or(options.epochs * per_epoch);

@@ -55,8 +55,9 @@ struct RunResult {
   std::optional<EpochScore> score;
 };
 
-/// How many steps the whole run has, which a cosine schedule needs to know.
-int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batch);
+/// How many steps the whole run has, which a cosine schedule needs to know. `sizes` are the model's, if it has several.
+int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batch,
+                    const std::vector<Size2>& sizes = {});
 
 /// Throws InputError if one of the run's files cannot be written, or two are the same.
 void check_outputs(const RunOptions& options);

@@ -19,6 +19,12 @@ void check_free(const Plan& plan, const Device& device, Bytes already_held) {
       available, summary.minimum_budget_bytes);
 }
 
+void rehearse(Backend& backend, const Plan& plan) {
+  const PlanImpl& impl = PlanImpl::of(plan);
+  for (size_t variant = 0; variant < impl.variant_count(); ++variant)
+    Executor::rehearse(backend, impl.step_of(variant));
+}
+
 }  // namespace
 
 Startup start_up(const Plan& plan, const Device& device) {
@@ -30,13 +36,13 @@ Startup start_up(const Plan& plan, const Device& device) {
   Startup startup{DeviceImpl::of(device).start(), plan, device};
   if (!planned.gpu) return startup;
 
-  Executor::rehearse(*startup.backend, PlanImpl::of(plan).step);
+  rehearse(*startup.backend, plan);
   const Bytes held = startup.backend->used_bytes();
   const Bytes overhead = DeviceImpl::of(device).learn_overhead(held);
   // The same nodes run in any plan with the same split, so only another split needs rehearsing.
   if (overhead > planned.overhead_bytes || !planned.overhead_known) startup.plan = replan(plan, overhead);
   if (PlanImpl::of(startup.plan).step.piece_samples != PlanImpl::of(plan).step.piece_samples) {
-    Executor::rehearse(*startup.backend, PlanImpl::of(startup.plan).step);
+    rehearse(*startup.backend, startup.plan);
   }
   check_free(startup.plan, device, held);
   return startup;

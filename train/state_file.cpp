@@ -32,9 +32,13 @@ void check_same_model(const SafetensorsFile& file, const WeightsInfo& saved, con
     if (!then.empty() && !now.empty() && then != now)
       refuse(file, fmt::format("its {} is {}, not {}", what, then, now));
   };
-  const auto spell = [](Size2 size) { return size == Size2() ? "" : fmt::format("{}x{}", size.height, size.width); };
+  const auto spell = [](const WeightsInfo& info) {
+    std::string text;
+    for (const Size2 size : info.sizes()) text += fmt::format(",{}x{}", size.height, size.width);
+    return info.size == Size2() ? "" : text.substr(1);
+  };
   compare("model", saved.model, ours.model);
-  compare("input size", spell(saved.size), spell(ours.size));
+  compare("input size", spell(saved), spell(ours));
   for (size_t i = 0; i < std::min(saved.class_names.size(), ours.class_names.size()); ++i)
     compare(fmt::format("class {}", i).c_str(), saved.class_names[i], ours.class_names[i]);
 }

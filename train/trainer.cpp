@@ -1,6 +1,7 @@
 #include "snug/train/trainer.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "snug/planner/cost_model.h"
 #include "snug/planner/plan_impl.h"
@@ -14,6 +15,16 @@
 #include "snug/train/step_results.h"
 
 namespace snug {
+namespace {
+
+std::deque<Executor> make_executors(Backend& backend, const PlanImpl& plan) {
+  std::deque<Executor> executors;
+  for (size_t variant = 0; variant < plan.variant_count(); ++variant)
+    executors.emplace_back(backend, plan.step_of(variant), variant == 0 ? nullptr : &executors.front());
+  return executors;
+}
+
+}  // namespace
 
 class Trainer::Impl {
  public:
@@ -22,26 +33,33 @@ class Trainer::Impl {
   Impl(Startup started, uint64_t seed)
       : startup(std::move(started)),
         plan(PlanImpl::of(startup.plan).step),
-        executor(*startup.backend, plan),
-        io(*startup.backend, executor),
-        fields(fields_of(plan)),
+        executors(make_executors(*startup.backend, whole())),
+        io(*startup.backend, executor()),
         position{.seed = seed},
-        batch_feed_(*startup.backend, executor, plan, Role::batch_inbox),
-        piece_feed_(*startup.backend, executor, plan, Role::piece_inbox) {
+        batch_feed_(*startup.backend, executor(), whole(), Role::batch_inbox),
+        piece_feed_(*startup.backend, executor(), whole(), Role::piece_inbox) {
+    for (size_t v = 0; v < executors.size(); ++v) fields.push_back(fields_of(whole().step_of(v)));
     if (const Slot* report = plan.find(Role::control, kStepReport)) {
-      const bool scaling = PlanImpl::of(startup.plan).request.precision() == DType::f16;
-      results.emplace(*startup.backend, executor.memory(report->region()), scaling);
+      const bool scaling = whole().request.precision() == DType::f16;
+      results.emplace(*startup.backend, executor().memory(report->region()), scaling);
     }
   }
 
+  const PlanImpl& whole() const { return PlanImpl::of(startup.plan); }
+  // These are of the last batch's variant.
+  const StepPlan& running() const { return whole().step_of(variant); }
+  Executor& executor() { return executors[variant]; }
+
   // Runs begin, and then `body` for each piece.
   void run_pieces(const Batch& batch, Phase body, const Runner& run) {
-    samples_ = check_batch(batch, fields, plan.batch);
+    const size_t chosen = choose_variant(batch, fields);
+    samples_ = check_batch(batch, fields[chosen], plan.batch);
+    variant = chosen;
     PieceInfo piece{samples_, 0, samples_, random_bits(random_key(position.seed, "dropout"), position.steps)};
-    batch_feed_.send(batch, piece, [&] { run(Phase::begin); });
+    batch_feed_.send(batch, variant, piece, [&] { run(Phase::begin); });
     for (const int64_t size : split_batch(samples_, plan.piece_samples)) {
       piece.samples = size;
-      piece_feed_.send(batch, piece, [&] { run(Phase::receive); });
+      piece_feed_.send(batch, variant, piece, [&] { run(Phase::receive); });
       run(body);
       piece.first += size;
     }
@@ -58,7 +76,7 @@ class Trainer::Impl {
 
   const Slot& find(std::initializer_list<Role> roles, const std::string& name, const char* kind) const {
     for (const Role role : roles) {
-      if (const Slot* slot = plan.find(role, name)) return *slot;
+      if (const Slot* slot = running().find(role, name)) return *slot;
     }
     reject("the model has no {} named '{}'", kind, name);
   }
@@ -74,10 +92,11 @@ class Trainer::Impl {
   }
 
   Startup startup;
-  const StepPlan& plan;
-  Executor executor;
+  const StepPlan& plan;  // the first variant's, which serves for all that they share
+  size_t variant = 0;
+  std::deque<Executor> executors;
   SlotIo io;
-  std::vector<Field> fields;
+  std::vector<std::vector<Field>> fields;
   Position position;
   std::vector<std::string> new_weights;
   std::optional<StepResults> results;
@@ -86,7 +105,7 @@ class Trainer::Impl {
   [[noreturn]] void explain_divergence(const Batch& batch) {
     std::string culprit;
     run_pieces(batch, Phase::piece, [&](Phase phase) {
-      const std::string found = executor.find_non_finite(phase);
+      const std::string found = executor().find_non_finite(phase);
       if (culprit.empty() && !found.empty()) culprit = phase == Phase::receive ? "the batch itself" : "'" + found + "'";
     });
     fail("training stopped, as several steps in a row were not finite{}{}",
@@ -124,15 +143,15 @@ Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
 Trainer::~Trainer() = default;
 
 Step Trainer::step(const Batch& batch) {
-  return Step(impl_->step(batch, [&](Phase phase) { impl_->executor.run(phase); }));
+  return Step(impl_->step(batch, [&](Phase phase) { impl_->executor().run(phase); }));
 }
 
 std::vector<OpProfile> Trainer::profile_step(const Batch& batch) {
   if (impl_->plan.guarded) reject("a plan in the checking mode cannot be profiled");
   std::vector<OpProfile> profile;
   impl_->step(batch, [&](Phase phase) {
-    const Program& program = impl_->plan.programs[phase];
-    const auto [seconds, waiting] = impl_->executor.time(phase);
+    const Program& program = impl_->running().programs[phase];
+    const auto [seconds, waiting] = impl_->executor().time(phase);
     if (!program.transfers.empty()) profile.push_back({.op = "wait_for_transfers", .ms = 1e3 * waiting});
     for (size_t i = 0; i < seconds.size(); ++i) {
       const Node& node = program.graph->nodes()[program.launches[i].node];
@@ -144,11 +163,11 @@ std::vector<OpProfile> Trainer::profile_step(const Batch& batch) {
 }
 
 Evaluation Trainer::evaluate(const Batch& batch) {
-  impl_->run_pieces(batch, Phase::evaluate, [&](Phase phase) { impl_->executor.run(phase); });
+  impl_->run_pieces(batch, Phase::evaluate, [&](Phase phase) { impl_->executor().run(phase); });
   Evaluation evaluation;
   if (const Slot* loss = impl_->plan.find(Role::control, kLoss))
     evaluation.loss = impl_->io.read_array(*loss).values[0];
-  for (const Slot* output : impl_->plan.slots_of(Role::output))
+  for (const Slot* output : impl_->running().slots_of(Role::output))
     evaluation.outputs[output->name] = impl_->read_output(*output);
   return evaluation;
 }
@@ -156,7 +175,7 @@ Evaluation Trainer::evaluate(const Batch& batch) {
 std::map<std::string, Array> Trainer::predict(Batch batch) {
   const Shape first = batch.empty() ? Shape() : batch.begin()->second.shape();
   std::vector<std::vector<int64_t>> ignored;
-  for (const Field& field : fields()) {
+  for (const Field& field : fields(choose_variant(batch, impl_->fields))) {
     if (field.classes == 0 || batch.contains(field.name) || first.empty()) continue;
     Shape shape = field.sample_shape;
     shape.insert(shape.begin(), first[0]);
@@ -222,7 +241,13 @@ std::string Trainer::load_state(const std::filesystem::path& path, const Weights
 int64_t Trainer::steps() const { return impl_->position.steps; }
 uint64_t Trainer::seed() const { return impl_->position.seed; }
 const Plan& Trainer::plan() const { return impl_->startup.plan; }
-const std::vector<Field>& Trainer::fields() const { return impl_->fields; }
+size_t Trainer::variant_count() const { return impl_->fields.size(); }
+
+const std::vector<Field>& Trainer::fields(size_t variant) const {
+  if (variant >= variant_count()) reject("the model's variants are 0 to {}, not {}", variant_count() - 1, variant);
+  return impl_->fields[variant];
+}
+
 int64_t Trainer::batch_size() const { return impl_->plan.batch; }
 
 MemoryUse Trainer::memory() const {

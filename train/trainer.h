@@ -100,7 +100,9 @@ class Trainer {
 
   /// The plan being run. It differs from the one given only if the device's overhead called for another.
   const Plan& plan() const;
-  const std::vector<Field>& fields() const;
+  /// More than 1 for a model from `any_of`. A batch runs the variant whose fields it fits.
+  size_t variant_count() const;
+  const std::vector<Field>& fields(size_t variant = 0) const;
   int64_t batch_size() const;
   MemoryUse memory() const;
 

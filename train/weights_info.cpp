@@ -4,6 +4,9 @@
 #include "snug/train/weights.h"
 
 namespace snug {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Resize, {{Resize::crop, "crop"}, {Resize::whole, "whole"}, {Resize::pad, "pad"}})
+
 namespace {
 
 using Json = nlohmann::json;
@@ -17,6 +20,8 @@ Json name_to_json(const std::string& name) try {
   return std::vector<uint8_t>(name.begin(), name.end());
 }
 
+Size2 size_from_json(const Json& size) { return {size.at(0), size.at(1)}; }
+
 std::string name_from_json(const Json& name) {
   if (name.is_string()) return name;
   const std::vector<uint8_t> bytes = name;
@@ -25,13 +30,20 @@ std::string name_from_json(const Json& name) {
 
 }  // namespace
 
+std::vector<Size2> WeightsInfo::sizes() const {
+  std::vector<Size2> all = other_sizes;
+  all.insert(all.begin(), size);
+  return all;
+}
+
 Metadata to_metadata(const WeightsInfo& info) {
   Json classes = Json::array();
   for (const std::string& name : info.class_names) classes.push_back(name_to_json(name));
-  const Json fields{{"model", info.model},
-                    {"size", {info.size.height, info.size.width}},
-                    {"classes", classes},
-                    {"resize", info.resize == Resize::whole ? "whole" : "crop"}};
+  Json fields{{"model", info.model},
+              {"size", {info.size.height, info.size.width}},
+              {"classes", classes},
+              {"resize", info.resize}};
+  for (const Size2 size : info.other_sizes) fields["other_sizes"].push_back({size.height, size.width});
   return {{kKey, fields.dump(-1, ' ', false, Json::error_handler_t::replace)}};
 }
 
@@ -40,11 +52,11 @@ WeightsInfo read_weights_info(const std::filesystem::path& path) {
   if (!file.metadata().contains(kKey)) return {};
   try {
     const Json fields = Json::parse(file.metadata().at(kKey));
-    const auto [height, width] = fields.at("size").get<std::pair<int64_t, int64_t>>();
-    std::vector<std::string> classes;
-    for (const Json& name : fields.at("classes")) classes.push_back(name_from_json(name));
-    return {
-        fields.at("model"), {height, width}, classes, fields.at("resize") == "whole" ? Resize::whole : Resize::crop};
+    WeightsInfo info{fields.at("model"), size_from_json(fields.at("size")), {}, fields.at("resize")};
+    for (const Json& name : fields.at("classes")) info.class_names.push_back(name_from_json(name));
+    for (const Json& size : fields.value("other_sizes", Json::array()))
+      info.other_sizes.push_back(size_from_json(size));
+    return info;
   } catch (const Json::exception&) {
     reject("'{}' is damaged: its metadata does not describe a model", file.name());
   }

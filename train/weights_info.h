@@ -11,6 +11,9 @@ struct WeightsInfo {
   Size2 size = 0;
   std::vector<std::string> class_names;
   Resize resize = Resize::crop;
+  std::vector<Size2> other_sizes;  // of a model with several
+
+  std::vector<Size2> sizes() const;
 };
 
 /// Of a weights file or a state file. Throws InputError for a file that is missing or damaged.

@@ -50,12 +50,14 @@ std::vector<int64_t> ImageSet::class_counts() const {
   return counts;
 }
 
-Bytes ImageSet::working_bytes(int threads) const {
+void ImageSet::read_headers() const {
   std::call_once(scanned_, [&] {
+    sizes_.resize(size());
     std::mutex mutex;
     cpu::parallel_for(size(), 1, [&](int64_t index, int64_t /*one*/) {
       try {
-        const Bytes bytes = inspect_picture(InputFile::open(files_.path(index))).drawing_bytes;
+        const auto [frame, bytes] = inspect_picture(InputFile::open(files_.path(index)));
+        sizes_[index] = {static_cast<int32_t>(frame.upright().height), static_cast<int32_t>(frame.upright().width)};
         const std::lock_guard lock(mutex);
         most_drawing_bytes_ = std::max(most_drawing_bytes_, bytes);
       } catch (const InputError&) {
@@ -63,7 +65,17 @@ Bytes ImageSet::working_bytes(int threads) const {
       }
     });
   });
-  return Dataset::working_bytes(threads) + files_.bytes() + threads * most_drawing_bytes_;
+}
+
+Size2 ImageSet::sample_size(int64_t index) const {
+  read_headers();
+  return {sizes_[index][0], sizes_[index][1]};
+}
+
+Bytes ImageSet::working_bytes(int threads) const {
+  read_headers();
+  return Dataset::working_bytes(threads) + files_.bytes() + size() * Bytes{sizeof(sizes_[0])} +
+         threads * most_drawing_bytes_;
 }
 
 }  // namespace snug::images

@@ -35,6 +35,7 @@ class ImageSet : public Dataset {
   std::vector<std::string> class_names() const override { return class_names_; }
   std::vector<int64_t> class_counts() const override;
   Bytes working_bytes(int threads) const override;
+  Size2 sample_size(int64_t index) const override;
 
  protected:
   /// Runs `work` for a sample. False if it found a bad file that is to be skipped.
@@ -44,10 +45,13 @@ class ImageSet : public Dataset {
   Transform transform_;
 
  private:
+  void read_headers() const;
+
   std::vector<std::string> class_names_;
   std::shared_ptr<BadImages> bad_images_;
   mutable std::once_flag scanned_;
   mutable Bytes most_drawing_bytes_ = 0;
+  mutable std::vector<std::array<int32_t, 2>> sizes_;  // upright, and 0 for a bad file
 };
 
 }  // namespace snug::images
