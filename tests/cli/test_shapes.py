@@ -1,5 +1,8 @@
 """Masks and several input sizes, from the command line."""
 
+import re
+import subprocess
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -54,3 +57,13 @@ def test_several_sizes_resume_and_predict_in_order(small, photos, device):
 def test_a_bad_list_of_sizes(snug, size, message):
     done = snug.run("plan", device="cpu", size=size)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_the_detector_learns(snug, device):
+    command = [snug.build / "examples" / "detector", device, "300", "small"]
+    before, after = re.findall(r"found (\d+) of 100", subprocess.check_output(command, text=True))
+    assert int(before) < 30 and int(after) > 70
+
+
+def test_the_detector_fits_in_2_gib(snug):
+    assert "2 in one arena" in subprocess.check_output([snug.build / "examples" / "detector", "h100"], text=True)
