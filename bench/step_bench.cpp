@@ -35,5 +35,23 @@ BENCHMARK(step_against_budget)
     ->UseManualTime()
     ->Unit(benchmark::kMillisecond);
 
+// What it costs not to take the GPU exclusively. The arguments are whether it does, and the batch.
+void step_as_a_guest(benchmark::State& state) {
+  const Device device = open_device("auto", {.exclusive = state.range(0) == 1});
+  if (!device.is_gpu()) return state.SkipWithError("no GPU");
+  Trainer trainer(make_plan(models::resnet50(), Sgd{.lr = 0.001, .momentum = 0.9}, device, {.batch = state.range(1)}),
+                  device);
+  while (state.KeepRunning()) {
+    Loader batches(synthetic(state.range(1)).train, trainer, {.batches = 30});
+    state.SetIterationTime(train(trainer, batches).step_ms / 1e3);
+  }
+}
+
+BENCHMARK(step_as_a_guest)
+    ->ArgsProduct({{0, 1}, {32, 256}})
+    ->Iterations(1)
+    ->UseManualTime()
+    ->Unit(benchmark::kMillisecond);
+
 }  // namespace
 }  // namespace snug
