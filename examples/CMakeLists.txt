@@ -1,8 +1,11 @@
 # Examples see the public headers alone, as a user's program does.
-foreach(example detector dry_run fine_tune own_command train_resnet50)
+foreach(example dry_run fine_tune fusion own_command train_resnet50)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE snug::snug)
 endforeach()
+
+add_executable(detector detector/main.cpp detector/model.cpp)
+target_link_libraries(detector PRIVATE snug::snug)
 
 add_executable(custom_op custom_op/main.cpp)
 target_link_libraries(custom_op PRIVATE snug::snug)

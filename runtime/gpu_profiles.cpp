@@ -11,13 +11,13 @@ GpuProfile measured_h100() {
   GpuProfile card = estimate_gpu("h100", "NVIDIA H100 80GB HBM3", 81559_MiB, 132 * 2048, 0, 0, 0);
   DeviceProfile& device = card.device;
   device.free_bytes = 81079_MiB;
-  device.overhead_bytes = 312_MiB;
+  device.overhead_bytes = 332_MiB;
   device.overhead_known = true;
   device.startup_bytes = 544_MiB;
   device.bytes_per_second = 3.0e12;
   device.fp16_flops_per_second = 790e12;
   device.fp32_flops_per_second = 50e12;
-  device.link_bytes_per_second = 45e9;
+  device.link_bytes_per_second = 50e9;
   return card;
 }
 

@@ -10,6 +10,11 @@ namespace {
 int64_t floor_of(double value) { return static_cast<int64_t>(std::floor(value)); }
 int64_t ceil_of(double value) { return static_cast<int64_t>(std::ceil(value)); }
 
+void blend(float a, std::span<const float> x, float b, std::span<const float> y, std::span<float> result) {
+#pragma omp simd
+  for (size_t i = 0; i < result.size(); ++i) result[i] = a * x[i] + b * y[i];
+}
+
 }  // namespace
 
 Resizer::Taps::Taps(const AxisView& axis) : first(axis.count), last(axis.count) {
@@ -37,76 +42,84 @@ Resizer::Taps::Taps(const AxisView& axis) : first(axis.count), last(axis.count) 
   }
 }
 
-Resizer::Resizer(const View& view, int channels, const Canvas& canvas)
+Resizer::Resizer(const View& view, int channels, const Canvas& canvas, bool whole_levels)
     : view_(view),
       channels_(channels),
       canvas_(canvas),
       rows_(view.rows),
       columns_(view.columns),
-      row_values_((columns_.end - columns_.begin) * channels),
-      line_(view.columns.count * channels) {
-  // The last pixel's unused taps, and its vector's fourth lane, lie past the row.
-  for (auto& row : wide_) row.resize(row_values_ + columns_.width * channels + 1);
-  for (auto& row : narrow_) row.resize(line_.size());
-}
+      whole_levels_(whole_levels),
+      // The last pixel's unused taps, and its vector's fourth lane, lie past the row.
+      wide_((columns_.end - columns_.begin + columns_.width) * channels + 1),
+      above_(view.columns.count * channels),
+      below_(above_),
+      lines_{above_, above_, above_} {}
 
-// Resizing across a row is the slow direction, so it is done to the source's rows or the canvas's, whichever are fewer.
 void Resizer::add_row(const uint8_t* pixels) {
-  view_.rows.scale() > 1 ? shrink(pixels) : enlarge(pixels);
+  std::swap(above_, below_);
+  resize_across(pixels, below_);
+  round(below_);
+  view_.rows.scale() > 1 ? shrink() : enlarge();
   ++input_;
 }
 
 // Each source row adds to the sums of the two or three outputs that it touches.
-void Resizer::shrink(const uint8_t* pixels) {
-  const int64_t count = row_values_;
+void Resizer::shrink() {
   for (int64_t out = output_; out < view_.rows.count && rows_.first[out] <= input_; ++out) {
-    std::vector<float>& row = wide_[out % wide_.size()];
-    float* sums = row.data();
+    std::vector<float>& sums = lines_[out % lines_.size()];
     const float weight = rows_.weight(out, input_);
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) sums[i] += weight * static_cast<float>(pixels[i]);
+    blend(1, sums, weight, below_, sums);
     if (rows_.last[out] > input_ + 1) continue;
-    resize_across(sums, line_.data());
-    write_line();
-    std::ranges::fill(row, 0.0F);
+    write_line(sums);
+    std::ranges::fill(sums, 0.0F);
   }
 }
 
 // Each output blends this row with the one before.
-void Resizer::enlarge(const uint8_t* pixels) {
-  std::copy_n(pixels, row_values_, wide_[0].begin());
-  std::swap(narrow_[0], narrow_[1]);
-  resize_across(wide_[0].data(), narrow_[1].data());
+void Resizer::enlarge() {
   while (output_ < view_.rows.count && rows_.last[output_] == input_ + 1) {
     const float weight = rows_.weight(output_, input_);
-    std::ranges::transform(narrow_[0], narrow_[1], line_.begin(),
-                           [=](float above, float below) { return (1 - weight) * above + weight * below; });
-    write_line();
+    blend(1 - weight, above_, weight, below_, lines_[0]);
+    write_line(lines_[0]);
   }
 }
 
-void Resizer::resize_across(const float* pixels, float* planes) const {
+void Resizer::round(std::vector<float>& levels) const {
+  if (!whole_levels_) return;
+  for (float& level : levels) level = std::floor(level + 0.5F);
+}
+
+void Resizer::resize_across(const uint8_t* pixels, std::vector<float>& planes) {
+  std::copy_n(pixels, (columns_.end - columns_.begin) * channels_, wide_.begin());
   using Pixel = float __attribute__((vector_size(16)));
   const int64_t count = view_.columns.count;
-  const auto run = [&]<int Channels>() {
+  const auto run = [&]<int Channels>(auto taps) {
     for (int64_t out = 0; out < count; ++out) {
-      const float* source = pixels + (columns_.first[out] - columns_.begin) * Channels;
-      const float* weights = &columns_.weights[out * columns_.width];
+      const float* source = &wide_[(columns_.first[out] - columns_.begin) * Channels];
+      const float* weights = &columns_.weights[out * taps];
       Pixel sum{};
-      for (int64_t tap = 0; tap < columns_.width; ++tap) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
         Pixel pixel{source[tap * Channels]};
         if (Channels > 1) std::memcpy(&pixel, source + tap * Channels, sizeof(pixel));
         sum += weights[tap] * pixel;
       }
-      float* target = planes + (view_.columns.reversed ? count - 1 - out : out);
+      float* target = &planes[view_.columns.reversed ? count - 1 - out : out];
       for (int channel = 0; channel < Channels; ++channel) target[channel * count] = sum[channel];
     }
   };
-  channels_ == 1 ? run.operator()<1>() : run.operator()<3>();
+  if (channels_ == 1) return run.operator()<1>(columns_.width);
+  // A short filter costs more to loop over than to apply.
+  switch (columns_.width) {
+    case 2: return run.operator()<3>(std::integral_constant<int64_t, 2>());
+    case 3: return run.operator()<3>(std::integral_constant<int64_t, 3>());
+    case 4: return run.operator()<3>(std::integral_constant<int64_t, 4>());
+    default: return run.operator()<3>(columns_.width);
+  }
 }
 
-void Resizer::write_line() {
-  canvas_.write_line(view_.rows.reversed ? view_.rows.count - 1 - output_ : output_, view_.transposed, line_);
+void Resizer::write_line(std::vector<float>& line) {
+  round(line);
+  canvas_.write_line(view_.rows.reversed ? view_.rows.count - 1 - output_ : output_, view_.transposed, line);
   ++output_;
 }
 

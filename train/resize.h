@@ -45,8 +45,9 @@ struct Region {
 /// holds only a few.
 class Resizer {
  public:
-  /// A pixel is `channels` bytes: 1 for grey, or 3.
-  Resizer(const View& view, int channels, const Canvas& canvas);
+  /// A pixel is `channels` bytes: 1 for grey, or 3. With `whole_levels` it rounds after each direction, as PIL does. A
+  /// trained network can tell: on smooth pictures its logits move by whole units.
+  Resizer(const View& view, int channels, const Canvas& canvas, bool whole_levels);
 
   /// The pixels that it needs.
   Region region() const { return {rows_.begin, rows_.end, columns_.begin, columns_.end}; }
@@ -67,21 +68,23 @@ class Resizer {
     std::vector<float> weights;
   };
 
-  void shrink(const uint8_t* pixels);
-  void enlarge(const uint8_t* pixels);
-  void resize_across(const float* pixels, float* planes) const;
-  void write_line();
+  void shrink();
+  void enlarge();
+  void resize_across(const uint8_t* pixels, std::vector<float>& planes);
+  void round(std::vector<float>& levels) const;
+  void write_line(std::vector<float>& line);
 
   View view_;
   int channels_;
   const Canvas& canvas_;
   Taps rows_, columns_;
-  int64_t row_values_;
+  bool whole_levels_;
   int64_t input_ = rows_.begin;
   int64_t output_ = 0;
-  std::array<std::vector<float>, 3> wide_;    // rows as wide as the region
-  std::array<std::vector<float>, 2> narrow_;  // source rows as wide as the canvas, in planes
-  std::vector<float> line_;
+  std::vector<float> wide_;  // a row as wide as the region
+  // Rows as wide as the canvas, in planes.
+  std::vector<float> above_, below_;
+  std::array<std::vector<float>, 3> lines_;
 };
 
 }  // namespace snug

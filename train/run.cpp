@@ -150,8 +150,8 @@ class Run {
 
   void save_all() {
     queue_.drain();
-    save_state();
     if (!keeps_best() || !history_.kept) save_weights();
+    save_state();
     draw();
   }
 

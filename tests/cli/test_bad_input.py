@@ -43,7 +43,7 @@ def assert_refused(done, cause):
         ("epochs", 2, "excludes"),
         ("freeze", "nothing", "cannot freeze 'nothing'"),
         ("data", "nowhere", "nowhere"),
-        ("data", ".", "is empty"),
+        ("data", ".", "holds no images"),
         ("weights", "nowhere", "No such file"),
         ("weights", ".", "directory"),
         ("save_weights", "no/such/folder", "cannot write"),

@@ -67,3 +67,11 @@ def test_the_detector_learns(snug, device):
 
 def test_the_detector_fits_in_2_gib(snug):
     assert "2 in one arena" in subprocess.check_output([snug.build / "examples" / "detector", "h100"], text=True)
+
+
+def test_the_fusion_example_fits_in_2_gib_and_trains_from_a_backbone(snug, scenes):
+    program = snug.build / "examples" / "fusion"
+    assert "budget    2048 MiB" in subprocess.check_output([program, "h100"], text=True)
+    snug.json("train", device="cpu", data="synthetic", batch=1, size=32, steps=0, save_weights="resnet50")
+    output = subprocess.check_output([program, "cpu", scenes, "resnet50", "32"], cwd=scenes, text=True)
+    assert "epoch 3: mean IoU 0." in output and (scenes / "fusion.safetensors").exists()

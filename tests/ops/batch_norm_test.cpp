@@ -94,8 +94,7 @@ TEST_P(BatchNorm, VarianceSurvivesALargeMean) {
 
 TEST_P(BatchNorm, FoldedVarianceSurvivesALargeMean) {
   const Model model = loss_model([](const Scope& s) {
-    return mean(
-        batch_norm(s / "bn", conv2d(s / "conv", s.input("x", {64, 4, 4}), {.channels = 128}), {.momentum = 1}));
+    return mean(batch_norm(s / "bn", conv2d(s / "conv", s.input("x", {64, 4, 4}), {.channels = 128}), {.momentum = 1}));
   });
   for (const Precision precision : {Precision::fp32, Precision::fp16}) {
     std::array<std::vector<float>, 2> variances;

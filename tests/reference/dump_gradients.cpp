@@ -1,27 +1,57 @@
 // dump_gradients MODEL HEIGHT WIDTH none|min FOLDER
-// Takes one step of a segmentation model from the folder's "weights" and "data", for test_segmentation.py to repeat in
-// PyTorch. Prints the loss, and saves the gradients there as "gradients".
+// Takes one step of a dense model from the folder's "weights" and "data", for test_dense_models.py to repeat in
+// PyTorch. Prints the loss and the number of recomputed ops, and saves the gradients there as "gradients".
 
 #include <fmt/core.h>
 
-#include "snug/snug.h"
+#include "examples/detector/model.h"
+#include "snug/train/safetensors.h"
+
+namespace {
+
+using namespace snug;
+
+// A file with a tensor for each of the model's inputs.
+class Inputs final : public Dataset {
+ public:
+  explicit Inputs(const std::filesystem::path& path) : file_(path) {}
+
+  int64_t size() const override { return file_.entries().at("inputs").shape[0]; }
+  void read(int64_t index, const Sample& sample) const override {
+    for (const Field& field : sample.fields()) {
+      void* target = field.dtype == DType::f32  ? static_cast<void*>(sample.floats(field.name).data())
+                     : field.dtype == DType::u8 ? static_cast<void*>(sample.bytes(field.name).data())
+                                                : sample.integers(field.name).data();
+      const int64_t count = element_count(field.sample_shape);
+      file_.read(file_.entries().at(field.name), index * count, count, target, field.dtype);
+    }
+  }
+
+ private:
+  SafetensorsFile file_;
+};
+
+}  // namespace
 
 int main(int count, char** words) {
-  using namespace snug;
   const std::vector<std::string> arguments(words + 1, words + count);
-  const std::map<std::string, Model (*)(const models::SegmentationOptions&)> by_name{
-      {"fusion", models::fusion}, {"fusion3x3", models::fusion3x3}, {"unet", models::unet}};
-  const Model model = by_name.at(arguments.at(0))({.size = {std::stoi(arguments.at(1)), std::stoi(arguments.at(2))}});
+  const Size2 size{std::stoi(arguments.at(1)), std::stoi(arguments.at(2))};
+  const std::map<std::string, Model> by_name{{"fusion", models::fusion({.size = size})},
+                                             {"fusion3x3", models::fusion3x3({.size = size})},
+                                             {"unet", models::unet({.size = size})},
+                                             {"detector", fcos::detector({.channels = 32, .tower_depth = 2}, size)}};
   const std::filesystem::path folder = arguments.at(4);
-  const Data data = tensor_file(folder / "data");
+  const auto data = std::make_shared<Inputs>(folder / "data");
   const Device device = open_device("cpu");
   // Small tiles, so that a small image is tiled as a large one would be.
-  const PlanOptions options{.batch = data.train->size(),
+  const PlanOptions options{.batch = data->size(),
                             .budget = arguments.at(3) == "min" ? Budget::minimum() : Budget::unlimited(),
                             .tile_bytes = 4_MiB};
-  Trainer trainer(make_plan(model, Sgd{.lr = 0}, device, options), device, {.weights = folder / "weights"});
+  Trainer trainer(make_plan(by_name.at(arguments.at(0)), Sgd{.lr = 0}, device, options), device,
+                  {.weights = folder / "weights"});
 
-  for (const Batch& batch : Loader(data.train, trainer)) fmt::print("{}\n", trainer.step(batch).loss());
+  for (const Batch& batch : Loader(data, trainer))
+    fmt::print("{} {}\n", trainer.step(batch).loss(), trainer.plan().summary().recomputed_ops);
   for (const std::string& name : trainer.weight_names()) {
     if (name.ends_with("weight") || name.ends_with("bias")) trainer.set_weight(name, trainer.gradient(name).values);
   }

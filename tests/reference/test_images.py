@@ -51,8 +51,8 @@ def prepared(image, size=56):
     return np.asarray(transforms.CenterCrop(size)(transforms.Resize(size * 256 // 224)(image)))
 
 
-def assert_close(actual, expected, most=1.01, mean=0.5):
-    """By default only PIL's rounding to bytes, after each of its two passes, may differ."""
+def assert_close(actual, expected, most=1.01, mean=0.05):
+    """By default only a level that lies halfway between two may round the other way."""
     assert not isinstance(actual, str), actual
     for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         difference = np.abs(ours - np.asarray(theirs))
@@ -111,9 +111,10 @@ def test_each_exif_orientation_is_turned_upright(load):
         exif.endian = "<>"[orientation % 2]
         exif[0x10F], exif[0x112] = "maker", orientation
         files += [encode(PHOTO.resize((153, 100)), kind, exif=exif) for kind in ("JPEG", "PNG")]
-    assert_close(load(files), [prepared(shown(file)) for file in files])
+    # A picture on its side is resized before it is turned, so the two passes round in the other order.
+    assert_close(load(files), [prepared(shown(file)) for file in files], mean=0.3)
     whole = [shown(file).resize((70, 40), Image.BILINEAR) for file in files]
-    assert_close(load(files, (40, 70), resize="whole"), whole)
+    assert_close(load(files, (40, 70), resize="whole"), whole, mean=0.3)
 
 
 def test_a_large_jpeg_at_reduced_scale_stays_close(load):

@@ -93,7 +93,7 @@ Frame draw_picture(const InputFile& file, const Canvas& canvas, Transform transf
   }
   if (view.size() != canvas.size()) canvas.clear();
   const Canvas covered = canvas.corner(view.size());
-  Resizer resizer(view, header.channels, covered);
+  Resizer resizer(view, header.channels, covered, true);
   decoder->decode(reduction, resizer);
   return frame;
 }
