@@ -43,11 +43,8 @@ std::string History::svg() const {
 }
 
 std::string History::to_text() const {
-  Json fields{{"losses", losses},
-              {"stretch", stretch},
-              {"held_out_losses", held_out_losses},
-              {"scored_step", scored_step},
-              {"log_bytes", log_bytes}};
+  Json fields{{"losses", losses},           {"stretch", stretch},     {"held_out_losses", held_out_losses},
+              {"scored_step", scored_step}, {"log_bytes", log_bytes}, {"kept_in", kept_in}};
   if (kept) {
     const Metrics& metrics = kept->metrics;
     fields["kept"] = {{"epoch", kept->epoch},           {"step", kept->step},
@@ -65,6 +62,7 @@ History History::from_text(const std::string& text) try {
   fields.at("held_out_losses").get_to(history.held_out_losses);
   fields.at("scored_step").get_to(history.scored_step);
   fields.at("log_bytes").get_to(history.log_bytes);
+  history.kept_in = fields.value("kept_in", uint64_t{0});
   if (fields.contains("kept")) {
     const Json& kept = fields["kept"];
     const double loss = kept.at("loss").is_null() ? NAN : kept["loss"].get<double>();

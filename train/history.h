@@ -13,6 +13,7 @@ struct History {
   std::vector<Point> held_out_losses;
   int64_t scored_step = 0;
   std::optional<EpochScore> kept;
+  uint64_t kept_in = 0;  // a key for the file that has those weights
   Bytes log_bytes = 0;
 
   void add_loss(int64_t step, float loss);

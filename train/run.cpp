@@ -7,6 +7,7 @@
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/atomic_file.h"
 #include "snug/runtime/fail.h"
+#include "snug/runtime/random.h"
 #include "snug/train/history.h"
 #include "snug/train/metrics_log.h"
 #include "snug/train/step_queue.h"
@@ -19,14 +20,16 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-History resume(Trainer& trainer, const RunOptions& options) {
+bool keeps_best(const Data& data, const RunOptions& options) { return data.held_out && !options.steps; }
+
+// The name alone, so that a run's folder can move.
+uint64_t key_of(const fs::path& path) { return random_key(0, path.filename().string()); }
+
+History resume(Trainer& trainer, const Data& data, const RunOptions& options) {
   if (options.state.empty() || !fs::exists(options.state)) return {};
   History history = History::from_text(trainer.load_state(options.state, options.info));
-  // Without their file, the best weights so far are gone.
-  if (!options.weights.empty() && !fs::exists(options.weights)) {
-    history.kept.reset();
-    history.scored_step = 0;
-  }
+  const bool has_best = history.kept_in == key_of(options.weights) && fs::exists(options.weights);
+  if (keeps_best(data, options) && !options.weights.empty() && !has_best) history.kept.reset();
   return history;
 }
 
@@ -38,7 +41,7 @@ class Run {
         options_(options),
         total_(total_steps(options, *data.train, trainer.batch_size(), input_sizes(trainer))),
         per_epoch_(batches_per_epoch(*data.train, trainer.batch_size(), input_sizes(trainer))),
-        history_(resume(trainer, options)),
+        history_(resume(trainer, data, options)),
         log_(options.log, history_.log_bytes),
         queue_(trainer, [this](int64_t number, const Step& step) { finish_step(number, step); }) {}
 
@@ -61,7 +64,7 @@ class Run {
  private:
   struct Cancelled {};
 
-  bool keeps_best() const { return data_.held_out && !options_.steps; }
+  bool keeps_best() const { return snug::keeps_best(data_, options_); }
   void check_cancelled() const {
     if (options_.cancelled && options_.cancelled()) throw Cancelled();
   }
@@ -113,6 +116,7 @@ class Run {
     if (!keeps_best() || !history_.kept || merit(metrics) > merit(history_.kept->metrics)) {
       if (keeps_best()) save_weights();
       history_.kept = score;
+      history_.kept_in = keeps_best() ? key_of(options_.weights) : 0;
     }
     history_.scored_step = score.step;
     if (std::isfinite(metrics.loss))

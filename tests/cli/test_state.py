@@ -87,6 +87,11 @@ def test_the_best_epoch_outlasts_a_stop(small, tmp_path):
     assert (second["epoch"], second["confusion"]) == (first["epoch"], first["confusion"])
     assert (tmp_path / "w").read_bytes() == best
 
+    # Another file does not hold that epoch, so it gets the best from here on.
+    (tmp_path / "other").write_text("stale")
+    third = small.json("train", epochs=4, **JOB | job | {"save_weights": "other"})[-1]
+    assert third["epoch"] == 4 and "fc.weight" in load_file(tmp_path / "other")
+
 
 @pytest.mark.parametrize(
     ("change", "difference"),
