@@ -4,6 +4,7 @@
 
 #include "snug/cli/arguments.h"
 #include "snug/cli/output.h"
+#include "snug/models/mobilenet.h"
 #include "snug/models/resnet.h"
 #include "snug/models/segmentation.h"
 
@@ -29,8 +30,8 @@ Command with_built_ins(Command command) {
   command.models.insert(
       command.models.end(),
       {built_in("resnet50", resnet50), built_in("resnet18", resnet18), built_in("resnet34", resnet34),
-       built_in("resnet101", resnet101), built_in("resnet152", resnet152), built_in("fusion", fusion, from_resnet),
-       built_in("fusion3x3", fusion3x3, from_resnet), built_in("unet", unet)});
+       built_in("resnet101", resnet101), built_in("resnet152", resnet152), built_in("mobilenet_v2", mobilenet_v2),
+       built_in("fusion", fusion, from_resnet), built_in("fusion3x3", fusion3x3, from_resnet), built_in("unet", unet)});
   command.data.push_back({"fashion-mnist", [](const ImageOptions& /*options*/) { return fashion_mnist(); }});
   return command;
 }

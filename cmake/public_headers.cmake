@@ -14,6 +14,7 @@ set(SNUG_PUBLIC_HEADERS
   planner/budget.h
   planner/fit.h
   planner/plan.h
+  models/mobilenet.h
   models/resnet.h
   models/segmentation.h
   train/batch.h

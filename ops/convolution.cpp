@@ -123,6 +123,14 @@ Value conv2d(const Scope& scope, Value x, const Conv2dOptions& options) {
   return options.bias ? add_bias(scope, y, fan_in_uniform(shape.patch())) : y;
 }
 
+Value depthwise_separable_conv2d(const Scope& scope, Value x, const Conv2dOptions& options) {
+  Conv2dOptions each = options;
+  each.channels = each.groups = type_of(x).channels();
+  each.bias = false;
+  return conv2d(scope / "pointwise", conv2d(scope / "depthwise", x, each),
+                {.channels = options.channels, .groups = options.groups, .bias = options.bias});
+}
+
 Value conv_transpose2d(const Scope& scope, Value x, const ConvTranspose2dOptions& options) {
   Shape result = x.shape();
   const ConvShape shape = checked(scope.path(), "conv_transpose2d", {x}, [&] {

@@ -23,6 +23,10 @@ struct Conv2dOptions {
 /// Declares "weight", which starts as Kaiming normal over the fan-out, and "bias" if asked.
 Value conv2d(const Scope& scope, Value x, const Conv2dOptions& options);
 
+/// A convolution of each channel alone with the options' window, in the scope "depthwise", and then a 1x1 one with
+/// their channels, groups and bias, in "pointwise".
+Value depthwise_separable_conv2d(const Scope& scope, Value x, const Conv2dOptions& options);
+
 struct LinearOptions {
   int64_t features = 0;
   bool bias = true;
@@ -49,6 +53,7 @@ Value avg_pool2d(Value x, const PoolOptions& options);
 Value global_avg_pool2d(Value x);
 
 Value relu(Value x);
+Value relu6(Value x);
 /// Zeroes a share `rate` of the elements in training, and scales the rest up.
 Value dropout(const Scope& scope, Value x, float rate);
 

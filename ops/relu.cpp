@@ -17,4 +17,6 @@ void Relu::gradient(Backprop& step) const {
 
 Value relu(Value x) { return emit(Relu(), {whole(x, "relu")}); }
 
+Value relu6(Value x) { return minimum(relu(x), 6); }
+
 }  // namespace snug

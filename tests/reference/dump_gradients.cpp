@@ -1,5 +1,5 @@
 // dump_gradients MODEL HEIGHT WIDTH none|min FOLDER
-// Takes one step of a dense model from the folder's "weights" and "data", for test_dense_models.py to repeat in
+// Takes one step of a model from the folder's "weights" and "data", for test_gradients.py to repeat in
 // PyTorch. Prints the loss and the number of recomputed ops, and saves the gradients there as "gradients".
 
 #include <fmt/core.h>
@@ -38,6 +38,7 @@ int main(int count, char** words) {
   const Size2 size{std::stoi(arguments.at(1)), std::stoi(arguments.at(2))};
   const std::map<std::string, Model> by_name{{"fusion", models::fusion({.size = size})},
                                              {"fusion3x3", models::fusion3x3({.size = size})},
+                                             {"mobilenet_v2", models::mobilenet_v2({.size = size, .dropout = 0})},
                                              {"unet", models::unet({.size = size})},
                                              {"detector", fcos::detector({.channels = 32, .tower_depth = 2}, size)}};
   const std::filesystem::path folder = arguments.at(4);

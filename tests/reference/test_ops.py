@@ -101,6 +101,12 @@ REFERENCES = {
     "avg_pool_odd": lambda t: F.avg_pool2d(t["x0"], 2, 3),
     "global_avg_pool": lambda t: F.adaptive_avg_pool2d(t["x0"], 1),
     "relu": lambda t: t["x0"].relu(),
+    "relu6": lambda t: F.relu6(t["x0"] * 5),
+    "conv_separable": lambda t: F.conv2d(
+        F.conv2d(t["x0"], t["depthwise.weight"], stride=2, padding=1, groups=8),
+        t["pointwise.weight"],
+        t["pointwise.bias"],
+    ),
     "flatten": lambda t: t["x0"].flatten(1),
     "dropout": lambda t: t["x0"] * (t["snug y"] != 0).view_as(t["x0"]) / 0.7,  # with snug's mask
     "cast": lambda t: t["x0"].half().double(),

@@ -86,7 +86,7 @@ def test_two_steps_with_a_frozen_backbone_match(snug, tmp_path, device, freeze_n
     assert error < 1e-5
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152"])
+@pytest.mark.parametrize("name", ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "mobilenet_v2"])
 def test_initial_weights_are_torchvisions_in_name_shape_and_spread(snug, tmp_path, name):
     snug.json("train", model=name, device="cpu", data="synthetic", batch=1, size=32, steps=0, save_weights="w")
     ours, model = load_file(tmp_path / "w"), torchvision.models.get_model(name)
@@ -95,8 +95,9 @@ def test_initial_weights_are_torchvisions_in_name_shape_and_spread(snug, tmp_pat
         if theirs.min() == theirs.max():
             assert torch.equal(ours[key], theirs), key
         else:
-            assert ours[key].std().item() == pytest.approx(theirs.std().item(), rel=0.08), key
-            assert abs(ours[key].mean()) < 0.15 * theirs.std(), key
+            noise = 4 / theirs.numel() ** 0.5  # four standard errors
+            assert ours[key].std().item() == pytest.approx(theirs.std().item(), rel=max(0.02, noise)), key
+            assert abs(ours[key].mean()) < noise * theirs.std(), key
     assert ours.keys() == model.state_dict().keys()
 
 

@@ -152,6 +152,8 @@ const std::vector<OpCase>& op_cases() {
       {"avg_pool_odd", {{5, 7, 5}}, pool(avg_pool2d, {.kernel = 2, .stride = 3})},
       {"global_avg_pool", {{72, 3, 5}}, unary(global_avg_pool2d)},
       {"relu", {{37}}, unary(relu)},
+      {"relu6", {{37}}, [](const Scope&, const Values& x) { return relu6(x[0] * 5); }},
+      {"conv_separable", {{8, 7, 6}}, [](const Scope& s, const Values& x) { return depthwise_separable_conv2d(s, x[0], {.channels = 5, .kernel = 3, .stride = 2, .padding = 1, .bias = true}); }},
       {"flatten", {{3, 4, 5}}, unary(flatten)},
       {"dropout", {{5, 3, 3}}, [](const Scope& s, const Values& x) { return dropout(s / "drop", x[0], 0.3F); }},
       {"cast", {{19}}, [](const Scope&, const Values& x) { return cast(cast(x[0], DType::f16), DType::f32); }},

@@ -1,4 +1,4 @@
-"""The segmentation models and the example's detector against their twins in PyTorch, in float64."""
+"""Whole models, and the example's detector, against their twins in PyTorch, in float64."""
 
 import subprocess
 
@@ -29,7 +29,11 @@ def compare(folder, name, model, batch, loss_of):
     our_loss, _, ours = run("none")
     assert our_loss == pytest.approx(loss.item(), rel=1e-5)
     assert ours.keys() == model.state_dict().keys()
-    errors = {key: float((ours[key] - p.grad).norm() / p.grad.norm()) for key, p in model.named_parameters()}
+    # A bias whose shift the next batch norm removes has no gradient, so it is measured against the others'.
+    floor = 1e-3 * torch.stack([p.grad.norm() for p in model.parameters()]).median()
+    errors = {
+        key: float((ours[key] - p.grad).norm() / max(p.grad.norm(), floor)) for key, p in model.named_parameters()
+    }
     worst = max(errors, key=errors.get)
     # Errors are near 1e-5, unless rounding flips a ReLU, which costs PyTorch's own FP32 up to 2% at these sizes.
     assert all(error <= 0.03 for error in errors.values()), worst
@@ -47,6 +51,16 @@ def test_a_segmenters_loss_and_gradients_match_at_any_budget(tmp_path, name, siz
     labels[0, :5] = -100
     batch = {"inputs": inputs, "labels": labels}
     compare(tmp_path, name, SEGMENTERS[name](21), batch, lambda model: F.cross_entropy(model(inputs.double()), labels))
+
+
+def test_mobilenets_loss_and_gradients_match_at_any_budget(tmp_path):
+    torch.manual_seed(0)
+    inputs, labels = torch.randn(4, 3, 96, 80), torch.randint(1000, (4,))
+    batch, model = {"inputs": inputs, "labels": labels}, torchvision.models.mobilenet_v2(dropout=0)
+    for name, gamma in model.named_parameters():
+        if name.endswith("conv.0.1.weight"):
+            nn.init.constant_(gamma, 3)  # so that some values pass 6
+    compare(tmp_path, "mobilenet_v2", model, batch, lambda model: F.cross_entropy(model(inputs.double()), labels))
 
 
 def conv(inputs, outputs=32, kernel=3, stride=1):
