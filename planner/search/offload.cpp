@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <tuple>
 
 #include "snug/planner/search/lifetimes.h"
 
@@ -33,9 +34,9 @@ class Bookings {
     return from;
   }
   double latest_start(double until, double length) const {
-    for (auto booking = taken_.rbegin(); booking != taken_.rend(); ++booking) {
-      if (booking->second > until - length) until = std::min(until, booking->first);
-    }
+    std::for_each(taken_.rbegin(), taken_.rend(), [&](const auto& booking) {
+      if (booking.second > until - length) until = std::min(until, booking.first);
+    });
     return until - length;
   }
   void book(double begin, double length) { taken_[begin] = begin + length; }
@@ -143,7 +144,6 @@ class Offloader {
       bool lands;
       double turn;
       size_t flight;  // twice the offload's number, plus 1 for the way back
-      auto operator<=>(const Event&) const = default;
     };
     std::vector<Event> events;
     for (size_t i = 0; i < 2 * offloads.size(); ++i) {
@@ -151,7 +151,7 @@ class Offloader {
       events.push_back({flight.first, false, flight.turn, i});
       events.push_back({flight.last, true, flight.turn, i});
     }
-    std::sort(events.begin(), events.end());
+    std::ranges::sort(events, {}, [](const Event& e) { return std::tie(e.step, e.lands, e.turn, e.flight); });
     std::vector<double> arrival(2 * offloads.size());
     std::array<double, 2> free_from{};
     double waited = 0;

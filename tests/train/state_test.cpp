@@ -15,38 +15,38 @@ Model small_model() {
   });
 }
 
-const AdamW kAdamW{.lr = 0.01, .schedule = Schedule::cosine(10, 2)};
-const WeightsInfo kInfo{"small", 3, {"cat", "dog"}, Resize::whole};
-const std::filesystem::path kVersion1 = SNUG_TESTS_DIR "/states/version-1.safetensors";
+const AdamW small_adamw{.lr = 0.01, .schedule = Schedule::cosine(10, 2)};
+const WeightsInfo small_info{"small", 3, {"cat", "dog"}, Resize::whole};
+const std::filesystem::path version_1 = SNUG_TESTS_DIR "/states/version-1.safetensors";
 
 // The file holds the first 4 steps of this run.
 TEST_P(SavedState, Version1GoesOnAsIfItHadNeverStopped) {
   const Data data{synthetic(10).train, synthetic(4, 1).train};
-  Trainer whole = make_trainer(small_model(), kAdamW, {.batch = 4}, {.seed = 7});
-  run_training(whole, data, {.steps = 4, .info = kInfo});
+  Trainer whole = make_trainer(small_model(), small_adamw, {.batch = 4}, {.seed = 7});
+  run_training(whole, data, {.steps = 4, .info = small_info});
   run_training(whole, data, {.steps = 8});
 
   const std::filesystem::path copy = ::testing::TempDir() + "version-1-" + GetParam();
-  std::filesystem::copy_file(kVersion1, copy, std::filesystem::copy_options::overwrite_existing);
-  Trainer resumed = make_trainer(small_model(), kAdamW, {.batch = 4});
-  const RunResult stored = run_training(resumed, data, {.steps = 4, .info = kInfo, .state = copy});
+  std::filesystem::copy_file(version_1, copy, std::filesystem::copy_options::overwrite_existing);
+  Trainer resumed = make_trainer(small_model(), small_adamw, {.batch = 4});
+  const RunResult stored = run_training(resumed, data, {.steps = 4, .info = small_info, .state = copy});
   EXPECT_EQ(stored.score.value_or(EpochScore()).metrics.samples, 4);
-  EXPECT_EQ(run_training(resumed, data, {.steps = 8, .info = kInfo, .state = copy}).time.steps, 4);
+  EXPECT_EQ(run_training(resumed, data, {.steps = 8, .info = small_info, .state = copy}).time.steps, 4);
   expect_close(weights_of(resumed), weights_of(whole), 1e-4);
 
-  const WeightsInfo info = read_weights_info(kVersion1);
+  const WeightsInfo info = read_weights_info(version_1);
   EXPECT_EQ(std::tie(info.model, info.size, info.class_names, info.resize),
-            std::tie(kInfo.model, kInfo.size, kInfo.class_names, kInfo.resize));
+            std::tie(small_info.model, small_info.size, small_info.class_names, small_info.resize));
 }
 
 TEST_P(SavedState, ALaterVersionIsRefusedByName) {
-  std::ifstream file(kVersion1, std::ios::binary);
+  std::ifstream file(version_1, std::ios::binary);
   std::string bytes(std::istreambuf_iterator<char>(file), {});
   const std::string key = R"(version\":)";
   bytes.at(bytes.find(key) + key.size()) = '9';
   const std::string path = ::testing::TempDir() + "version-9-" + GetParam();
   std::ofstream(path, std::ios::binary) << bytes;
-  Trainer trainer = make_trainer(small_model(), kAdamW, {.batch = 4});
+  Trainer trainer = make_trainer(small_model(), small_adamw, {.batch = 4});
   EXPECT_TRUE(contains(error_of([&] { trainer.load_state(path); }), "a state of version 9"));
 }
 
@@ -55,11 +55,11 @@ TEST_P(SavedState, KeepsTheLossScaleAndAnOffloadedOptimizer) {
   const PlanOptions options{.batch = 4, .precision = Precision::fp16, .loss_scale = 0x1p22F};
   PlanOptions least = options;
   least.budget = Budget::minimum();
-  Trainer first(plan_with_link(small_model(), kAdamW, device(), least), device());
+  Trainer first(plan_with_link(small_model(), small_adamw, device(), least), device());
   const OwnedBatch batch = OwnedBatch::random(first.fields(), 4, 0);
   for (int i = 0; i < 12; ++i) first.step(batch);
   first.save_state(path, {}, "my notes");
-  Trainer second = make_trainer(small_model(), kAdamW, options);
+  Trainer second = make_trainer(small_model(), small_adamw, options);
   EXPECT_EQ(second.load_state(path), "my notes");
 
   const Step expected = first.step(batch);
