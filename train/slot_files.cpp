@@ -60,7 +60,7 @@ void read_slots(const SafetensorsFile& file, const NamedSlots& slots, const Slot
 
 void write_slots(const std::filesystem::path& path, NamedSlots slots, const Metadata& metadata, const SlotIo& io) {
   // The widest type first keeps every tensor aligned.
-  std::ranges::stable_partition(slots, [](const auto& named) { return !named.second->type.is_float(); });
+  std::stable_partition(slots.begin(), slots.end(), [](const auto& named) { return !named.second->type.is_float(); });
   std::vector<std::pair<std::string, TensorType>> tensors;
   tensors.reserve(slots.size());
   for (const auto& [name, slot] : slots) tensors.emplace_back(name, slot->type);

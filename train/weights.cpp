@@ -11,13 +11,13 @@ std::string layer_of(const std::string& name) { return name.substr(0, name.rfind
 
 // The file's name for a weight, by the longest of the model's prefixes that it lies under.
 std::optional<std::string> renamed(const std::string& name, const std::map<std::string, std::string>& prefixes) {
-  for (auto entry = prefixes.rbegin(); entry != prefixes.rend(); ++entry) {
-    const auto& [ours, theirs] = *entry;
+  std::optional<std::string> found;
+  for (const auto& [ours, theirs] : prefixes) {
     if (name == ours) return theirs;
     if (!ours.empty() && !name.starts_with(ours + '.')) continue;
-    return theirs + (theirs.empty() ? "" : ".") + name.substr(ours.empty() ? 0 : ours.size() + 1);
+    found = theirs + (theirs.empty() ? "" : ".") + name.substr(ours.empty() ? 0 : ours.size() + 1);
   }
-  return std::nullopt;
+  return found;
 }
 
 void refuse_any(const Mismatch& mismatch, const SafetensorsFile& file) {
