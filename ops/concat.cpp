@@ -82,16 +82,13 @@ Value concat(const std::vector<Value>& parts, int axis) {
   const TensorType first = type_of(parts[0]);
   DType dtype = first.dtype;
   checked("", "concat", parts, [&] {
-    if (axis < -first.rank() || axis >= first.rank()) reject("{} has no axis {}", to_string(first.shape), axis);
-    if (axis < 0) axis += first.rank();
+    axis = axis_index(first.shape, axis);
     for (const Value part : parts) {
       const TensorType type = type_of(part);
       if (type.rank() != first.rank() || with_extent(type, axis, first.shape[axis]).shape != first.shape) {
         reject("{} and {} differ in more than axis {}", to_string(first.shape), to_string(type.shape), axis);
       }
-      if (axis == 0 && samples_of(part) == Samples::leading_axis) {
-        reject("axis 0 of {} holds the batch's samples", to_string(type.shape));
-      }
+      axis_within_sample(part, axis);
       if (type.dtype == first.dtype) continue;
       if (!type.is_float() || !first.is_float()) {
         reject("cannot join {} and {}", to_string(first.dtype), to_string(type.dtype));
