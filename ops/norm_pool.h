@@ -4,7 +4,7 @@
 #include "snug/ops/window.h"
 
 // Batch norm, ReLU and max pooling as one. The first two keep or reverse each channel's order, so the winner can be
-// found in x, and only it is normalised.
+// found in x, and only it is normalised. NaN wins, as in Pool.
 namespace snug {
 
 /// (NormInput...) -> (y, the winners' x, the winners' taps)

@@ -1,5 +1,6 @@
 #include "snug/ops/norm_pool.h"
 
+#include <cmath>
 #include <utility>
 
 #include "snug/ops/cpu/channel_sweep.h"
@@ -29,7 +30,7 @@ void NormPool::run_cpu(const Call& call) const {
         }
 #pragma omp simd
         for (int64_t i = 0; i < patch.channels; ++i) {
-          const bool wins = (x[i] - best[i]) * affine.scale[i] > 0;
+          const bool wins = (x[i] - best[i]) * affine.scale[i] > 0 || std::isnan(x[i]);
           best_tap[i] = wins ? tap : best_tap[i];
           best[i] = wins ? x[i] : best[i];
         }

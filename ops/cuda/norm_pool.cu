@@ -21,12 +21,14 @@ struct Words {
     reinterpret_cast<Words&>(result) = *this;
     return result;
   }
-  __device__ static uint32_t greater(uint32_t a, uint32_t b, uint32_t sign) {
+  __device__ static uint32_t beats(uint32_t a, uint32_t b, uint32_t sign) {
     if constexpr (sizeof(T) == 4) {
-      return __uint_as_float(a) * __uint_as_float(sign) > __uint_as_float(b) * __uint_as_float(sign) ? ~0U : 0;
+      const float candidate = __uint_as_float(a);
+      return candidate * __uint_as_float(sign) > __uint_as_float(b) * __uint_as_float(sign) || isnan(candidate) ? ~0U
+                                                                                                                : 0;
     } else {
       const auto pair = [](uint32_t word) { return reinterpret_cast<const Two<T>&>(word); };
-      return __hgt2_mask(pair(a) * pair(sign), pair(b) * pair(sign));
+      return __hgt2_mask(pair(a) * pair(sign), pair(b) * pair(sign)) | __hneu2_mask(pair(a), pair(a));
     }
   }
   /// The mask of word `i`, given eight bytes that are each 0 or all ones.
@@ -57,7 +59,7 @@ __global__ void __launch_bounds__(kThreads)
   sweep<1, Direction::forward>(
       pooled.rows, [&](int64_t number) { return w.output_at(number); },
       [&](int64_t number, const Pixel& pixel) {
-        // A tap in the padding or past the kernel repeats its neighbour, and a repeat never wins.
+        // A tap in the padding or past the kernel repeats its neighbour, and a repeat changes nothing.
         const int top = pixel.row * w.y.stride - w.y.padding;
         const int left = pixel.column * w.x.stride - w.x.padding;
         const auto row_tap = [&](int i) { return min(max(i, -top), min(w.y.kernel, w.y.input - top) - 1); };
@@ -77,7 +79,7 @@ __global__ void __launch_bounds__(kThreads)
           const uint32_t tap = (row_tap(i / kSide) * w.x.kernel + column_tap(i % kSide)) * Packed::kOnes;
 #pragma unroll
           for (int j = 0; j < Packed::kCount; ++j) {
-            const uint32_t wins = i == 0 ? ~0U : Packed::greater(values[i].at[j], best.at[j], signs.at[j]);
+            const uint32_t wins = i == 0 ? ~0U : Packed::beats(values[i].at[j], best.at[j], signs.at[j]);
             best.at[j] = (values[i].at[j] & wins) | (best.at[j] & ~wins);
             best_tap.at[j] = i == 0 ? tap : (tap & wins) | (best_tap.at[j] & ~wins);
           }

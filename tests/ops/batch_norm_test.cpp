@@ -68,6 +68,21 @@ TEST_P(BatchNorm, GradientsNeverDivideByGamma) {
   }
 }
 
+TEST_P(BatchNorm, FusedPoolingLetsNaNThroughFromEveryTap) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    const Model model([=](const Scope& s) {
+      const Value y = max_pool2d(relu(batch_norm(s / "bn", cast(s.input("x", {1, 2, 2}), dtype))), {.kernel = 2});
+      return ModelResult{{{"y", y}}, {{"loss", mean(y)}}};
+    });
+    Trainer trainer = make_trainer(model, {}, {.batch = 5, .freeze_norm = true});
+    std::vector<float> x(20, 1);
+    for (size_t tap = 0; tap < 4; ++tap) x[4 * tap + tap] = NAN;
+    const std::vector<float> y = trainer.evaluate(OwnedBatch().floats("x", {5, 1, 2, 2}, x)).outputs.at("y").values;
+    for (size_t tap = 0; tap < 4; ++tap) EXPECT_TRUE(std::isnan(y[tap])) << to_string(dtype) << " at tap " << tap;
+    EXPECT_NEAR(y[4], 1, 1e-4);
+  }
+}
+
 TEST_P(BatchNorm, VarianceSurvivesALargeMean) {
   for (const DType dtype : {DType::f32, DType::f16}) {
     for (const Shape& sample : {Shape{1}, Shape{8, 2, 2}, Shape{3, 16, 16}, Shape{64, 8, 8}}) {
