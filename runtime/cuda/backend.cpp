@@ -8,6 +8,7 @@
 #include "snug/runtime/cuda/communicator.h"
 #include "snug/runtime/cuda/context.h"
 #include "snug/runtime/cuda/mailboxes.h"
+#include "snug/runtime/cuda/on_card.h"
 #include "snug/runtime/cuda/recording.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/op.h"
@@ -42,6 +43,7 @@ struct NamedRange {
   ~NamedRange() { nvtxRangePop(); }
 };
 
+// The current card belongs to the thread, and a trainer may be used from any, so each entry selects it.
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::shared_ptr<Card> card, Peers& peers, int sharers)
@@ -49,7 +51,7 @@ class CudaBackend final : public Backend {
         peers_(peers),
         sharers_(sharers),
         baseline_(card_->options.exclusive ? card_->when_opened : card_->meter.read()) {
-    select();
+    const OnCard selected(card_->index);
     settle();
     context_ = card_->contexts->take();
     if (!context_) context_ = std::make_unique<Context>(card_->index, card_->options.architecture, card_->cache, [] {});
@@ -58,38 +60,47 @@ class CudaBackend final : public Backend {
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
   ~CudaBackend() override {
-    cudaSetDevice(card_->index);
+    const OnCard selected(card_->index, std::nothrow);
     communicator_.reset();
     // After a failure, such as a full card, the context may remember refusals that would not be repeated.
     if (std::uncaught_exceptions() == 0 && cudaStreamSynchronize(context_->stream()) == cudaSuccess)
       card_->contexts->keep(std::move(context_));
+    context_.reset();
   }
 
   Allocation allocate(Bytes bytes) override {
-    select();
+    const OnCard selected(card_->index);
     return allocate_device(bytes);
   }
   Allocation allocate_pinned(Bytes bytes) override {
-    select();
+    const OnCard selected(card_->index);
     return cuda::allocate_pinned(bytes);
   }
   void write(std::byte* target, std::span<const std::byte> host) override {
+    const OnCard selected(card_->index);
     check(cudaMemcpyAsync(target, host.data(), host.size(), cudaMemcpyDefault, stream()), "write memory");
     wait();
   }
   void read(const std::byte* source, std::span<std::byte> host) override {
+    const OnCard selected(card_->index);
     check(cudaMemcpyAsync(host.data(), source, host.size(), cudaMemcpyDefault, stream()), "read memory");
     wait();
   }
   void fill(std::span<std::byte> target, uint8_t value) override {
+    const OnCard selected(card_->index);
     check(cudaMemsetAsync(target.data(), value, target.size(), stream()), "fill memory");
   }
-  std::unique_ptr<Inbox> make_inbox(std::span<std::byte> target) override { return cuda::make_inbox(stream(), target); }
+  std::unique_ptr<Inbox> make_inbox(std::span<std::byte> target) override {
+    const OnCard selected(card_->index);
+    return cuda::make_inbox(stream(), target);
+  }
   std::unique_ptr<Outbox> make_outbox(std::span<const std::byte> source) override {
+    const OnCard selected(card_->index);
     return cuda::make_outbox(stream(), source);
   }
 
   void rehearse(std::span<const Call> calls, std::span<const std::byte> pinned) override {
+    const OnCard selected(card_->index);
     Bytes largest = kAlignment;
     for (Call call : calls) largest = std::max(largest, relocate(call, nullptr, pinned));
     const Allocation scratch = allocate(largest);
@@ -104,7 +115,7 @@ class CudaBackend final : public Backend {
   void run(const Call& call) override {
     const NamedRange range(call.label);
     try {
-      select();
+      const OnCard selected(card_->index);
       call.op->run_cuda(call, *context_);
       check(cudaPeekAtLastError(), "launch a kernel");
     } catch (const InputError& error) {
@@ -120,13 +131,15 @@ class CudaBackend final : public Backend {
     };
     // While a stream is being recorded, CUDA fails any other thread that waits for the device, and the recording too.
     if (!card_->options.exclusive) return queue;
+    const OnCard selected(card_->index);
     return [this, launch = record_graph(stream(), queue)] {
-      select();
+      const OnCard selected(card_->index);
       launch();
     };
   }
 
   std::vector<double> time(std::span<const Call> calls) override {
+    const OnCard selected(card_->index);
     std::vector<Event> marks;
     for (size_t i = 0; i <= calls.size(); ++i) marks.push_back(make_event(true));
     for (size_t i = 0; i <= calls.size(); ++i) {
@@ -138,9 +151,13 @@ class CudaBackend final : public Backend {
     return seconds;
   }
 
-  void wait() override { check(cudaStreamSynchronize(stream()), "finish its work"); }
+  void wait() override {
+    const OnCard selected(card_->index);
+    check(cudaStreamSynchronize(stream()), "finish its work");
+  }
 
   Communicator& communicator() override {
+    const OnCard selected(card_->index);
     if (!communicator_) communicator_ = make_communicator(peers_, *card_, sharers_, stream());
     return *communicator_;
   }
@@ -153,12 +170,7 @@ class CudaBackend final : public Backend {
   Bytes peak_bytes() override { return std::max(used_bytes(), peak_); }
 
  private:
-  // The current device belongs to the thread, and a trainer may be used from any.
-  void select() const { check(cudaSetDevice(card_->index), "select the card"); }
-  cudaStream_t stream() const {
-    select();
-    return context_->stream();
-  }
+  cudaStream_t stream() const { return context_->stream(); }
 
   // The driver keeps a stack for every thread that could run, and grows it again only for a kernel that needs one.
   void settle() {

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "snug/runtime/cuda/on_card.h"
+
 namespace snug::cuda {
 namespace {
 
@@ -13,7 +15,9 @@ std::atomic<bool> exiting = false;
 
 ContextPool::~ContextPool() {
   // A static Device outlives the libraries that were opened after it, and must not call them then.
-  if (idle_.empty() || (!exiting && cudaSetDevice(device_) == cudaSuccess)) return;
+  if (!idle_.empty() && !exiting) {
+    if (const OnCard selected(device_, std::nothrow); selected) idle_.clear();
+  }
   for (std::unique_ptr<Context>& context : idle_) std::ignore = context.release();
 }
 
