@@ -149,8 +149,11 @@ __global__ void __launch_bounds__(kBackwardThreads) backward_kernel(const __grid
   Vector<float> column_sums{};
 
   const int64_t stride = gridDim.y * blockDim.y * kDepth;
+  const int64_t team_offset = threadIdx.y * gridDim.y * kDepth;
   int turn = 0;
-  for (int64_t first = (threadIdx.y * gridDim.y + blockIdx.y) * kDepth; first < b.matrix.rows;
+  // A team that has run out of rows takes the last turn too: racecheck sees false hazards once a block's warps have
+  // passed unequal numbers of barriers.
+  for (int64_t first = blockIdx.y * kDepth + team_offset; first - team_offset < b.matrix.rows;
        first += stride, turn ^= 1) {
     Vector<T> dy[kDepth]{};
     Vector<T> x[kDepth]{};
