@@ -1,5 +1,8 @@
-// The promises, on graphs that nobody designed. SNUG_GRAPHS and SNUG_FIRST_GRAPH choose the seeds for a long run.
+// The promises, on graphs that nobody designed. SNUG_GRAPHS and SNUG_FIRST_GRAPH choose the seeds for a long run, and
+// SNUG_GRAPH_THREADS how many graphs run at once. Threads share a GPU far better than processes, which take turns.
 
+#include <atomic>
+#include <future>
 #include <iostream>
 
 #include "snug/planner/plan_impl.h"
@@ -85,24 +88,43 @@ class Trial {
   PlanOptions options_;
 };
 
+// How many plans used each technique.
+using Counts = std::map<std::string, uint64_t>;
+
+void check_graph(uint64_t seed, const Device& device, Counts& seen) {
+  Trial trial(seed, device);
+  const Tensors expected = trial.train(trial.plan_saving_nothing());
+  for (const Plan& plan : trial.plans_at_random_budgets()) {
+    const PlanSummary summary = plan.summary();
+    EXPECT_LE(summary.peak_bytes, summary.budget_bytes);
+    expect_close(trial.train(plan), expected, summary.bit_equal ? 0 : 1e-4);
+    ++seen["pairs"];
+    seen["recomputing"] += summary.recomputed_ops > 0 ? 1 : 0;
+    seen["offloading"] += PlanImpl::of(plan).step.programs[Phase::piece].transfers.empty() ? 0 : 1;
+    seen["split"] += summary.bit_equal ? 0 : 1;
+  }
+}
+
 TEST_P(RandomGraphs, AnyBudgetGivesTheResultsOfSavingNothing) {
   const uint64_t first = setting("SNUG_FIRST_GRAPH", 0);
   const uint64_t graphs = setting("SNUG_GRAPHS", 16);
-  std::map<std::string, uint64_t> seen;
-  for (uint64_t seed = first; seed < first + graphs; ++seed) {
-    SCOPED_TRACE("graph " + std::to_string(seed));
-    Trial trial(seed, device());
-    const Tensors expected = trial.train(trial.plan_saving_nothing());
-    for (const Plan& plan : trial.plans_at_random_budgets()) {
-      const PlanSummary summary = plan.summary();
-      EXPECT_LE(summary.peak_bytes, summary.budget_bytes);
-      expect_close(trial.train(plan), expected, summary.bit_equal ? 0 : 1e-4);
-      ++seen["pairs"];
-      seen["recomputing"] += summary.recomputed_ops > 0 ? 1 : 0;
-      seen["offloading"] += PlanImpl::of(plan).step.programs[Phase::piece].transfers.empty() ? 0 : 1;
-      seen["split"] += summary.bit_equal ? 0 : 1;
+  const Device shared = device();
+  std::atomic<uint64_t> next = first;
+  const auto check_graphs = [&] {
+    Counts seen;
+    for (uint64_t seed = next++; seed < first + graphs; seed = next++) {
+      SCOPED_TRACE("graph " + std::to_string(seed));
+      EXPECT_EQ(error_of<Error>([&] { check_graph(seed, shared, seen); }), "no error");
     }
+    return seen;
+  };
+  std::vector<std::future<Counts>> threads(setting("SNUG_GRAPH_THREADS", 2));
+  for (auto& thread : threads) thread = std::async(std::launch::async, check_graphs);
+  Counts seen;
+  for (auto& thread : threads) {
+    for (const auto& [kind, count] : thread.get()) seen[kind] += count;
   }
+  EXPECT_EQ(seen["pairs"], graphs * kBudgetsPerGraph);
   for (const auto& [kind, count] : seen) {
     std::cout << kind << ": " << count << '\n';
     EXPECT_GE(count, graphs / 8) << kind;
