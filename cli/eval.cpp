@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "snug/cli/job.h"
 #include "snug/cli/output.h"
 #include "snug/cli/progress.h"

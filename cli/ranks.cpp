@@ -1,6 +1,7 @@
 #include "snug/cli/ranks.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <iostream>
 #include <numeric>
 #include <thread>

@@ -6,6 +6,7 @@
 
 #include <snug/snug.h>
 
+#include <cstdlib>
 #include <iostream>
 
 using namespace snug;

@@ -5,6 +5,7 @@
 #include <snug/snug.h>
 
 #include <array>
+#include <cstdlib>
 #include <iostream>
 
 using namespace snug;

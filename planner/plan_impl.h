@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "snug/planner/request.h"
 #include "snug/runtime/step_plan.h"
 

@@ -1,5 +1,6 @@
 #include "snug/train/history.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "snug/runtime/limits.h"

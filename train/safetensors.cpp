@@ -1,6 +1,7 @@
 #include "snug/train/safetensors.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 

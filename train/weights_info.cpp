@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "snug/runtime/limits.h"
 #include "snug/train/json_input.h"
 #include "snug/train/weights.h"

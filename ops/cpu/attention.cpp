@@ -2,6 +2,8 @@
 
 #include <Eigen/Core>
 
+#include <limits>
+
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/convert.h"
 #include "snug/runtime/cpu/parallel.h"

@@ -1,5 +1,7 @@
 #include "snug/ops/cpu/product.h"
 
+#include <array>
+
 // Eigen then packs a tile on the thread's stack, and never calls malloc.
 #define EIGEN_STACK_ALLOCATION_LIMIT (1 << 19)
 #define EIGEN_DONT_PARALLELIZE

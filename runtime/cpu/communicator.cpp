@@ -1,5 +1,6 @@
 #include "snug/runtime/cpu/communicator.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <thread>
 

@@ -3,6 +3,7 @@
 #include <cudnn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <fstream>
 

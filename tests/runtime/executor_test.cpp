@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "snug/runtime/backprop.h"
 #include "tests/support/fixtures.h"
 

@@ -1,5 +1,7 @@
 #include "tests/support/op_cases.h"
 
+#include <algorithm>
+
 namespace snug::testing {
 namespace {
 

@@ -1,5 +1,6 @@
 // Small cases whose right values are worked out by hand.
 
+#include <algorithm>
 #include <cmath>
 
 #include "tests/support/fixtures.h"

@@ -2,6 +2,7 @@
 // SNUG_GRAPH_THREADS how many graphs run at once. Threads share a GPU far better than processes, which take turns.
 
 #include <atomic>
+#include <cstdlib>
 #include <future>
 #include <iostream>
 

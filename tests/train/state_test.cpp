@@ -1,4 +1,5 @@
 #include <fstream>
+#include <tuple>
 
 #include "tests/support/fixtures.h"
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "snug/train/images/image_set.h"
 
 namespace snug::images {

@@ -1,0 +1,70 @@
+"""No file counts on one standard header to bring in another: which do changes with each release of a compiler."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+FOLDERS = ["runtime", "ops", "planner", "models", "train", "cli", "examples", "bench", "tests"]
+PUBLIC = re.findall(r"^  (\w+/\w+\.h)", (ROOT / "cmake/public_headers.cmake").read_text(), re.M)
+
+# The names in std that other headers happen to declare too, as patterns.
+NAMES = {
+    "algorithm": r"(all|any|none)_of|(lower|upper)_bound|binary_search|clamp|(copy|count|fill|find|replace)(_\w+)?"
+    r"|equal|for_each|(max|min)(_element)?|\w+_(heap|permutation)|(stable_)?(partition|sort)|partition_point|reverse"
+    r"|rotate|shuffle|transform|unique|ranges::(?!begin|end|size|data|range)\w+",
+    "array": "array",
+    "atomic": "atomic",
+    "bit": "bit_ceil|bit_cast|countr_zero|popcount",
+    "chrono": "chrono",
+    "cmath": r"ceil|cos|exp|floor|ilogb|is(finite|inf|nan)|ldexp|lerp|l*rint|l*round|log(10|1p)?|nan|pow|sin|sqrt",
+    "cstdio": "FILE|fclose|fflush|fopen|fwrite|perror|tmpfile",
+    "cstdlib": "abort|aligned_alloc|atexit|atoi|free|getenv",
+    "cstring": "memcpy|memmove|memset|strerror",
+    "deque": "deque",
+    "filesystem": "filesystem",
+    "functional": "function",
+    "limits": "numeric_limits",
+    "map": "(multi)?map",
+    "memory": "make_shared|make_unique|shared_ptr|unique_ptr",
+    "mutex": "call_once|lock_guard|mutex|unique_lock",
+    "numeric": r"accumulate|exclusive_scan|gcd|inner_product|iota|partial_sum|transform_reduce",
+    "optional": "optional|nullopt",
+    "set": "(multi)?set",
+    "span": "span",
+    "sstream": "[io]?stringstream",
+    "thread": "j?thread|this_thread",
+    "tuple": "ignore|tie|tuple",
+    "utility": "exchange",
+    "variant": "variant|visit",
+    "vector": "vector",
+}
+
+
+@cache
+def headers_of(path):
+    """The outside headers that it names, itself or through snug's own."""
+    found = set()
+    for bracket, name in re.findall(r'^#include ([<"])(.+)[>"]', path.read_text(), re.M):
+        if name == "snug/snug.h":
+            found.update(*(headers_of(ROOT / public) for public in PUBLIC))
+        elif bracket == "<":
+            found.add(name)
+        else:
+            found |= headers_of(ROOT / name.removeprefix("snug/") if "/" in name else path.parent / name)
+    return found
+
+
+def missing_headers(path):
+    used = {header for header, names in NAMES.items() if re.search(rf"\bstd::({names})\b", path.read_text())}
+    return sorted(used - headers_of(path))
+
+
+def sources():
+    suffixes = {".h", ".cpp", ".cuh", ".cu"}
+    return [path for folder in FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix in suffixes]
+
+
+def test_each_file_includes_what_it_uses():
+    assert sources()
+    assert {str(path.relative_to(ROOT)): missing for path in sources() if (missing := missing_headers(path))} == {}
