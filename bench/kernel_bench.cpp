@@ -44,9 +44,9 @@ void kernel(benchmark::State& state, Layer layer, const char* op) {
   state.counters["flops"] = benchmark::Counter(total.flops, benchmark::Counter::kIsRate);
 }
 
-void over_stages(benchmark::internal::Benchmark* each) {
+const auto over_stages = [](auto* each) {
   each->Args({64, 56})->Args({256, 14})->Iterations(10)->UseManualTime()->Unit(benchmark::kMicrosecond);
-}
+};
 
 BENCHMARK_CAPTURE(kernel, conv_3x3, conv_3x3, "conv2d")->Apply(over_stages);
 BENCHMARK_CAPTURE(kernel, conv_3x3_input_gradient, conv_3x3, "conv2d_input_gradient")->Apply(over_stages);

@@ -1,6 +1,6 @@
 #include "snug/planner/fit.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "snug/cli/job.h"

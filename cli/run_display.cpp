@@ -1,6 +1,6 @@
 #include "snug/cli/run_display.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "snug/cli/ranks.h"
 #include "snug/planner/plan_impl.h"

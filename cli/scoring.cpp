@@ -1,6 +1,6 @@
 #include "snug/cli/scoring.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include "snug/planner/agreement.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "snug/planner/layer_table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

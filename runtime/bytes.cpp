@@ -1,6 +1,6 @@
 #include "snug/runtime/bytes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "snug/runtime/arithmetic.h"
 

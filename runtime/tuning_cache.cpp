@@ -1,6 +1,6 @@
 #include "snug/runtime/tuning_cache.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

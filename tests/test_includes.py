@@ -1,4 +1,4 @@
-"""No file counts on one standard header to bring in another: which do changes with each release of a compiler."""
+"""No file counts on one outside header to bring in another, as that changes between releases of GCC and of fmt."""
 
 import re
 from functools import cache
@@ -9,7 +9,7 @@ FOLDERS = ["runtime", "ops", "planner", "models", "train", "cli", "examples", "b
 PUBLIC = re.findall(r"^  (\w+/\w+\.h)", (ROOT / "cmake/public_headers.cmake").read_text(), re.M)
 
 # The names in std that other headers happen to declare too, as patterns.
-NAMES = {
+STANDARD = {
     "algorithm": r"(all|any|none)_of|(lower|upper)_bound|binary_search|clamp|(copy|count|fill|find|replace)(_\w+)?"
     r"|equal|for_each|(max|min)(_element)?|\w+_(heap|permutation)|(stable_)?(partition|sort)|partition_point|reverse"
     r"|rotate|shuffle|transform|unique|ranges::(?!begin|end|size|data|range)\w+",
@@ -39,6 +39,8 @@ NAMES = {
     "variant": "variant|visit",
     "vector": "vector",
 }
+NAMES = {header: f"std::({names})" for header, names in STANDARD.items()}
+NAMES |= {"fmt/format.h": "fmt::format", "fmt/ranges.h": "fmt::join"}
 
 
 @cache
@@ -56,7 +58,7 @@ def headers_of(path):
 
 
 def missing_headers(path):
-    used = {header for header, names in NAMES.items() if re.search(rf"\bstd::({names})\b", path.read_text())}
+    used = {header for header, names in NAMES.items() if re.search(rf"\b{names}\b", path.read_text())}
     return sorted(used - headers_of(path))
 
 

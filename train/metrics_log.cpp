@@ -1,6 +1,7 @@
 #include "snug/train/metrics_log.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

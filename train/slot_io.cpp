@@ -1,6 +1,6 @@
 #include "snug/train/slot_io.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "snug/ops/cuda/attention_cudnn.h"
 #include "snug/ops/cuda/attention_sources.h"

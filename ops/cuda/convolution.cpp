@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "snug/ops/cuda/convolution_sources.h"
 #include "snug/ops/cuda/cublas.h"

@@ -27,8 +27,9 @@ TEST(MathTypes, OnlyWhatNetworksAreMadeOfStaysFp16) {
     const Value bias = s.parameter("bias", {4}, {});
     for (const Value kept : {x + x, x * bias, x * exp(bias), silu(x), abs(x), clamp(x, 0, 6), where(x > 0, x, 0)})
       EXPECT_EQ(kept.dtype(), DType::f16);
-    for (const Value widened : {x - x, x * 2, x / x, sigmoid(x), exp(x), pow(x, 2), softmax(x), sum(x, {1}),
-                                x * mean(x), x + s.constant({}, {1333}), minimum(x, s.input("x", {4})), mse_loss(x, x)})
+    for (const Value widened :
+         std::vector{x - x, x * 2, x / x, sigmoid(x), exp(x), pow(x, 2), softmax(x), sum(x, {1}), x * mean(x),
+                     x + s.constant({}, {1333}), minimum(x, s.input("x", {4})), mse_loss(x, x)})
       EXPECT_EQ(widened.dtype(), DType::f32);
     return sum(x);
   });

@@ -2,7 +2,7 @@
 // Takes one step of a model from the folder's "weights" and "data", for test_gradients.py to repeat in
 // PyTorch. Prints the loss and the number of recomputed ops, and saves the gradients there as "gradients".
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "examples/detector/model.h"
 #include "snug/train/safetensors.h"

@@ -1,6 +1,6 @@
 // Files that are damaged, or made to hurt. tests/fuzz looks for more of them.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 #include <zlib.h>
 
