@@ -51,7 +51,7 @@ struct NormGradient {
 
   static NormGradient of(const Call& call, const NormForm& form) {
     using enum NormInputGradient::Input;
-    const Tensor none;
+    const Tensor none{};
     const Tensor& dgamma = form.batch_statistics ? call.inputs[kDgamma] : none;
     const Tensor& dbeta = form.batch_statistics ? call.inputs[kDbeta] : none;
     const Tensor& piece = form.batch_statistics ? call.inputs[kPiece] : none;

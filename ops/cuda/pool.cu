@@ -85,18 +85,19 @@ struct UnpoolVector {
   }
 };
 
-template <template <typename, bool, bool> typename Work, typename... More>
+// `addend` is for the gradient alone.
+template <template <typename, bool, bool> typename Work>
 void run(Context& context, const Call& call, Pool::Kind kind, const Window& window, const Tensor& winners,
-         const More&... more) {
+         const Tensor& addend = {}) {
   const Tensor& out = call.outputs[0];
   const auto channels = static_cast<int>(out.channels());
   with_float(out.dtype, [&]<typename T>(Tag<T>) {
     with_flag(channels % kVector == 0, [&](auto whole) {
       with_flag(kind == Pool::Kind::max, [&](auto max) {
         using Chosen = Work<T, decltype(whole)::value, decltype(max)::value>;
-        for_each_index(context, pixel_vectors(out),
-                       Chosen{out.as<T>(), winners.as<uint8_t>(), call.inputs[0].as<T>(), FastWindow(window), channels,
-                              more.template as<T>()...});
+        Chosen work{out.as<T>(), winners.as<uint8_t>(), call.inputs[0].as<T>(), FastWindow(window), channels};
+        if constexpr (requires { work.addend; }) work.addend = addend.as<T>();
+        for_each_index(context, pixel_vectors(out), work);
       });
     });
   });
