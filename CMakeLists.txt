@@ -44,8 +44,6 @@ include(cmake/ranks.cmake)
 snug_add_layer(ops USES runtime)
 snug_add_layer(planner USES runtime ops)
 snug_add_layer(train USES runtime ops planner)
-# For a colour that a BMP's palette lacks, stb paints with whatever its stack holds.
-set_source_files_properties(train/images/bitmap.cpp PROPERTIES COMPILE_OPTIONS -ftrivial-auto-var-init=pattern)
 target_link_libraries(snug_train PRIVATE JPEG::JPEG PNG::PNG)
 snug_add_layer(models PUBLIC_API_ONLY)
 

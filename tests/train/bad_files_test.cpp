@@ -193,22 +193,26 @@ TEST_F(BadFiles, Pictures) {
            "\xFF\xC4\0\x14\0\x01"s + std::string(16, 0) + repeated("\xFF\xDA\0\x08\x01\x01\0\0\0\0\x7F"s, scans) +
            "\xFF\xD9";
   };
-  expect_refused({{bmp(2, 2, 24), "no error"},
-                  {bmp(16'000, 16'000, 24), "cut off"},
-                  {bmp(1'000'001, 1, 24), "1000000 on a side"},
-                  {bmp(1, INT32_MIN, 24), "claims 1x2147483648"},
-                  {bmp(2, 2, 64), "rare kind of BMP"},
-                  {bmp(2, 2, 8).replace(10, 1, 1, char{30}), "damaged"},  // its pixels start inside its header
-                  {"GIF89a" + little_endian(int16_t{16'000}, int16_t{16'000}) + std::string(200, 0), "cut off"},
-                  {png(2'000'000'000, 1), "claims 2000000000x1 pixels"},
-                  {jpeg(500), "no error"},
-                  {jpeg(501), "more than 500 scans"},
-                  {replaced(jpeg(1), "\x7F", repeated("\xFF\0"s, 4)), "bad Huffman code"}},
-                 [](const std::string& contents) { prepare_image(std::as_bytes(std::span(contents)), 4); });
+  expect_refused(
+      {{bmp(2, 2, 24), "no error"},
+       {bmp(16'000, 16'000, 24), "cut off"},
+       {bmp(1'000'001, 1, 24), "1000000 on a side"},
+       {bmp(1, INT32_MIN, 24), "claims 1x2147483648"},
+       {bmp(2, 2, 64), "rare kind of BMP"},
+       {bmp(2, 2, 8).replace(10, 1, 1, char{30}), "damaged"},  // its pixels start inside its header
+       {bmp(2, 2, 8).replace(10, 4, little_endian(58)), "no error"},
+       {bmp(2, 2, 8).replace(10, 4, little_endian(INT32_MIN + 58)), "damaged"},
+       {"GIF89a" + little_endian(int16_t{16'000}, int16_t{16'000}) + std::string(200, 0), "cut off"},
+       {png(2'000'000'000, 1), "claims 2000000000x1 pixels"},
+       {jpeg(500), "no error"},
+       {jpeg(501), "more than 500 scans"},
+       {replaced(jpeg(1), "\x7F", repeated("\xFF\0"s, 4)), "bad Huffman code"},
+       {replaced(replaced(jpeg(1), "\xC2", "\xCA"), "\x7F", repeated("\xFF\0"s, 40)), "bad arithmetic code"}},
+      [](const std::string& contents) { prepare_image(std::as_bytes(std::span(contents)), 4); });
   EXPECT_TRUE(contains(error_of([] { prepare_image({}, int64_t{1} << 40); }), "cannot be resized"));
 }
 
-TEST_F(BadFiles, AColourMissingFromAPaletteDoesNotComeFromAnotherPicture) {
+TEST_F(BadFiles, AColourMissingFromAPaletteIsBlack) {
   // One pixel, of colour 100.
   const auto decode = [](int colours, char shade) {
     const std::string bmp = "BM" + little_endian(0, 0, 54 + 4 * colours, 40, 1, 1, int16_t{1}, int16_t{8}) +
@@ -216,11 +220,10 @@ TEST_F(BadFiles, AColourMissingFromAPaletteDoesNotComeFromAnotherPicture) {
     return prepare_image(std::as_bytes(std::span(bmp)), 1).values;
   };
   // No other code runs between the two, so a stale palette is likely to be still on the stack.
-  const auto after = [&](char shade) { return std::array{decode(256, shade), decode(2, 0)}; };
-  const auto dark = after(10);
-  const auto light = after(120);
-  EXPECT_NE(dark[0], light[0]);
-  EXPECT_EQ(dark[1], light[1]);
+  const auto [light, missing] = std::array{decode(256, 120), decode(2, 120)};
+  EXPECT_EQ(missing, decode(256, 0));
+  EXPECT_NE(missing, light);
+  EXPECT_EQ(decode(101, 120), light);
 }
 
 TEST(Limits, ARunawayModelIsStopped) {

@@ -10,6 +10,9 @@
 #define STBI_NO_STDIO
 #include <stb/stb_image.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "snug/runtime/fail.h"
 #include "snug/train/images/decoder.h"
 
@@ -28,7 +31,7 @@ class BitmapDecoder final : public Decoder {
     header_.size = {std::abs(int64_t{height}), width};  // a BMP's height is negative if it starts at the top
     check_size(stream.file(), header_.size);
     // stb would fill the whole picture before it is seen that the file is short.
-    ran_out_ = stream.file().size() < least_bytes(start);
+    ran_out_ = stream.file().size() < examine(start);
     check(true);
     // stb decodes a whole picture at once, and for a GIF also holds the background and a mask.
     header_.working_bytes = 9 * header_.size.height * header_.size.width;
@@ -38,6 +41,8 @@ class BitmapDecoder final : public Decoder {
     int width = 0;
     int height = 0;
     stream_.rewind();
+    const std::vector<uint8_t> head = read_with_full_palette();
+    head_ = head;
     const Pages picture(stbi_load_from_callbacks(&kCallbacks, this, &width, &height, nullptr, 4));
     check(picture && header_.size == Size2{height, width});
     const Region region = resizer.region();
@@ -51,6 +56,12 @@ class BitmapDecoder final : public Decoder {
  private:
   static BitmapDecoder& of(void* self) { return *static_cast<BitmapDecoder*>(self); }
   static int read(void* self, char* target, int wanted) {
+    if (std::span<const uint8_t>& head = of(self).head_; !head.empty()) {
+      const size_t count = std::min<size_t>(wanted, head.size());
+      std::memcpy(target, head.data(), count);
+      head = head.subspan(count);
+      return static_cast<int>(count);
+    }
     const size_t count = of(self).stream_.read({reinterpret_cast<uint8_t*>(target), static_cast<size_t>(wanted)});
     if (count == 0) of(self).ran_out_ = true;  // stb would go on with zeros
     return static_cast<int>(count);
@@ -59,7 +70,19 @@ class BitmapDecoder final : public Decoder {
   static int at_end(void* self) { return of(self).stream_.peek().empty(); }
   static constexpr stbi_io_callbacks kCallbacks{read, skip, at_end};
 
-  Bytes least_bytes(std::span<const uint8_t> start) const {
+  // For a colour that a short palette lacks, stb would paint with whatever its stack holds. Viewers show black.
+  std::vector<uint8_t> read_with_full_palette() {
+    constexpr int kColourBytes = 4;
+    if (palette_bytes_ < kColourBytes || palette_bytes_ >= 256 * kColourBytes) return {};
+    std::vector<uint8_t> head(palette_start_ + 256 * kColourBytes);
+    stream_.read(std::span(head).first(palette_start_ + palette_bytes_));
+    head[10] = head.size() % 256;  // where the pixels start
+    head[11] = head.size() / 256;
+    return head;
+  }
+
+  // Checks the header, and returns the least bytes that the file can have.
+  Bytes examine(std::span<const uint8_t> start) {
     const int64_t pixels = header_.size.height * header_.size.width;
     constexpr int64_t kMostPixelsPerGifByte = 4096;  // a code of 12 bits stands for fewer
     if (start[0] == 'G') return pixels / kMostPixelsPerGifByte;
@@ -70,10 +93,12 @@ class BitmapDecoder final : public Decoder {
     // stb 2.27 takes any other depth for 32 bits, and leaves the last four colours of an OS/2 palette unset.
     const bool palette = bits == 1 || bits == 4 || bits == 8;
     check(palette ? !os2 : bits == 16 || bits == 24 || bits == 32);
-    // If the pixels are said to start inside the headers, stb reads no palette and paints with its stack's contents.
+    // If the pixels are said to start before the palette, stb reads none and paints with its stack's contents.
     constexpr int kFileHeaderBytes = 14;
     const int pixels_start = start[10] | start[11] << 8 | start[12] << 16;
-    check(pixels_start >= kFileHeaderBytes + start[14]);
+    palette_start_ = kFileHeaderBytes + start[14];
+    check(pixels_start >= palette_start_ && start[13] == 0);
+    if (palette) palette_bytes_ = pixels_start - palette_start_;
     return pixels * bits / 8;
   }
 
@@ -85,6 +110,9 @@ class BitmapDecoder final : public Decoder {
 
   ByteStream& stream_;
   bool ran_out_ = false;
+  int palette_start_ = 0;
+  int palette_bytes_ = 0;
+  std::span<const uint8_t> head_;  // while decoding, what stb reads before the rest of the stream
 };
 
 }  // namespace
