@@ -64,7 +64,8 @@ int run_command(int argc, char** argv, const Command& own) {
   } catch (const BudgetError& error) {
     if (!cli::tells_errors(arguments)) return kNothingFits;
     if (arguments.json) cli::print_refusal_json(error);
-    std::cerr << "snug: " << error.what() << '\n';
+    // In one write, or mpirun may join its start to a line of another stream.
+    std::cerr << "snug: " + std::string(error.what()) + '\n';
     return kNothingFits;
   } catch (const std::exception& error) {
     if (cli::tells_errors(arguments)) cli::print_note(error.what());
