@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -11,8 +12,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,tcp"]
-MPIRUN += ["--mca", "btl_tcp_if_include", "lo", "--mca", "oob_tcp_if_include", "lo"]
+# As an option, the first setting would stop Open MPI 5, whose launcher takes no loopback.
+MPIRUN = ["env", "OMPI_MCA_oob_tcp_if_include=lo", "mpirun", "--allow-run-as-root", "--oversubscribe"]
+MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
 SMALL = {"size": 16, "batch": 7}
 
 
@@ -99,7 +101,9 @@ def test_a_killed_rank_stops_the_others_and_the_state_resumes(small, tmp_path, d
     with start_training(small, ranked(small, launcher, 3, "train", steps=10**6, **job, **saving)) as process:
         os.kill(children_of(process)[-1], signal.SIGKILL)
         errors = process.communicate(timeout=30)[1]
-    assert process.returncode != 0 and "signal 9" in errors
+    assert process.returncode != 0
+    # Open MPI 5 may instead report the closed socket, and end the job itself.
+    assert "signal 9" in errors or (launcher == "mpirun" and "Socket closed" in errors)
     assert launcher == "mpirun" or "is gone" in errors
 
     with open(tmp_path / "state", "rb") as file:
@@ -163,8 +167,10 @@ def test_a_refusal_is_told_once(small, launcher):
 )
 def test_ranks_that_differ_are_refused(small, mpi, other, words):
     job = SMALL | {"device": "cpu"}
-    second = [":", "-n", "1", *small.command("train", **job | other)]
-    done = run(small, ranked(small, "mpirun", 1, "train", **job) + second)
+    # A shell chooses, as Open MPI 5.0.7 crashes on two commands.
+    first, second = (shlex.join(small.command("train", **options)) for options in (job, job | other))
+    choice = f"[ $OMPI_COMM_WORLD_RANK = 0 ] && exec {first}; exec {second}"
+    done = run(small, [*MPIRUN, "-n", "2", "sh", "-c", choice])
     assert done.returncode == 2 and done.stderr.count(words) == 1
 
 
