@@ -3,7 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include "snug/snug.h"
-#include "snug/train/layout.h"
+#include "snug/train/data/layout.h"
 
 namespace snug {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "snug/ops/ops.h"
-#include "snug/train/images.h"
+#include "snug/train/data/images.h"
 
 namespace snug {
 

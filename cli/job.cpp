@@ -7,9 +7,9 @@
 #include "snug/cli/values.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
-#include "snug/runtime/ranks.h"
-#include "snug/runtime/world.h"
-#include "snug/train/weights.h"
+#include "snug/runtime/ranks/ranks.h"
+#include "snug/runtime/ranks/world.h"
+#include "snug/train/files/weights.h"
 
 namespace snug::cli {
 namespace {

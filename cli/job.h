@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "snug/cli/arguments.h"
-#include "snug/train/trainer.h"
+#include "snug/train/loop/trainer.h"
 
 namespace snug::cli {
 

@@ -8,7 +8,7 @@
 #include "snug/cli/values.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/atomic_file.h"
-#include "snug/train/weights.h"
+#include "snug/train/files/weights.h"
 
 namespace snug::cli {
 

@@ -9,8 +9,8 @@
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
-#include "snug/runtime/ranks.h"
-#include "snug/runtime/world.h"
+#include "snug/runtime/ranks/ranks.h"
+#include "snug/runtime/ranks/world.h"
 
 namespace snug::cli {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "snug/cli/arguments.h"
-#include "snug/train/trainer.h"
+#include "snug/train/loop/trainer.h"
 
 // The command as one of several processes.
 namespace snug::cli {

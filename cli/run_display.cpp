@@ -4,7 +4,7 @@
 
 #include "snug/cli/ranks.h"
 #include "snug/planner/plan_impl.h"
-#include "snug/train/weights.h"
+#include "snug/train/files/weights.h"
 
 namespace snug::cli {
 

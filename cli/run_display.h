@@ -5,7 +5,7 @@
 #include "snug/cli/job.h"
 #include "snug/cli/progress.h"
 #include "snug/cli/scoring.h"
-#include "snug/train/run.h"
+#include "snug/train/loop/run.h"
 
 namespace snug::cli {
 

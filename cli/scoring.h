@@ -1,7 +1,7 @@
 #pragma once
 
 #include "snug/cli/output.h"
-#include "snug/train/loops.h"
+#include "snug/train/loop/loops.h"
 
 namespace snug::cli {
 

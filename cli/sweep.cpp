@@ -6,7 +6,7 @@
 #include "snug/cli/values.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/atomic_file.h"
-#include "snug/train/loops.h"
+#include "snug/train/loop/loops.h"
 
 namespace snug::cli {
 namespace {

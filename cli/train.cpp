@@ -5,7 +5,7 @@
 #include "snug/cli/run_display.h"
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
-#include "snug/train/run_outputs.h"
+#include "snug/train/loop/run_outputs.h"
 
 namespace snug::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "snug/cli/output.h"
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
-#include "snug/train/compare_budgets.h"
+#include "snug/train/loop/compare_budgets.h"
 
 namespace snug::cli {
 

@@ -3,10 +3,10 @@ set(SNUG_PUBLIC_HEADERS
   runtime/bytes.h
   runtime/device.h
   runtime/error.h
-  runtime/model.h
-  runtime/ranks.h
-  runtime/shape.h
-  runtime/value.h
+  runtime/ir/model.h
+  runtime/ranks/ranks.h
+  runtime/ir/shape.h
+  runtime/ir/value.h
   ops/custom.h
   ops/dense.h
   ops/math.h
@@ -21,17 +21,17 @@ set(SNUG_PUBLIC_HEADERS
   models/resnet.h
   models/segmentation.h
   models/vit.h
-  train/batch.h
-  train/check_op.h
-  train/compare_budgets.h
-  train/dataset.h
-  train/images.h
-  train/loader.h
-  train/loops.h
-  train/profile.h
-  train/run.h
-  train/trainer.h
-  train/weights_info.h
+  train/data/batch.h
+  train/check/check_op.h
+  train/loop/compare_budgets.h
+  train/data/dataset.h
+  train/data/images.h
+  train/data/loader.h
+  train/loop/loops.h
+  train/loop/profile.h
+  train/loop/run.h
+  train/loop/trainer.h
+  train/files/weights_info.h
   cli/command.h)
 
 set(root ${PROJECT_BINARY_DIR}/include/public)

@@ -14,10 +14,10 @@ if(SNUG_MPI AND mpi_libraries)
   list(GET mpi_libraries 0 library)
   file(REAL_PATH ${library} library)
   string(REGEX REPLACE "(\\.so\\.[0-9]+)[.0-9]*$" "\\1" library ${library})
-  set_property(SOURCE runtime/mpi_transport.cpp PROPERTY COMPILE_DEFINITIONS
+  set_property(SOURCE runtime/ranks/mpi_transport.cpp PROPERTY COMPILE_DEFINITIONS
                SNUG_MPI_LIBRARY="${library}" ${MPI_CXX_COMPILE_DEFINITIONS})
   list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE includes)
-  set_property(SOURCE runtime/mpi_transport.cpp PROPERTY COMPILE_OPTIONS ${includes})
+  set_property(SOURCE runtime/ranks/mpi_transport.cpp PROPERTY COMPILE_OPTIONS ${includes})
 else()
   message(STATUS "snug: building without MPI (mpirun and srun need SNUG_MPI and libopenmpi-dev)")
 endif()

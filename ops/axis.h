@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "snug/runtime/state.h"
+#include "snug/runtime/ir/state.h"
 
 // Where a shape's axes lie in memory.
 namespace snug {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "snug/runtime/backprop.h"
 #include "snug/runtime/fail.h"
+#include "snug/runtime/ir/backprop.h"
 
 // For shape rules.
 namespace snug {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "snug/runtime/value.h"
+#include "snug/runtime/ir/value.h"
 
 // Ops of your own. `check_op` tests one against all that it declares here.
 namespace snug {

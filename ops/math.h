@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "snug/runtime/value.h"
+#include "snug/runtime/ir/value.h"
 
 // Arithmetic on values, for losses and layers of your own. Names and formulas are PyTorch's, and operands broadcast as
 // in NumPy. Integers and bytes count as FP32.

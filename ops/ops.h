@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "snug/ops/math.h"
-#include "snug/runtime/model.h"
+#include "snug/runtime/ir/model.h"
 
 // What models are written with. Names, shapes and formulas are PyTorch's. An op whose inputs do not fit throws an
 // InputError that names the scope, the op and the shapes.

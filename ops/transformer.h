@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "snug/runtime/value.h"
+#include "snug/runtime/ir/value.h"
 
 // What transformers are written with, beside `linear` and `dropout`. A sequence is [samples, tokens, features].
 namespace snug {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "snug/planner/plan_impl.h"
-#include "snug/runtime/peers.h"
+#include "snug/runtime/ranks/peers.h"
 
 // A plan holds code, and cannot be sent. But it follows from its request alone, so ranks that agree on that make rank
 // 0's plan, and then check that they have.

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "snug/planner/verify.h"
+#include "snug/planner/verify/verify.h"
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"

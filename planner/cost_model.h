@@ -1,7 +1,7 @@
 #pragma once
 
 #include "snug/planner/search/offload.h"
-#include "snug/runtime/step_plan.h"
+#include "snug/runtime/exec/step_plan.h"
 
 namespace snug {
 

@@ -5,7 +5,7 @@
 
 #include "snug/planner/agreement.h"
 #include "snug/planner/chooser.h"
-#include "snug/planner/refusal.h"
+#include "snug/planner/report/refusal.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
 

@@ -7,7 +7,7 @@
 #include "snug/ops/optimizer.h"
 #include "snug/planner/budget.h"
 #include "snug/runtime/device.h"
-#include "snug/runtime/model.h"
+#include "snug/runtime/ir/model.h"
 
 namespace snug {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "snug/planner/request.h"
-#include "snug/runtime/step_plan.h"
+#include "snug/runtime/exec/step_plan.h"
 
 namespace snug {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <span>
 
-#include "snug/planner/rewrites/step_graphs.h"
+#include "snug/planner/passes/step_graphs.h"
 
 namespace snug {
 

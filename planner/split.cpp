@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "snug/planner/cost_model.h"
-#include "snug/planner/rewrites/collectives.h"
-#include "snug/planner/rewrites/rewrites.h"
-#include "snug/planner/rewrites/shard.h"
+#include "snug/planner/passes/collectives.h"
+#include "snug/planner/passes/rewrites.h"
+#include "snug/planner/passes/shard.h"
 #include "snug/runtime/cpu/parallel.h"
 
 namespace snug {

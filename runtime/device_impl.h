@@ -1,8 +1,8 @@
 #pragma once
 
-#include "snug/runtime/backend.h"
 #include "snug/runtime/device.h"
-#include "snug/runtime/peers.h"
+#include "snug/runtime/exec/backend.h"
+#include "snug/runtime/ranks/peers.h"
 
 namespace snug {
 

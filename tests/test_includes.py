@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ["runtime", "ops", "planner", "models", "train", "cli", "examples", "bench", "tests"]
-PUBLIC = re.findall(r"^  (\w+/\w+\.h)", (ROOT / "cmake/public_headers.cmake").read_text(), re.M)
+PUBLIC = re.findall(r"^  ([\w/]+\.h)", (ROOT / "cmake/public_headers.cmake").read_text(), re.M)
 
 # The names in std that other headers happen to declare too, as patterns.
 STANDARD = {

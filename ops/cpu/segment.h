@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "snug/runtime/call.h"
 #include "snug/runtime/cpu/convert.h"
 #include "snug/runtime/cpu/parallel.h"
+#include "snug/runtime/exec/call.h"
 
 namespace snug::cpu {
 

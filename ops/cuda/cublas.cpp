@@ -6,7 +6,7 @@
 #include <cfloat>
 #include <sstream>
 
-#include "snug/ops/state_writes.h"
+#include "snug/ops/optimizer/state_writes.h"
 #include "snug/runtime/shared_library.h"
 
 // Linking cuBLASLt would cost every run 150 MiB of host memory, even on the CPU, so it is opened on first use.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "snug/ops/matrix_product.h"
+#include "snug/ops/linear/matrix_product.h"
 #include "snug/runtime/cuda/context.h"
 
 namespace snug::cuda {

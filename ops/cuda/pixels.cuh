@@ -1,7 +1,7 @@
 #pragma once
 
+#include "snug/ops/conv/window.h"
 #include "snug/ops/cuda/kernel.cuh"
-#include "snug/ops/window.h"
 #include "snug/runtime/error.h"
 
 // Finding pixels without dividing: a division costs more than all else that these kernels do with a pixel.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "snug/ops/batch_norm.h"
 #include "snug/ops/cuda/kernel.cuh"
+#include "snug/ops/norm/batch_norm.h"
 
 // Kernels over a [rows][channels] matrix in which a thread keeps its 8 channels, and so its per-channel constants and
 // sums, in registers. Just enough blocks to fill the card sweep the rows together.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "snug/runtime/communicator.h"
+#include "snug/runtime/ranks/communicator.h"
 
 namespace snug::cpu {
 

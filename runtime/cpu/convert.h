@@ -1,6 +1,6 @@
 #pragma once
 
-#include "snug/runtime/shape.h"
+#include "snug/runtime/ir/shape.h"
 
 namespace snug::cpu {
 

@@ -13,7 +13,7 @@
 #include "snug/runtime/cpu/host_memory.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
-#include "snug/runtime/op.h"
+#include "snug/runtime/ir/op.h"
 
 namespace snug::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "snug/runtime/transfer.h"
+#include "snug/runtime/exec/transfer.h"
 
 #include <cstring>
 

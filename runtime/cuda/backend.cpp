@@ -10,9 +10,9 @@
 #include "snug/runtime/cuda/mailboxes.h"
 #include "snug/runtime/cuda/on_card.h"
 #include "snug/runtime/cuda/recording.h"
+#include "snug/runtime/exec/step_plan.h"
 #include "snug/runtime/fail.h"
-#include "snug/runtime/op.h"
-#include "snug/runtime/step_plan.h"
+#include "snug/runtime/ir/op.h"
 
 namespace snug::cuda {
 namespace {

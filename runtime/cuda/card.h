@@ -1,11 +1,11 @@
 #pragma once
 
-#include "snug/runtime/backend.h"
 #include "snug/runtime/cuda/context_pool.h"
 #include "snug/runtime/cuda/memory_meter.h"
 #include "snug/runtime/device.h"
-#include "snug/runtime/peers.h"
-#include "snug/runtime/tuning_cache.h"
+#include "snug/runtime/exec/backend.h"
+#include "snug/runtime/exec/tuning_cache.h"
+#include "snug/runtime/ranks/peers.h"
 
 namespace snug::cuda {
 

@@ -10,8 +10,8 @@
 #include <thread>
 #include <utility>
 
+#include "snug/runtime/ranks/world.h"
 #include "snug/runtime/shared_library.h"
-#include "snug/runtime/world.h"
 
 namespace snug::cuda {
 namespace {

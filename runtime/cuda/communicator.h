@@ -1,8 +1,8 @@
 #pragma once
 
-#include "snug/runtime/communicator.h"
 #include "snug/runtime/cuda/card.h"
 #include "snug/runtime/cuda/handles.h"
+#include "snug/runtime/ranks/communicator.h"
 
 namespace snug::cuda {
 

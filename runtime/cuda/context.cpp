@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "snug/runtime/exec/tuning_cache.h"
 #include "snug/runtime/fail.h"
-#include "snug/runtime/tuning_cache.h"
 
 namespace snug::cuda {
 

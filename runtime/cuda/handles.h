@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "snug/runtime/backend.h"
+#include "snug/runtime/exec/backend.h"
 
 // The CUDA runtime's objects, owned.
 namespace snug::cuda {

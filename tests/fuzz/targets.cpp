@@ -9,11 +9,11 @@
 #include <set>
 
 #include "snug/cli/values.h"
-#include "snug/runtime/tuning_cache.h"
+#include "snug/runtime/exec/tuning_cache.h"
 #include "snug/snug.h"
-#include "snug/train/images/mask.h"
-#include "snug/train/images/picture.h"
-#include "snug/train/weights.h"
+#include "snug/train/data/images/mask.h"
+#include "snug/train/data/images/picture.h"
+#include "snug/train/files/weights.h"
 
 namespace snug::fuzz {
 namespace {

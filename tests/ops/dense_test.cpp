@@ -1,5 +1,5 @@
-#include "snug/ops/resample.h"
-#include "snug/runtime/graph.h"
+#include "snug/ops/conv/resample.h"
+#include "snug/runtime/ir/graph.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {

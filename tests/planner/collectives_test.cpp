@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "snug/planner/plan_impl.h"
-#include "snug/planner/verify.h"
+#include "snug/planner/verify/verify.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {

@@ -1,4 +1,4 @@
-#include "snug/planner/verify.h"
+#include "snug/planner/verify/verify.h"
 
 #include <algorithm>
 

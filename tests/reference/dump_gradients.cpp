@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 
 #include "examples/detector/model.h"
-#include "snug/train/safetensors.h"
+#include "snug/train/files/safetensors.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "snug/runtime/backprop.h"
+#include "snug/runtime/ir/backprop.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {

@@ -1,4 +1,4 @@
-#include "snug/runtime/tuning_cache.h"
+#include "snug/runtime/exec/tuning_cache.h"
 
 #include <sys/stat.h>
 #include <sys/wait.h>

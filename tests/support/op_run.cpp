@@ -1,4 +1,4 @@
-#include "snug/runtime/graph.h"
+#include "snug/runtime/ir/graph.h"
 #include "snug/runtime/random.h"
 #include "tests/support/op_cases.h"
 

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <fstream>
 
-#include "snug/train/history.h"
-#include "snug/train/weights.h"
+#include "snug/train/files/history.h"
+#include "snug/train/files/weights.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {

@@ -1,4 +1,4 @@
-#include "snug/train/confusion.h"
+#include "snug/train/loop/confusion.h"
 
 #include <gtest/gtest.h>
 

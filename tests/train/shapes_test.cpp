@@ -4,7 +4,7 @@
 #include <set>
 
 #include "snug/planner/plan_impl.h"
-#include "snug/planner/verify.h"
+#include "snug/planner/verify/verify.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {

@@ -1,8 +1,8 @@
 // The case list reaches only the kernels that win their tuning. These tests run each of snug's own.
 
-#include "snug/ops/cuda/convolution_sources.h"
+#include "snug/ops/conv/convolution_sources.h"
 
-#include "snug/runtime/tuning_cache.h"
+#include "snug/runtime/exec/tuning_cache.h"
 #include "tests/ops/cuda/twins.h"
 
 namespace snug::testing {

@@ -1,6 +1,6 @@
 #include "snug/ops/cuda/cublas.h"
 
-#include "snug/runtime/tuning_cache.h"
+#include "snug/runtime/exec/tuning_cache.h"
 #include "tests/ops/cuda/twins.h"
 
 namespace snug::testing {

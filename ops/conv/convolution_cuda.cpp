@@ -1,0 +1,44 @@
+#include <fmt/format.h>
+
+#include "snug/ops/conv/convolution_sources.h"
+#include "snug/ops/cuda/cublas.h"
+
+namespace snug {
+namespace {
+
+std::string describe(const WindowAxis& axis) {
+  return fmt::format("{} k{} s{} p{} d{}", axis.input, axis.kernel, axis.stride, axis.padding, axis.dilation);
+}
+
+cuda::Product as_product(const Convolution& op, DType dtype) {
+  const ConvShape& s = op.shape;
+  switch (op.pass) {
+    case Convolution::Pass::forward:
+      return {{s.output_pixels(), s.output_channels, s.input_channels, false, true}, dtype};
+    case Convolution::Pass::input_gradient: return {{s.output_pixels(), s.input_channels, s.output_channels}, dtype};
+    default: return {{s.output_channels, s.input_channels, s.output_pixels(), true}, dtype};
+  }
+}
+
+}  // namespace
+
+std::string cuda::tuning_key(std::string_view op, DType dtype, const ConvShape& shape) {
+  return fmt::format("{} {} n{} c{} k{} g{} [{}] [{}]", op, to_string(dtype), shape.samples, shape.input_channels,
+                     shape.output_channels, shape.groups, describe(shape.y), describe(shape.x));
+}
+
+void Convolution::run_cuda(const Call& call, cuda::Context& context) const {
+  const DType dtype = call.outputs[0].dtype;
+  context.run_tuned(cuda::tuning_key(name(), dtype, shape), call, [&] {
+    cuda::KernelSources sources;
+    if (shape.common_depthwise()) sources.push_back(cuda::depthwise_convolutions(context, shape, pass));
+    if (shape.pointwise())
+      sources.push_back(cuda::cublas_products(context, as_product(*this, dtype), std::ssize(call.workspace)));
+    for (const bool fallback : {false, true})
+      sources.push_back(cuda::cudnn_convolutions(context, *this, dtype, fallback));
+    sources.push_back(cuda::direct_convolution(context, *this));
+    return sources;
+  });
+}
+
+}  // namespace snug

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "snug/ops/conv/convolution.h"
+#include "snug/runtime/cuda/context.h"
+
+// The rival kernels for a convolution's pass.
+namespace snug::cuda {
+
+/// What the choice among them is remembered under.
+std::string tuning_key(std::string_view op, DType dtype, const ConvShape& shape);
+
+/// cuDNN's graph API: the engines that its heuristics favour, or with `fallback` the slow ones that take any shape.
+std::unique_ptr<KernelSource> cudnn_convolutions(Context& context, const Convolution& op, DType dtype, bool fallback);
+
+/// For a `common_depthwise` shape. Given a Gate's call, the input's gradient also applies the mask and sums the
+/// channels.
+std::unique_ptr<KernelSource> depthwise_convolutions(Context& context, const ConvShape& shape, Convolution::Pass pass);
+
+/// A plain kernel that needs no workspace, for when the libraries offer nothing.
+std::unique_ptr<KernelSource> direct_convolution(Context& context, const Convolution& op);
+
+}  // namespace snug::cuda

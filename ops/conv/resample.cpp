@@ -1,0 +1,93 @@
+#include "snug/ops/conv/resample.h"
+
+#include "snug/ops/checks.h"
+#include "snug/ops/dense.h"
+#include "snug/ops/reduce/batch_sums.h"
+
+namespace snug {
+namespace {
+
+using Rule = AxisMap::Rule;
+
+// FP32 positions are good to a fraction of a pixel up to here.
+constexpr int64_t kLongestSide = 1 << 20;
+
+int side(int64_t length) {
+  if (length < 1 || length > kLongestSide) reject("a side of {} is outside 1 to {}", length, kLongestSide);
+  return static_cast<int>(length);
+}
+
+AxisMap resized_axis(int64_t input, int64_t output, const ResizeOptions& options) {
+  AxisMap axis{options.mode == Interpolation::nearest ? Rule::nearest : Rule::linear, side(input), side(output)};
+  if (options.align_corners) {
+    axis.scale = output > 1 ? static_cast<float>(input - 1) / static_cast<float>(output - 1) : 0;
+  } else {
+    axis.scale = static_cast<float>(input) / static_cast<float>(output);
+    if (axis.rule == Rule::linear) axis.offset = (axis.scale - 1) / 2;
+  }
+  return axis;
+}
+
+AxisMap padded_axis(int64_t input, int64_t before, int64_t after, Border mode) {
+  for (const int64_t amount : {before, after}) {
+    if (amount < -input || amount > kLongestSide) reject("cannot pad a side of {} by {}", input, amount);
+    if (mode == Border::reflect && amount >= input) reject("a side of {} is too short to reflect {}", input, amount);
+  }
+  const Rule rule = mode == Border::constant  ? Rule::constant
+                    : mode == Border::reflect ? Rule::reflect
+                                              : Rule::replicate;
+  return {rule, side(input), side(input + before + after), 1, -static_cast<float>(before)};
+}
+
+Value resample(Value x, const ImageMap& map) {
+  return map.y.identity() && map.x.identity() ? x : emit(Resample(map, false), {x});
+}
+
+}  // namespace
+
+std::vector<TensorType> Resample::infer(Types inputs) const {
+  return {{{inputs[0].shape[0], inputs[0].channels(), map.y.output, map.x.output}, inputs[0].dtype}};
+}
+
+Traits Resample::traits() const {
+  Traits traits{.linearity = map.border == 0 ? Linearity::all_inputs : Linearity::none};
+  if (adds) traits.overwrites.push_back({0, 1});
+  return traits;
+}
+
+void Resample::gradient(Backprop& step) const {
+  Value dx = step.gradient();
+  if (!map.y.identity()) dx = emit(ResampleGradient(map.y, 2), {dx}, step.scope());
+  if (!map.x.identity()) dx = emit(ResampleGradient(map.x, 3), {dx}, step.scope());
+  step.set(0, dx);
+  if (adds) step.set(1, step.gradient());
+}
+
+std::vector<TensorType> ResampleGradient::infer(Types inputs) const {
+  TensorType dx = inputs[0];
+  dx.shape[axis_] = map_.input;
+  return {dx};
+}
+
+Value resize(Value x, const ResizeOptions& options) {
+  const Shape shape = x.shape();
+  const ImageMap map = checked("", "resize", {x}, [&] {
+    expect_image(type_of(x));
+    if (options.align_corners && options.mode != Interpolation::bilinear) reject("align_corners is for bilinear only");
+    return ImageMap{resized_axis(shape[2], options.size.height, options),
+                    resized_axis(shape[3], options.size.width, options)};
+  });
+  return resample(x, map);
+}
+
+Value pad(Value x, const PadOptions& options) {
+  const ImageMap map = checked("", "pad", {x}, [&] {
+    expect_image(type_of(x));
+    if (options.value != 0 && options.mode != Border::constant) reject("a value is for a constant border only");
+    return ImageMap{padded_axis(x.shape()[2], options.top, options.bottom, options.mode),
+                    padded_axis(x.shape()[3], options.left, options.right, options.mode), options.value};
+  });
+  return resample(options.value == 0 ? x : whole(x, "pad"), map);
+}
+
+}  // namespace snug

@@ -1,0 +1,134 @@
+#include "snug/ops/linear/matrix_product.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "snug/ops/checks.h"
+#include "snug/ops/elementwise/cast.h"
+#include "snug/ops/linear/product_cpu.h"
+#include "snug/ops/ops.h"
+#include "snug/ops/reduce/batch_sums.h"
+#include "snug/ops/reduce/column_sums.h"
+#include "snug/ops/transformer.h"
+
+namespace snug {
+namespace {
+
+// Products run in the plan's precision, on a cast of the FP32 master weights.
+Value as_factor(Value x, std::string_view reader) { return cast(whole(x, reader), Graph::of(x).settings.precision); }
+
+void check_linear_input(const TensorType& x) {
+  expect_float(x);
+  if (x.rank() != 2 && x.rank() != 3) reject("needs rank 2 or 3, not {}; flatten it", to_string(x.shape));
+}
+
+Value emit_linear(Value x, Value weight, Value bias, const std::string& scope) {
+  const TensorType type = type_of(x);
+  const ProductForm form{type.rows(), weight.shape()[0],      type.channels(), false, true, 1,
+                         false,       static_cast<bool>(bias)};
+  std::vector inputs{as_factor(x, "linear"), as_factor(weight, "linear")};
+  if (bias) inputs.push_back(as_factor(bias, "linear"));
+  TensorType result = type_of(inputs[0]);
+  result.shape.back() = form.columns;
+  return emit(MatrixProduct(form, result, "linear"), inputs, scope);
+}
+
+// A shape with the same elements that is stored row-major.
+Shape row_major(const Shape& shape) {
+  return shape.size() == 4 ? Shape{shape[0], shape[1] * shape[2], shape[3]} : shape;
+}
+
+}  // namespace
+
+Bytes ProductForm::workspace(const DeviceProfile& device) const {
+  if (!device.gpu) return cpu::product_workspace({rows, columns, depth, count});
+  // A partial result for each slice of the depth. A result that fills the device is not sliced.
+  const Bytes partial = count * rows * columns * size_of(DType::f32);
+  if (partial > device.workspace_limit) return kLeastProductWorkspace;
+  const int64_t slices = std::clamp<int64_t>(depth / 64, 1, 256);
+  return std::max(kLeastProductWorkspace, std::min(device.workspace_limit, 1_MiB + slices * partial));
+}
+
+void MatrixProduct::gradient(Backprop& step) const {
+  const Value a = step.input(0);
+  const Value b = step.input(1);
+  const Value dy = step.gradient();
+  const ProductForm& f = form;
+  const auto set = [&](int input, ProductForm of, Value left, Value right) {
+    of.count = f.count;
+    const std::string name = name_ + (input == 0 ? "_input_gradient" : "_weight_gradient");
+    step.set(input, emit(MatrixProduct(of, type_of(step.input(input)), name), {left, right}, step.scope()));
+  };
+  if (f.adds || f.left_transposed) Op::gradient(step);  // only gradients and later fusions have these forms
+  if (f.biased && step.wants(2)) {
+    const Value sums = emit(ColumnSums(), {dy}, step.scope());
+    step.set(2, result.dtype == DType::f32 ? sums : emit(Cast(result.dtype), {sums}, step.scope()));
+  }
+  // The weight's gradient comes first, so that x can die before dx is made.
+  if (step.wants(1) && f.right_transposed) set(1, {f.columns, f.depth, f.rows, true}, dy, a);
+  if (step.wants(1) && !f.right_transposed) set(1, {f.depth, f.columns, f.rows, true}, a, dy);
+  if (step.wants(0)) set(0, {f.rows, f.depth, f.columns, false, !f.right_transposed}, dy, b);
+}
+
+Value product(Value a, Value b, const std::string& scope) {
+  const ProductForm form{type_of(a).rows(), type_of(b).channels(), type_of(b).rows()};
+  return emit(MatrixProduct(form, {{form.rows, form.columns}}), {a, b}, scope);
+}
+
+Value transposed_product(Value a, Value b, const std::string& scope) {
+  const ProductForm form{type_of(a).channels(), type_of(b).channels(), type_of(b).rows(), true};
+  return emit(MatrixProduct(form, {{form.rows, form.columns}}), {a, b}, scope);
+}
+
+Value linear(const Scope& scope, Value x, const LinearOptions& options) {
+  const TensorType type = type_of(x);
+  checked(scope.path(), "linear", {x}, [&] {
+    check_linear_input(type);
+    if (options.features < 1) reject("needs at least 1 output feature, not {}", options.features);
+  });
+  const Init init = Init::uniform(1 / std::sqrt(static_cast<float>(type.channels())));
+  const Value weight = scope.parameter("weight", {options.features, type.channels()}, init);
+  return emit_linear(x, weight, options.bias ? scope.parameter("bias", {options.features}, init) : Value(),
+                     scope.path());
+}
+
+Value linear(Value x, Value weight, Value bias) {
+  // A parameter's scope says more than the input's does.
+  const Graph& graph = Graph::of(weight);
+  const int state = graph.info(weight).state;
+  const std::string name = state >= 0 ? graph.states()[state].name : "";
+  const std::string scope = name.substr(0, name.ends_with(".weight") ? name.rfind('.') : name.size());
+  checked(scope, "linear", {x, weight}, [&] {
+    check_linear_input(type_of(x));
+    const Shape shape = weight.shape();
+    if (shape.size() != 2 || shape[1] != x.shape().back())
+      reject("the weight {} does not fit {}", to_string(shape), to_string(x.shape()));
+    if (bias && bias.shape() != Shape{shape[0]})
+      reject("the bias {} does not fit the weight {}", to_string(bias.shape()), to_string(shape));
+    for (const Value shared : {weight, bias}) {
+      if (shared) axis_within_sample(shared, 0);
+    }
+  });
+  return emit_linear(x, weight, bias, scope);
+}
+
+Value matmul(Value a, Value b) {
+  const Shape left = a.shape();
+  const Shape right = b.shape();
+  checked("", "matmul", {a, b}, [&] {
+    const bool stacks_agree = right.size() == 2 || (right.size() > 2 && left.size() == right.size() &&
+                                                    std::equal(right.begin(), right.end() - 2, left.begin()));
+    if (left.size() < 2 || !stacks_agree || left.back() != right.end()[-2])
+      reject("cannot multiply {} by {}", to_string(left), to_string(right));
+    axis_within_sample(b, -2);
+  });
+  const int64_t count = element_count(right) / (left.back() * right.back());
+  const ProductForm form{element_count(left) / (count * left.back()), right.back(), left.back(), false, false, count};
+  Shape result = left;
+  result.back() = form.columns;
+  a = reshape(as_factor(a, "matmul"), row_major(left));
+  b = reshape(as_factor(b, "matmul"), row_major(right));
+  return reshape(emit(MatrixProduct(form, {row_major(result), a.dtype()}, "matmul"), {a, b}), result);
+}
+
+}  // namespace snug

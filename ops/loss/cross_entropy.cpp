@@ -1,0 +1,75 @@
+#include "snug/ops/loss/cross_entropy.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "snug/ops/checks.h"
+#include "snug/ops/ops.h"
+#include "snug/ops/reduce/batch_sums.h"
+
+namespace snug {
+namespace {
+
+Target target_for(int64_t classes, const CrossEntropyOptions& options) {
+  const float smoothing = options.label_smoothing;
+  const std::vector<float>& weights = options.class_weights;
+  expect_share("label smoothing", smoothing);
+  if (!weights.empty() && std::ssize(weights) != classes) {
+    reject("there are {} class weights for {} classes", weights.size(), classes);
+  }
+  for (const float weight : weights) {
+    if (weight < 0 || !std::isfinite(weight))
+      reject("a class weight must be a number that is 0 or more, not {}", weight);
+  }
+  const float spread = smoothing / static_cast<float>(classes);
+  const auto weighted = static_cast<float>(spread * std::accumulate(weights.begin(), weights.end(), 0.0));
+  return {{classes, options.ignored_label}, 1 - smoothing, spread, weights.empty() ? smoothing : weighted};
+}
+
+}  // namespace
+
+std::vector<TensorType> CrossEntropy::infer(Types inputs) const {
+  return {backward_ ? inputs[0] : TensorType{inputs[1].shape}};
+}
+
+Traits CrossEntropy::traits() const { return backward_ ? Traits{.overwrites = {{0, 0}}} : Traits{}; }
+
+void CrossEntropy::gradient(Backprop& step) const {
+  std::vector<Value> inputs = Graph::of(step.output()).producer(step.output())->inputs;
+  inputs.push_back(step.gradient());
+  step.set(0, emit(CrossEntropy(target_, true), inputs, step.scope()));
+}
+
+Target CrossEntropy::target(const Call& call) const {
+  Target bound = target_;
+  if (call.inputs.size() > (backward_ ? 4 : 3)) bound.class_weights = call.inputs[3].as<float>();
+  return bound;
+}
+
+Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options) {
+  const TensorType type = type_of(logits);
+  const Target target = checked("", "cross_entropy", {logits, labels}, [&] {
+    expect_float(type);
+    if (labels.dtype() != DType::i32) reject("labels must be integers, not {}", to_string(labels.dtype()));
+    if (type.rank() != 2 && type.rank() != 4) {
+      reject("needs logits of [samples,classes] or [samples,classes,height,width], not {}", to_string(type.shape));
+    }
+    Shape per_label = type.shape;
+    per_label.erase(per_label.begin() + 1);
+    if (per_label != labels.shape()) {
+      reject("logits {} and labels {} do not match", to_string(type.shape), to_string(labels.shape()));
+    }
+    return target_for(type.channels(), options);
+  });
+  Graph& graph = Graph::of(logits);
+  graph.limit_labels(graph.storage(labels), target.range);
+  const auto with_weights = [&](std::vector<Value> inputs) {
+    if (!options.class_weights.empty())
+      inputs.push_back(graph.root().constant({type.channels()}, options.class_weights));
+    return inputs;
+  };
+  const Value weight = whole(sum(emit(WeighLabels(target.range), with_weights({labels}))), "cross_entropy");
+  return sum(emit(CrossEntropy(target, false), with_weights({logits, labels, weight})));
+}
+
+}  // namespace snug

@@ -1,0 +1,70 @@
+#include "snug/ops/move/gather.h"
+
+#include "snug/ops/checks.h"
+#include "snug/ops/ops.h"
+#include "snug/ops/reduce/batch_sums.h"
+
+namespace snug {
+namespace {
+
+// Indices are FP32, like the result of any arithmetic on labels. An input of labels is checked as each batch arrives.
+Value as_index(Value labels, const LabelRange& range, std::string_view name) {
+  constexpr int64_t kExact = 1 << 24;
+  if (range.classes < 1 || range.classes > kExact) {
+    reject_op("", name, {labels}, fmt::format("the axis must have 1 to {} places, not {}", kExact, range.classes));
+  }
+  Graph& graph = Graph::of(labels);
+  const int state = graph.info(graph.storage(labels)).state;
+  if (labels.dtype() == DType::i32 && state >= 0 && !graph.states()[state].labels) {
+    graph.limit_labels(graph.storage(labels), range);
+  }
+  return detach(cast(whole(labels, name), DType::f32));
+}
+
+}  // namespace
+
+void Gather::gradient(Backprop& step) const {
+  step.set(0, emit(Gather(axis_, step.input(0).shape(), !scatters_), {step.gradient(), step.input(1)}, step.scope()));
+}
+
+Gather::Element Gather::element(const Call& call) const {
+  const Tensor& index = call.inputs.back();
+  return {axis_,
+          index.elements() / (axis_.outer * axis_.inner),
+          scatters_,
+          call.outputs[0].as<float>(),
+          call.inputs.size() > 1 ? call.inputs[0].as<float>() : nullptr,
+          index.as<float>()};
+}
+
+Value gather(Value x, int axis, Value index) {
+  const Shape shape = x.shape();
+  checked("", "gather", {x, index}, [&] {
+    axis = axis_within_sample(x, axis);
+    if (shape.size() == 1) return;
+    Shape others = index.shape();
+    if (others.size() == shape.size()) others[axis] = shape[axis];
+    if (others != shape)
+      reject("{} and {} differ in more than axis {}", to_string(shape), to_string(index.shape()), axis);
+  });
+  index = as_index(index, {shape[axis], CrossEntropyOptions().ignored_label}, "gather");
+  return emit(Gather(axis_of(shape, {axis}), index.shape(), false), {cast(whole(x, "gather"), DType::f32), index});
+}
+
+Value one_hot(Value labels, int64_t classes, int axis, int64_t ignored_label) {
+  Shape shape = labels.shape();
+  checked("", "one_hot", {labels}, [&] {
+    const int rank = static_cast<int>(shape.size()) + 1;
+    if (axis < -rank || axis >= rank) reject("a result of rank {} has no axis {}", rank, axis);
+    axis = (axis + rank) % rank;
+    if (axis == 0 && samples_of(labels) == Samples::leading_axis) reject("axis 0 must hold the batch's samples");
+  });
+  Value index = as_index(labels, {classes, ignored_label}, "one_hot");
+  if (ignored_label >= 0 && ignored_label < classes) index = where(equal(index, ignored_label), -1, index);
+  shape.insert(shape.begin() + axis, 1);
+  index = reshape(index, shape);
+  shape[axis] = classes;
+  return emit(Gather(axis_of(shape, {axis}), shape, true), {index});
+}
+
+}  // namespace snug

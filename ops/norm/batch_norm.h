@@ -1,0 +1,145 @@
+#pragma once
+
+#include <cmath>
+
+#include "snug/ops/elementwise/activation.h"
+#include "snug/runtime/ir/op.h"
+#include "snug/runtime/ir/state.h"
+
+// Batch norm is statistics and apply, so that a repeat reuses the tiny statistics and moves the running ones once.
+namespace snug {
+
+/// One channel's normalisation, as y = x * scale + shift.
+struct Affine {
+  float inverse_deviation = 0;
+  float scale = 0;
+  float shift = 0;
+
+  static constexpr Affine of(float mean, float variance, float gamma, float beta, float epsilon) {
+    const float inverse_deviation = 1 / sqrtf(variance + epsilon);
+    const float scale = gamma * inverse_deviation;
+    return {inverse_deviation, scale, fmaf(-mean, scale, beta)};
+  }
+};
+
+/// The most partial sums per channel that a kernel leaves in its workspace.
+int64_t norm_slices(const TensorType& x, bool gpu);
+Bytes partial_sums_bytes(const TensorType& x, const DeviceProfile& device);
+
+/// Where a ReLU passes the gradient: a byte for each row and 8 channels.
+TensorType mask_type(const TensorType& y);
+
+/// (x, piece) -> (mean, biased variance), over the real samples.
+class NormStatistics final : public Op {
+ public:
+  std::string_view name() const override { return "batch_norm_statistics"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override { return {.samples = Samples::summed}; }
+  /// NormApply's rule covers the path through the statistics.
+  void gradient(Backprop& /*step*/) const override {}
+  Bytes workspace(Types inputs, const DeviceProfile& device) const override;
+  SNUG_KERNELS;
+};
+
+/// (running mean, running variance, count, mean, variance, piece) -> the first three, moved.
+class NormTrack final : public Op {
+ public:
+  struct Rule {
+    float momentum = 0;
+    int64_t pixels = 1;  // per sample
+
+    constexpr void move(float& running_mean, float& running_variance, float mean, float variance,
+                        const PieceInfo& piece) const {
+      const auto count = static_cast<float>(piece.samples * pixels);
+      if (count < 2) return;  // one value has no variance
+      running_mean += momentum * (mean - running_mean);
+      running_variance += momentum * (variance * count / (count - 1) - running_variance);
+    }
+  };
+
+  explicit NormTrack(Rule rule) : rule_(rule) {}
+
+  std::string_view name() const override { return "batch_norm_track"; }
+  std::vector<TensorType> infer(Types inputs) const override { return {inputs[0], inputs[1], inputs[2]}; }
+  Traits traits() const override { return {.writes_state = true}; }
+  SNUG_KERNELS;
+
+ private:
+  Rule rule_;
+};
+
+/// What is fused into a batch norm.
+struct NormForm {
+  float epsilon = 0;
+  bool batch_statistics = true;  // otherwise the mean and variance are constants
+  bool residual = false;
+  Activation relu;
+
+  /// With a residual, x alone no longer tells where the ReLU passes the gradient. A mask does.
+  constexpr bool masked() const { return residual && relu; }
+};
+
+/// The first inputs of NormApply and of both gradient ops.
+enum NormInput { kNormX, kNormMean, kNormVariance, kNormGamma, kNormBeta, kNormInputs };
+
+/// (NormInput..., [residual]) -> (y, [mask])
+class NormApply final : public Op {
+ public:
+  explicit NormApply(NormForm form) : form(form) {}
+
+  std::string_view name() const override;
+  std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override;
+  void gradient(Backprop& step) const override;
+  SNUG_KERNELS;
+
+  const NormForm form;
+};
+
+/// (NormInput..., dy, [mask, [more dy]]) -> (dgamma, dbeta, [g]). With a mask it also writes g, the gradient behind the
+/// ReLU, and can add up two incoming gradients on the way.
+class NormGradientSums final : public Op {
+ public:
+  enum Input { kDy = kNormInputs, kMask, kMoreDy };
+
+  explicit NormGradientSums(NormForm form, bool adds = false) : form(form), adds(adds) {}
+
+  std::string_view name() const override { return "batch_norm_gradient_sums"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override;
+  Bytes workspace(Types inputs, const DeviceProfile& device) const override;
+  SNUG_KERNELS;
+
+  const NormForm form;
+  const bool adds;
+};
+
+/// (NormInput..., dy, [dgamma, dbeta, piece]) -> dx, which is zero in the padding. The last three come with batch
+/// statistics. The form has no residual: past a mask, dy is g.
+class NormInputGradient final : public Op {
+ public:
+  enum Input { kDy = kNormInputs, kDgamma, kDbeta, kPiece };
+
+  /// dx = g * scale + (x - mean) * slope + offset
+  struct Correction {
+    float slope = 0;
+    float offset = 0;
+
+    static constexpr Correction of(const Affine& affine, float dgamma, float dbeta, int64_t rows) {
+      const float share = -affine.scale / static_cast<float>(rows);
+      return {share * dgamma * affine.inverse_deviation, share * dbeta};
+    }
+  };
+
+  explicit NormInputGradient(NormForm form) : form_(form) {}
+
+  std::string_view name() const override { return "batch_norm_input_gradient"; }
+  std::vector<TensorType> infer(Types inputs) const override { return {inputs[kNormX]}; }
+  Traits traits() const override { return {.overwrites = {{0, kNormX}, {0, kDy}}}; }
+  SNUG_KERNELS;
+
+ private:
+  NormForm form_;
+};
+
+}  // namespace snug

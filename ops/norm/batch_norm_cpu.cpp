@@ -1,0 +1,131 @@
+#include "snug/ops/norm/batch_norm.h"
+#include "snug/ops/norm/channel_sweep.h"
+
+namespace snug {
+
+using namespace cpu;
+
+void NormStatistics::run_cpu(const Call& call) const {
+  const Tensor& input = call.inputs[0];
+  const int64_t channels = input.channels();
+  const int64_t rows = real_rows(input, call.inputs[1]);
+  const PartialSums partial(call, input);
+  for_patches(input, rows, [&](const Patch& patch) {
+    Segment in(input);
+    double* sums = partial.cleared(patch, 0);
+    double* squares = partial.cleared(patch, 1);
+    for (int64_t row = patch.row; row < patch.end_row; ++row) {
+      const float* x = in.load(row * channels + patch.channel, patch.channels);
+#pragma omp simd
+      for (int64_t i = 0; i < patch.channels; ++i) {
+        sums[i] += x[i];
+        squares[i] += static_cast<double>(x[i]) * x[i];
+      }
+    }
+  });
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    const double mean = partial.total(channel, 0) / static_cast<double>(rows);
+    const double variance = partial.total(channel, 1) / static_cast<double>(rows) - mean * mean;
+    call.outputs[0].as<float>()[channel] = static_cast<float>(mean);
+    call.outputs[1].as<float>()[channel] = rectify(static_cast<float>(variance));
+  }
+}
+
+void NormTrack::run_cpu(const Call& call) const {
+  const auto& in = call.inputs;
+  for (int64_t i = 0; i < in[0].elements(); ++i) {
+    rule_.move(in[0].as<float>()[i], in[1].as<float>()[i], in[3].as<float>()[i], in[4].as<float>()[i],
+               *in[5].as<PieceInfo>());
+  }
+  ++*in[2].as<int64_t>();
+}
+
+void NormApply::run_cpu(const Call& call) const {
+  const Tensor& input = call.inputs[kNormX];
+  const int64_t channels = input.channels();
+  const bool adds = form.residual;
+  const Activation relu = form.relu;
+  for_patches(input, input.rows(), [&](const Patch& patch) {
+    const AffineBand affine(call, patch, form.epsilon);
+    Segment in(input);
+    Segment residual(call.inputs.back());
+    Segment out(call.outputs[0]);
+    for (int64_t row = patch.row; row < patch.end_row; ++row) {
+      const int64_t first = row * channels + patch.channel;
+      const float* x = in.load(first, patch.channels);
+      const float* r = adds ? residual.load(first, patch.channels) : x;
+      float* y = out.target(first);
+#pragma omp simd
+      for (int64_t i = 0; i < patch.channels; ++i) {
+        y[i] = relu(affine.apply(i, x[i]) + (adds ? r[i] : 0));
+      }
+      if (form.masked()) write_mask(relu, y, patch.channels, mask_at(call.outputs[1], row, patch.channel));
+      out.store(first, patch.channels);
+    }
+  });
+}
+
+void NormGradientSums::run_cpu(const Call& call) const {
+  const Tensor& input = call.inputs[kNormX];
+  const int64_t channels = input.channels();
+  const Activation relu = form.masked() ? Activation() : form.relu;
+  const PartialSums partial(call, input);
+  for_patches(input, input.rows(), [&](const Patch& patch) {
+    const AffineBand affine(call, patch, form.epsilon);
+    Segment in(input);
+    Segment incoming(call.inputs[kDy]);
+    Segment more(call.inputs.back());
+    Segment out(call.outputs.back());
+    double* products = partial.cleared(patch, 0);
+    double* sums = partial.cleared(patch, 1);
+    for (int64_t row = patch.row; row < patch.end_row; ++row) {
+      const int64_t first = row * channels + patch.channel;
+      const float* x = in.load(first, patch.channels);
+      const float* dy = incoming.load(first, patch.channels);
+      if (form.masked()) {
+        float* g = out.target(first);
+        apply_mask(dy, adds ? more.load(first, patch.channels) : nullptr,
+                   mask_at(call.inputs[kMask], row, patch.channel), patch.channels, g);
+        out.store(first, patch.channels);
+        dy = g;
+      }
+#pragma omp simd
+      for (int64_t i = 0; i < patch.channels; ++i) {
+        const float g = relu.passes(affine.apply(i, x[i])) ? dy[i] : 0;
+        products[i] += g * (x[i] - affine.mean[i]);
+        sums[i] += g;
+      }
+    }
+  });
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    const float inverse_deviation = affine_of(call, channel, form.epsilon).inverse_deviation;
+    call.outputs[0].as<float>()[channel] = static_cast<float>(partial.total(channel, 0) * inverse_deviation);
+    call.outputs[1].as<float>()[channel] = static_cast<float>(partial.total(channel, 1));
+  }
+}
+
+void NormInputGradient::run_cpu(const Call& call) const {
+  const Tensor& input = call.inputs[kNormX];
+  const int64_t channels = input.channels();
+  const Activation relu = form_.relu;
+  for_patches(input, input.rows(), [&](const Patch& patch) {
+    const GradientBand band(call, patch, form_);
+    Segment in(input);
+    Segment incoming(call.inputs[kDy]);
+    Segment out(call.outputs[0]);
+    for (int64_t row = patch.row; row < patch.end_row; ++row) {
+      const int64_t first = row * channels + patch.channel;
+      const float* x = in.load(first, patch.channels);
+      const float* dy = incoming.load(first, patch.channels);
+      float* dx = out.target(first);
+#pragma omp simd
+      for (int64_t i = 0; i < patch.channels; ++i) {
+        dx[i] = band.dx(i, x[i], relu.passes(band.apply(i, x[i])) ? dy[i] : 0);
+      }
+      if (row >= band.rows) std::fill_n(dx, patch.channels, 0.0F);
+      out.store(first, patch.channels);
+    }
+  });
+}
+
+}  // namespace snug

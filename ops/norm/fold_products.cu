@@ -1,0 +1,77 @@
+#include "snug/ops/cuda/cublas.h"
+#include "snug/ops/cuda/pixels.cuh"
+#include "snug/ops/cuda/row_sweep.cuh"
+#include "snug/ops/linear/tiled_product.h"
+#include "snug/ops/norm/fold.h"
+
+// The fold's wide products: the tiled kernel where it runs, and otherwise cuBLASLt with the epilogue as a pass of its
+// own.
+namespace snug {
+namespace {
+
+using namespace cuda;
+
+// In place: y = relu(y * scales + bias), with zeros in the padding. The scales and the mask may be null.
+template <typename T, bool Whole>
+struct Epilogue {
+  T* y;
+  const float* scales;
+  const float* bias;
+  Activation relu;
+  uint8_t* mask;
+  Matrix matrix;
+
+  __device__ void operator()(int64_t index) const {
+    const auto at = PixelVector::at(index, matrix.channels);
+    auto values = Vector<T>::template load<Whole>(y + at.first, at.count);
+    const auto offset = Vector<float>::load<Whole>(bias + at.channel, at.count);
+    const auto factor = Vector<float>::load<Whole>((scales ? scales : bias) + at.channel, at.count);
+    unsigned open = 0;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      const float value = at.number < matrix.real_rows() ? fmaf(values[i], scales ? factor[i] : 1, offset[i]) : 0;
+      open |= (relu.passes(value) ? 1U : 0U) << i;
+      values.set(i, relu(value));
+    }
+    values.template store<Whole>(y + at.first, at.count);
+    if (mask) mask[index] = open;
+  }
+};
+
+void finish(Context& context, const Tensor& y, const float* scales, const float* bias, Activation relu, uint8_t* mask,
+            const PieceInfo* piece) {
+  with_layout(y, [&]<typename T>(Tag<T>, auto whole) {
+    for_each_index(context, pixel_vectors(y),
+                   Epilogue<T, decltype(whole)::value>{y.as<T>(), scales, bias, relu, mask, Matrix::of(y, piece)});
+  });
+}
+
+}  // namespace
+
+void FoldedConvolution::run_cuda(const Call& call, Context& context) const {
+  const auto& in = call.inputs;
+  const Tensor& y = call.outputs[0];
+  const Tensor* residual = form_.residual ? &in[kResidual] : nullptr;
+  uint8_t* mask = form_.relu ? call.outputs[1].as<uint8_t>() : nullptr;
+  if (tiled_product_runs(context, in[kX], y))
+    return tiled_forward(context, y, in[kX], in[kFilters], in[kBias].as<float>(), residual, form_.relu, mask);
+  multiply(context, y, in[kX], in[kFilters],
+           {.right_transposed = true, .addend = residual, .workspace = call.workspace});
+  finish(context, y, nullptr, in[kBias].as<float>(), form_.relu, mask, nullptr);
+}
+
+void FoldInputGradient::run_cuda(const Call& call, Context& context) const {
+  const auto& in = call.inputs;
+  const Tensor& dx = call.outputs[0];
+  const auto* scales = in[kScales].as<float>();
+  const auto* constant = in[kConstant].as<float>();
+  const auto* piece = in[kPiece].as<PieceInfo>();
+  if (tiled_product_runs(context, in[kGated], dx)) {
+    return tiled_two_products(context, dx, in[kX], in[kRounded], scales, in[kGated], in[kFilters], constant, piece);
+  }
+  multiply(context, dx, in[kX], in[kRounded], {.workspace = call.workspace});
+  finish(context, dx, scales, constant, {}, nullptr, piece);
+  multiply(context, dx, in[kGated], in[kFilters], {.addend = &dx, .workspace = call.workspace});
+}
+
+}  // namespace snug

@@ -1,0 +1,39 @@
+#include "snug/ops/norm/gate.h"
+
+#include <algorithm>
+
+#include "snug/ops/linear/matrix_product.h"
+#include "snug/ops/norm/batch_norm.h"
+
+namespace snug {
+
+std::string_view Gate::name() const {
+  return form.depthwise ? "gated_depthwise_gradient" : form.product ? "gated_input_gradient" : "gate";
+}
+
+TensorType Gate::gated_type(Types inputs) const {
+  TensorType type = inputs[0];
+  if (form.product) type.shape[1] = inputs[1].channels();
+  if (const auto& s = form.depthwise) type.shape = {s->samples, s->groups, s->y.input, s->x.input};
+  return type;
+}
+
+std::vector<TensorType> Gate::infer(Types inputs) const {
+  const TensorType gated = gated_type(inputs);
+  if (!form.masked) return {{{gated.channels()}}};
+  return {{{gated.channels()}}, gated};
+}
+
+Traits Gate::traits() const {
+  Traits traits;
+  if (form.adds) traits.overwrites.push_back({kGated, form.addend_input()});
+  if (form.masked && !form.product && !form.depthwise) traits.overwrites.push_back({kGated, 0});
+  return traits;
+}
+
+Bytes Gate::workspace(Types inputs, const DeviceProfile& device) const {
+  return std::max(partial_sums_bytes(gated_type(inputs), device),
+                  form.product && device.gpu ? kLeastProductWorkspace : 0);
+}
+
+}  // namespace snug

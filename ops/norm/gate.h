@@ -1,0 +1,44 @@
+#pragma once
+
+#include "snug/ops/conv/convolution.h"
+
+namespace snug {
+
+/// Takes a gradient behind a ReLU whose mask was kept as bits, and sums each channel of the result. What makes the
+/// gradient can be fused in, so that the wide tensor is written once.
+///
+/// (dy, [filters], [addend], [mask]) -> (sums, [g]), where g = mask * (dy filters + addend). With no mask there is no
+/// fusion either, and no g. The filters are those of a 1x1 convolution, or with no addend those of a depthwise one.
+class Gate final : public Op {
+ public:
+  enum Output { kSums, kGated };
+
+  struct Form {
+    bool masked = false;
+    bool product = false;
+    bool adds = false;
+    /// Which of g's pixels the addend's belong to. It has fewer if it comes from a strided shortcut.
+    Window addend_pixels;
+    std::optional<ConvShape> depthwise;  // in place of `product`
+
+    constexpr int addend_input() const { return product ? 2 : 1; }
+  };
+
+  explicit Gate(const Form& form, double flops = 0) : form(form), flops_(flops) {}
+
+  std::string_view name() const override;
+  std::vector<TensorType> infer(Types inputs) const override;
+  Traits traits() const override;
+  double flops() const override { return flops_; }
+  Bytes workspace(Types inputs, const DeviceProfile& device) const override;
+  SNUG_KERNELS;
+
+  const Form form;
+
+ private:
+  TensorType gated_type(Types inputs) const;
+
+  double flops_;
+};
+
+}  // namespace snug

@@ -1,0 +1,45 @@
+#include "snug/ops/optimizer/state_writes.h"
+
+#include "snug/ops/checks.h"
+
+namespace snug {
+namespace {
+
+std::vector<TensorType> paired_states(Types inputs) {
+  const size_t count = inputs.size() / 2;
+  for (size_t i = 0; i < count; ++i) {
+    if (inputs[i].elements() != inputs[count + i].elements()) {
+      reject("{} and {} differ", to_string(inputs[i].shape), to_string(inputs[count + i].shape));
+    }
+  }
+  return {inputs.begin(), inputs.begin() + static_cast<ptrdiff_t>(count)};
+}
+
+Tensor part_like(const Tensor& whole, int64_t first, const Shape& shape) {
+  return {{shape, whole.dtype}, whole.data + first * size_of(whole.dtype)};
+}
+
+}  // namespace
+
+std::vector<TensorType> Accumulate::infer(Types inputs) const {
+  return firsts_.empty() ? paired_states(inputs) : std::vector(inputs.begin(), inputs.begin() + std::ssize(firsts_));
+}
+
+Tensor Accumulate::part(const Call& call, size_t index) const {
+  return part_like(call.inputs[call.outputs.size() + index], firsts_.empty() ? 0 : firsts_[index],
+                   call.outputs[index].shape);
+}
+
+Tensor AssignNarrowed::target(const Call& call, size_t value) const {
+  return part_like(call.outputs[places_[value].state], places_[value].first,
+                   call.inputs[call.outputs.size() + value].shape);
+}
+
+std::vector<TensorType> Assign::infer(Types inputs) const { return paired_states(inputs); }
+
+std::vector<TensorType> Collect::infer(Types inputs) const {
+  expect_float(inputs[1]);
+  return {inputs[0]};
+}
+
+}  // namespace snug

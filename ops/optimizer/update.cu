@@ -1,0 +1,170 @@
+#include "snug/ops/cuda/block_reduce.cuh"
+#include "snug/ops/optimizer/loss_scale.h"
+#include "snug/ops/optimizer/many_tensors.cuh"
+#include "snug/ops/optimizer/update.h"
+
+namespace snug {
+namespace {
+
+using namespace cuda;
+using Floats = Vector<float>;
+constexpr int64_t kRun = MeasureGradients::kRun;
+
+// Over a block of kThreads, in a fixed order. Thread 0 gets the sum.
+__device__ double block_sum(double value) {
+  __shared__ double by_warp[kWarps];
+#pragma unroll
+  for (int apart = kWarp / 2; apart > 0; apart /= 2) value += __shfl_xor_sync(~0U, value, apart);
+  if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+#pragma unroll
+    for (int warp = 1; warp < kWarps; ++warp) value += by_warp[warp];
+  }
+  return value;
+}
+
+struct Gradient {
+  const float* values;
+  double* sums;  // one for each run
+  int64_t length;
+  int64_t elements;  // rounded up to whole runs, so that every thread of a block reaches its sum
+};
+
+// A block takes each run.
+struct SumSquares {
+  static constexpr int kWidth = kRun / kThreads;
+
+  __device__ void operator()(const Gradient& gradient, int64_t first, int /*count*/) const {
+    const int64_t run = first / kRun;
+    double sum = 0;
+#pragma unroll
+    for (int part = 0; part < kWidth / kVector; ++part) {
+      const int64_t at = run * kRun + (part * kThreads + threadIdx.x) * kVector;
+      const auto count = static_cast<int>(std::min<int64_t>(gradient.length - at, +kVector));
+      const Floats x = Floats::load_up_to(gradient.values + at, count);
+      // Doubles are slow on most cards, so they square only what FP32 cannot.
+      float squares = 0;
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) squares += x[i] * x[i];
+      if (isfinite(squares)) {
+        sum += squares;
+      } else {
+#pragma unroll
+        for (int i = 0; i < kVector; ++i) sum += static_cast<double>(x[i]) * x[i];
+      }
+    }
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) gradient.sums[run] = sum;
+  }
+};
+
+// For one block.
+struct GiveVerdict {
+  const double* sums;
+  int64_t runs;
+  MeasureGradients::Verdict verdict;
+
+  __device__ void operator()(int64_t thread) const {
+    double sum = 0;
+#pragma unroll 4
+    for (int64_t run = thread; run < runs; run += kThreads) sum += sums[run];
+    sum = block_sum(sum);
+    if (thread == 0) verdict.give(sum);
+  }
+};
+
+// With one 16-byte access for each thread, a warp's accesses are dense. State on the host needs that, as no cache
+// merges them there.
+struct alignas(16) Quad {
+  static constexpr int kWidth = 4;
+  float at[kWidth] = {};
+
+  __device__ static Quad load(const float* source, int count) {
+    if (count == kWidth) return *reinterpret_cast<const Quad*>(source);
+    Quad quad;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) quad.at[i] = i < count ? source[i] : 0;
+    return quad;
+  }
+  __device__ void store(float* target, int count) const {
+    if (count == kWidth) return __stwb(reinterpret_cast<float4*>(target), float4{at[0], at[1], at[2], at[3]});
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      if (i < count) target[i] = at[i];
+    }
+  }
+};
+
+template <typename Rule>
+struct UpdateRun {
+  static constexpr int kWidth = Quad::kWidth;
+  Rule rule;
+  Update::Scalars step;
+
+  __device__ void operator()(const Update::Parameter& parameter, int64_t first, int count) const {
+    if (*step.skip) return;
+    const auto load = [&](const float* values) { return values ? Quad::load(values + first, count) : Quad(); };
+    const Quad gradients = load(parameter.gradients);
+    Quad weights = load(parameter.weights);
+    Quad first_moment = load(parameter.first_moment);
+    Quad second_moment = load(parameter.second_moment);
+    const Rule now = rule.after(*step.updates);
+    const Pace pace{parameter.pace.rate * *step.share, parameter.pace.weight_decay};
+    const float factor = *step.factor;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i)
+      now.apply(weights.at[i], first_moment.at[i], second_moment.at[i], gradients.at[i] * factor, pace);
+    weights.store(parameter.weights + first, count);
+    if (parameter.first_moment) first_moment.store(parameter.first_moment + first, count);
+    if (parameter.second_moment) second_moment.store(parameter.second_moment + first, count);
+  }
+};
+
+struct WorkOutRate {
+  LearningRate::Rule rule;
+  const int64_t* updates;
+  float* share;
+  float* rate;
+
+  __device__ void operator()(int64_t) const { rule.write(*updates, *share, *rate); }
+};
+
+struct Finish {
+  FinishStep::Operands operands;
+  bool scaling;
+
+  __device__ void operator()(int64_t) const { operands.finish(scaling); }
+};
+
+}  // namespace
+
+void LearningRate::run_cuda(const Call& call, Context& context) const {
+  const auto& out = call.outputs;
+  for_each_index(context, 1, WorkOutRate{rule_, call.inputs[0].as<int64_t>(), out[0].as<float>(), out[1].as<float>()});
+}
+
+void MeasureGradients::run_cuda(const Call& call, Context& context) const {
+  auto* sums = reinterpret_cast<double*>(call.workspace.data());
+  int64_t runs = 0;
+  std::vector<Gradient> entries;
+  for (const Tensor& gradient : gradients(call)) {
+    entries.push_back({gradient.as<float>(), sums + runs, gradient.elements(), round_up(gradient.elements(), kRun)});
+    runs += entries.back().elements / kRun;
+  }
+  for_each_run(context, entries, SumSquares());
+  for_each_index(context, kThreads, GiveVerdict{sums, runs, verdict(call)});
+}
+
+void Update::run_cuda(const Call& call, Context& context) const {
+  const auto run = [&]<typename Rule>(const Rule& rule) {
+    for_each_run(context, parameters(call), UpdateRun<Rule>{rule, Scalars::of(call)});
+  };
+  std::visit(run, rule_);
+}
+
+void FinishStep::run_cuda(const Call& call, Context& context) const {
+  for_each_index(context, 1, Finish{Operands::of(call), scaling_});
+}
+
+}  // namespace snug

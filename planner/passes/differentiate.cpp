@@ -1,0 +1,57 @@
+#include "snug/planner/passes/differentiate.h"
+
+#include <algorithm>
+
+#include "snug/ops/elementwise/binary.h"
+#include "snug/planner/passes/rewriting.h"
+#include "snug/runtime/fail.h"
+#include "snug/runtime/ir/backprop.h"
+
+namespace snug {
+namespace {
+
+// By value id: whether it depends on a parameter.
+std::vector<bool> reach_from(const Graph& graph, const std::vector<Value>& parameters) {
+  std::vector<bool> reached(graph.value_count());
+  for (const Value parameter : parameters) reached[Graph::id(parameter)] = true;
+  for (const Node& node : graph.nodes()) {
+    if (node.op->traits().stops_gradient) continue;
+    if (std::none_of(node.inputs.begin(), node.inputs.end(), [&](Value v) { return reached[Graph::id(v)]; })) continue;
+    for (const Value output : node.outputs) reached[Graph::id(output)] = type_of(output).is_float();
+  }
+  return reached;
+}
+
+}  // namespace
+
+void differentiate(Value loss, Value seed, const std::vector<Value>& parameters,
+                   const std::function<void(size_t, Value)>& deliver) {
+  Graph& graph = Graph::of(loss);
+  graph.differentiating = true;
+  const std::vector<Node> backward(graph.nodes().rbegin(), graph.nodes().rend());
+  const std::vector<bool> wanted = reach_from(graph, parameters);
+  std::vector<int> readers_left = count_readers(graph);
+  std::vector<int> parameter_index(graph.value_count(), -1);
+  for (size_t i = 0; i < parameters.size(); ++i) parameter_index[Graph::id(parameters[i])] = static_cast<int>(i);
+  std::vector<Value> gradients(graph.value_count());
+  if (wanted[Graph::id(loss)]) gradients[Graph::id(loss)] = seed;
+
+  for (const Node& node : backward) {
+    std::vector<bool> wants;
+    for (const Value input : node.inputs) wants.push_back(wanted[Graph::id(input)]);
+    Backprop step(node, gradients[Graph::id(node.outputs[0])], wants);
+    if (step.gradient()) node.op->gradient(step);
+
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const int id = Graph::id(node.inputs[i]);
+      if (const Value part = step.result(static_cast<int>(i))) {
+        if (type_of(part) != type_of(node.inputs[i])) fail("{}: gradient {} has the wrong type", node.label(), i);
+        gradients[id] = gradients[id] ? emit(Binary(Binary::Kind::add), {gradients[id], part}, node.scope) : part;
+      }
+      if (--readers_left[id] == 0 && parameter_index[id] >= 0 && gradients[id])
+        deliver(parameter_index[id], gradients[id]);
+    }
+  }
+}
+
+}  // namespace snug

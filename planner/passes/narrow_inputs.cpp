@@ -1,0 +1,44 @@
+#include <map>
+
+#include "snug/ops/elementwise/cast.h"
+#include "snug/planner/passes/rewrites.h"
+#include "snug/planner/passes/rewriting.h"
+
+namespace snug {
+namespace {
+
+const State* input_state(const Graph& graph, Value value) {
+  const int index = graph.info(value).state;
+  return index >= 0 && graph.states()[index].role == Role::input ? &graph.states()[index] : nullptr;
+}
+
+// The type in which the node needs its inputs.
+DType needed_type(const Node& node) {
+  return dynamic_cast<const Cast*>(node.op.get()) ? node.outputs[0].dtype() : DType::f32;
+}
+
+}  // namespace
+
+void narrow_inputs(std::span<Graph* const> graphs) {
+  std::map<std::string, DType> stored;
+  for (const Graph* graph : graphs) {
+    for (const Node& node : graph->nodes()) {
+      for (const Value value : node.inputs) {
+        const State* input = input_state(*graph, value);
+        if (!input) continue;
+        DType& type = stored.try_emplace(input->name, needed_type(node)).first->second;
+        if (type != needed_type(node)) type = DType::f32;
+      }
+    }
+  }
+  for (Graph* graph : graphs) {
+    rewrite(*graph, [&](const Node& node, const Readers& /*readers*/) -> std::vector<Value> {
+      const State* input = input_state(*graph, node.inputs[0]);
+      if (!input || !is_half(needed_type(node)) || !is_half(stored.at(input->name))) return {};
+      graph->retype_input(node.inputs[0], needed_type(node));
+      return {node.inputs[0]};
+    });
+  }
+}
+
+}  // namespace snug

@@ -1,0 +1,53 @@
+#include "snug/planner/passes/rewriting.h"
+
+#include <algorithm>
+
+namespace snug {
+
+void prune(Graph& graph) {
+  std::vector<Node> nodes = graph.take_nodes();
+  std::vector<bool> needed(graph.value_count());
+  std::vector<bool> kept(nodes.size());
+  for (size_t i = nodes.size(); i-- > 0;) {
+    const Node& node = nodes[i];
+    kept[i] = node.op->traits().writes_state ||
+              std::any_of(node.outputs.begin(), node.outputs.end(), [&](Value v) { return needed[Graph::id(v)]; });
+    if (!kept[i]) continue;
+    for (const Value input : node.inputs) needed[Graph::id(input)] = true;
+  }
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (kept[i]) graph.restore(std::move(nodes[i]));
+  }
+}
+
+std::vector<int> count_readers(const Graph& graph) {
+  std::vector<int> counts(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    for (const Value input : node.inputs) ++counts[Graph::id(input)];
+  }
+  return counts;
+}
+
+void Readers::hand_over(Value from, Value to) {
+  counts_.resize(std::max<size_t>(counts_.size(), Graph::id(to) + 1));
+  counts_[Graph::id(to)] += counts_[Graph::id(from)];
+}
+
+void rewrite(Graph& graph, const RewriteRule& rule) {
+  Readers readers(graph);
+  std::vector<Value> replacement(graph.value_count());
+  for (Node& node : graph.take_nodes()) {
+    for (Value& input : node.inputs) {
+      if (replacement[Graph::id(input)]) input = replacement[Graph::id(input)];
+    }
+    const std::vector<Value> results = rule(node, readers);
+    for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
+      replacement[Graph::id(node.outputs[i])] = results[i];
+      readers.hand_over(node.outputs[i], results[i]);
+    }
+    if (results.empty()) graph.restore(std::move(node));
+  }
+  prune(graph);
+}
+
+}  // namespace snug

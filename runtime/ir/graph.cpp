@@ -1,0 +1,176 @@
+#include "snug/runtime/ir/graph.h"
+
+#include <algorithm>
+
+#include "snug/runtime/fail.h"
+#include "snug/runtime/ir/limits.h"
+
+namespace snug {
+namespace {
+
+void check_extents(const Shape& shape) {
+  double elements = 1;
+  for (const int64_t extent : shape) {
+    if (extent < 1) reject("the shape {} is empty", to_string(shape));
+    elements *= static_cast<double>(extent);
+  }
+  if (elements > static_cast<double>(kMostElements))
+    reject("the shape {} has more than 2^42 elements", to_string(shape));
+}
+
+std::string make_label(const std::string& scope, std::string_view name) {
+  return scope.empty() ? std::string(name) : fmt::format("{}: {}", scope, name);
+}
+
+std::string parent_of(const std::string& scope) {
+  const size_t dot = scope.rfind('.');
+  return dot == std::string::npos ? "" : scope.substr(0, dot);
+}
+
+}  // namespace
+
+std::string Node::label() const { return make_label(scope, op->name()); }
+
+Graph& Graph::of(Value value) {
+  if (!value) reject("an op was given an empty Value");
+  return *value.graph_;
+}
+
+std::vector<Value> Graph::add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& scope) {
+  for (const Value input : inputs) {
+    if (input.graph_ != this) reject("{}: a Value is empty, or kept from another trace", make_label(scope, op->name()));
+  }
+  const std::string block = scope.empty() ? block_of(inputs) : parent_of(scope);
+  Node node{std::move(op), scope.empty() ? block : scope, std::move(inputs), {}};
+  std::vector<TensorType> types;
+  try {
+    if (std::ssize(nodes_) >= kMostOps) reject("the graph has more than {} ops, with its gradients", kMostOps);
+    types = node.op->infer(types_of(node.inputs));
+    for (const TensorType& type : types) check_extents(type.shape);
+  } catch (const InputError& error) {
+    reject("{}: {}", node.label(), error.what());
+  }
+
+  const Traits traits = node.op->traits();
+  const auto reads = [&](Samples samples) {
+    return std::any_of(node.inputs.begin(), node.inputs.end(), [&](Value v) { return info(v).samples == samples; });
+  };
+  const Samples inherited = reads(Samples::leading_axis) ? Samples::leading_axis
+                            : reads(Samples::summed)     ? Samples::summed
+                                                         : Samples::none;
+  for (size_t i = 0; i < types.size(); ++i) {
+    const int state = traits.writes_state ? info(node.inputs[i]).state : -1;
+    if (traits.writes_state && (state < 0 || latest_[state] != node.inputs[i])) {
+      fail("{}: output {} replaces a value that is not a state's latest", node.label(), i);
+    }
+    const Samples samples = traits.writes_state ? info(node.inputs[i]).samples : traits.samples.value_or(inherited);
+    node.outputs.push_back(add_value({.type = types[i], .samples = samples, .state = state, .block = block}));
+    if (state >= 0) latest_[state] = node.outputs.back();
+  }
+  restore(std::move(node));
+  return nodes_.back().outputs;
+}
+
+Value Graph::state(const State& state) {
+  if (const auto known = state_by_name_.find({state.role, state.name}); known != state_by_name_.end()) {
+    const TensorType& first = states_[known->second].type;
+    if (first != state.type) {
+      reject("{}: declared as {} {} and again as {} {}", state.name, to_string(first.dtype), to_string(first.shape),
+             to_string(state.type.dtype), to_string(state.type.shape));
+    }
+    return latest_[known->second];
+  }
+  try {
+    check_extents(state.type.shape);
+  } catch (const InputError& error) {
+    reject("{}: {}", state.name, error.what());
+  }
+  const int index = static_cast<int>(states_.size());
+  const bool per_sample = state.role == settings.input_role && state.name != kPieceInfo;
+  state_by_name_[{state.role, state.name}] = index;
+  states_.push_back(state);
+  latest_.push_back(add_value(
+      {.type = state.held_type(), .samples = per_sample ? Samples::leading_axis : Samples::none, .state = index}));
+  return latest_.back();
+}
+
+Value Graph::piece_info() {
+  return state({.role = settings.input_role, .name = kPieceInfo, .type = {{sizeof(PieceInfo)}, DType::u8}});
+}
+
+Value Graph::batch_total(Value per_piece) {
+  const auto* mode = settings.training ? "training" : "evaluation";
+  const auto earlier = std::count_if(batch_totals_.begin(), batch_totals_.end(),
+                                     [&](const BatchTotal& total) { return total.state.name.starts_with(mode); });
+  batch_totals_.push_back({per_piece, {.name = fmt::format("{} total {}", mode, earlier), .type = type_of(per_piece)}});
+  return state(batch_totals_.back().state);
+}
+
+const Node* Graph::producer(Value value) const {
+  const int index = info(value).producer;
+  return index < 0 ? nullptr : &nodes_[index];
+}
+
+Value Graph::storage(Value value) const {
+  const Node* node = producer(value);
+  return node && node->op->traits().view ? storage(node->inputs[0]) : value;
+}
+
+void Graph::limit_labels(Value input, LabelRange range) {
+  const int state = info(input).state;
+  if (state < 0) return;
+  // An input that several ops read may hold only what all of them take.
+  LabelRange other = states_[state].labels.value_or(range);
+  if (other.classes < range.classes) std::swap(range, other);
+  if (range.ignored != other.ignored && (range.ignored < 0 || range.ignored >= other.classes)) range.ignored = 0;
+  states_[state].labels = range;
+}
+
+void Graph::retype_input(Value input, DType dtype) {
+  values_[id(input)].type.dtype = dtype;
+  states_[info(input).state].type.dtype = dtype;
+}
+
+std::vector<Node> Graph::take_nodes() {
+  for (ValueInfo& value : values_) value.producer = -1;
+  casts_.clear();
+  return std::exchange(nodes_, {});
+}
+
+void Graph::restore(Node node) {
+  for (const Value output : node.outputs) values_[id(output)].producer = static_cast<int>(nodes_.size());
+  nodes_.push_back(std::move(node));
+}
+
+Value Graph::add_value(ValueInfo info) {
+  values_.push_back(std::move(info));
+  return {this, value_count() - 1};
+}
+
+// The newest input's block, unless another input's encloses it: "layer2.0" rather than "layer2.0.downsample".
+std::string Graph::block_of(std::vector<Value> inputs) const {
+  std::erase_if(inputs, [&](Value input) { return input.graph_ != this; });
+  const auto older = [&](Value a, Value b) { return info(a).producer < info(b).producer; };
+  std::string block = info(*std::max_element(inputs.begin(), inputs.end(), older)).block;
+  for (const Value input : inputs) {
+    if (block.starts_with(info(input).block + '.')) block = info(input).block;
+  }
+  return block;
+}
+
+TensorType type_of(Value value) { return Graph::of(value).info(value).type; }
+
+std::vector<TensorType> types_of(const std::vector<Value>& values) {
+  std::vector<TensorType> types(values.size());
+  std::transform(values.begin(), values.end(), types.begin(), type_of);
+  return types;
+}
+
+Samples samples_of(Value value) { return Graph::of(value).info(value).samples; }
+
+void reject_op(const std::string& scope, std::string_view name, const std::vector<Value>& inputs,
+               const std::string& reason) {
+  reject("{}: {}", make_label(scope.empty() ? Graph::of(inputs[0]).block_of(inputs) : scope, name), reason);
+}
+
+}  // namespace snug

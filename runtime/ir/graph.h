@@ -1,0 +1,133 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "snug/runtime/ir/op.h"
+#include "snug/runtime/ir/state.h"
+
+namespace snug {
+
+struct Node {
+  std::shared_ptr<const Op> op;
+  std::string scope;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+
+  /// "layer1.0.conv1: conv2d"
+  std::string label() const;
+};
+
+struct ValueInfo {
+  TensorType type;
+  Samples samples = Samples::none;
+  int producer = -1;  // a node's index; -1 for a state as the program finds it
+  int state = -1;     // the state whose memory holds this value, or -1
+  std::string block;  // the scope in which an op that is given none takes this value
+};
+
+struct TraceSettings {
+  int64_t samples = 1;
+  DType precision = DType::f32;
+  bool training = true;
+  bool freeze_norm = false;
+  Role input_role = Role::input;
+  bool halve_images = false;  // each side of every image and mask input, so that a refusal can price a smaller one
+  int ranks = 1;
+};
+
+/// A denominator: `source` summed over the whole batch before the first piece, and then read from `state`.
+struct BatchTotal {
+  Value source;
+  State state;
+};
+
+/// Ops over immutable values, in a valid order.
+class Graph {
+ public:
+  explicit Graph(TraceSettings settings = {}) : settings(settings) {}
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  static Graph& of(Value value);
+  static Graph& of(const Scope& scope) { return *scope.graph_; }
+  static int id(Value value) { return value.id_; }
+
+  Scope root() { return {this, ""}; }
+
+  /// Appends a node. With no scope it takes its inputs' block.
+  std::vector<Value> add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& scope = "");
+  /// Declares a state, and returns the latest value written to it.
+  Value state(const State& state);
+  Value piece_info();
+  /// The sum of `per_piece` over the whole batch.
+  Value batch_total(Value per_piece);
+  /// `value` in another float type, cast once however many ask.
+  Value& cached_cast(Value value) { return casts_[id(value)]; }
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const std::vector<State>& states() const { return states_; }
+  const std::vector<BatchTotal>& batch_totals() const { return batch_totals_; }
+  int value_count() const { return static_cast<int>(values_.size()); }
+  const ValueInfo& info(Value value) const { return values_[id(value)]; }
+  /// The node that makes `value`, or null. Adding a node invalidates the pointer.
+  const Node* producer(Value value) const;
+  /// The value whose bytes `value` views, or itself.
+  Value storage(Value value) const;
+  /// The scope of an op on `inputs` that is given none.
+  std::string block_of(std::vector<Value> inputs) const;
+
+  void limit_labels(Value input, LabelRange range);
+  /// Changes the type in which an input is stored. The caller replaces every reader.
+  void retype_input(Value input, DType dtype);
+
+  /// For passes: empties the node list, which `restore` and `add` then refill in order.
+  std::vector<Node> take_nodes();
+  void restore(Node node);
+
+  TraceSettings settings;
+  /// Set once the backward pass has begun. A gradient rule's sums and means over samples cover the piece alone.
+  bool differentiating = false;
+
+ private:
+  Value add_value(ValueInfo info);
+
+  std::vector<Node> nodes_;
+  std::vector<ValueInfo> values_;
+  std::vector<State> states_;
+  std::vector<Value> latest_;  // by state
+  std::map<std::pair<Role, std::string>, int> state_by_name_;
+  std::vector<BatchTotal> batch_totals_;
+  std::map<int, Value> casts_;
+};
+
+TensorType type_of(Value value);
+std::vector<TensorType> types_of(const std::vector<Value>& values);
+Samples samples_of(Value value);
+
+/// Appends `op` to its inputs' graph.
+template <typename OpType>
+std::vector<Value> emit_all(OpType op, const std::vector<Value>& inputs, const std::string& scope = "") {
+  return Graph::of(inputs.front()).add(std::make_shared<OpType>(std::move(op)), inputs, scope);
+}
+
+template <typename OpType>
+Value emit(OpType op, const std::vector<Value>& inputs, const std::string& scope = "") {
+  return emit_all(std::move(op), inputs, scope).front();
+}
+
+/// Throws an InputError for the op `name` on `inputs`, in the form that shape inference uses.
+[[noreturn]] void reject_op(const std::string& scope, std::string_view name, const std::vector<Value>& inputs,
+                            const std::string& reason);
+
+/// The op that makes `value`, if it is an `OpType`.
+template <typename OpType>
+const OpType* made_by(Value value) {
+  const Node* node = Graph::of(value).producer(value);
+  return node ? dynamic_cast<const OpType*>(node->op.get()) : nullptr;
+}
+
+}  // namespace snug

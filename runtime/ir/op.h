@@ -1,0 +1,84 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "snug/runtime/exec/call.h"
+#include "snug/runtime/profile.h"
+
+namespace snug {
+
+class Backprop;
+namespace cuda {
+class Context;
+}
+
+/// How a value relates to the samples of a batch.
+enum class Samples : uint8_t {
+  none,          // does not depend on them
+  leading_axis,  // holds one independent part for each
+  summed,        // is a sum over them, so the pieces' values add up to the batch's
+};
+
+/// Which of an op's inputs may be sums over samples, and its output still be one.
+enum class Linearity : uint8_t { none, all_inputs, one_input };
+
+struct Overwrite {
+  int output = 0;
+  int input = 0;
+};
+
+/// All that the planner knows about an op.
+struct Traits {
+  /// Outputs that may take an input's buffer, best first. Pairs whose sizes differ are passed over.
+  std::vector<Overwrite> overwrites;
+  /// Output i replaces the state that input i holds, so the op runs exactly once.
+  bool writes_state = false;
+  /// The output is the input's bytes under another shape, and nothing is launched.
+  bool view = false;
+  /// Set where the outputs do not simply inherit it from the inputs.
+  std::optional<Samples> samples;
+  Linearity linearity = Linearity::none;
+  /// No gradient flows back through it.
+  bool stops_gradient = false;
+  /// Reads no more of its first input than it writes to its first output.
+  bool picks = false;
+};
+
+using Types = std::span<const TensorType>;
+
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual std::string_view name() const = 0;
+  /// The outputs' types. Throws InputError for inputs that do not fit; the graph adds the scope and the op's name.
+  virtual std::vector<TensorType> infer(Types inputs) const = 0;
+  virtual Traits traits() const { return {}; }
+  /// Adds the ops that make the inputs' gradients from the first output's.
+  virtual void gradient(Backprop& step) const;
+
+  /// Arithmetic that can outlast the op's memory traffic.
+  virtual double flops() const { return 0; }
+  /// The scratch memory that the kernels may use. It never depends on the budget.
+  virtual Bytes workspace(Types /*inputs*/, const DeviceProfile& /*device*/) const { return 0; }
+
+  /// Why the device cannot run it at these sizes, or empty. The planner then splits the batch if it may.
+  virtual std::string obstacle(const DeviceProfile& /*device*/) const { return {}; }
+
+  virtual void run_cpu(const Call& call) const = 0;
+  /// Queues the work on the context's stream.
+  virtual void run_cuda(const Call& call, cuda::Context& context) const;
+};
+
+}  // namespace snug
+
+/// Declares an op's kernels, which NAME_cpu.cpp and NAME.cu beside it define. A build without CUDA has only the first.
+#ifdef SNUG_WITH_CUDA
+#define SNUG_KERNELS                             \
+  void run_cpu(const Call& call) const override; \
+  void run_cuda(const Call& call, cuda::Context& context) const override
+#else
+#define SNUG_KERNELS void run_cpu(const Call& call) const override
+#endif

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "snug/runtime/ir/tensor_type.h"
+#include "snug/runtime/ir/value.h"
+
+namespace snug {
+
+/// What a tensor that outlives a program is for. With the name, it identifies the tensor in every program of a plan.
+enum class Role : uint8_t {
+  parameter,          // FP32 master weights
+  statistic,          // saved with the weights, but not learned
+  pending_statistic,  // a statistic as the pieces have moved it; the update commits it
+  gradient,           // summed over the pieces
+  constant,           // set at start-up from the model's own values, and never saved
+  copy,               // a parameter in the 16-bit type that the model reads it in
+  optimizer,
+  control,      // the loss, its scale, counters, denominators
+  output,       // a value for the host, over the whole batch
+  input,        // the running piece's data
+  piece_inbox,  // the next piece's data
+  batch_inbox,  // the whole batch's data that `begin` reads
+};
+
+/// The labels that an input may hold: [0, classes) and `ignored`.
+struct LabelRange {
+  int64_t classes = 0;
+  int64_t ignored = 0;
+};
+
+/// How ranks divide a state: as it is stored, into equal runs, with zeros after its end.
+struct Shards {
+  int64_t elements = 0;  // of each; 0 for a state that is not divided
+  int held = 0;          // by each rank: its own alone, or all
+};
+
+struct State {
+  Role role = Role::control;
+  std::string name;
+  TensorType type;
+  Init init;
+  std::optional<LabelRange> labels;
+  bool per_sample = false;  // for an output: whether its leading axis is the batch
+  Shards shards;
+
+  /// As ops see it.
+  TensorType held_type() const { return shards.held == 1 ? TensorType{{shards.elements}, type.dtype} : type; }
+  Bytes held_bytes() const {
+    return shards.held > 0 ? shards.held * shards.elements * size_of(type.dtype) : type.bytes();
+  }
+};
+
+/// Sent with every piece as the input `kPieceInfo`, so that one recorded program serves short pieces too.
+struct PieceInfo {
+  int64_t samples = 0;        // real ones; the rest is padding
+  int64_t first = 0;          // the first sample's index in this rank's share of the batch
+  int64_t batch_samples = 0;  // real ones in the whole batch
+  uint64_t random_key = 0;    // from the seed and the batches seen
+  int64_t rank_first = 0;     // the samples of the ranks before this one
+
+  /// The first sample's index in the whole batch, which randomness follows.
+  constexpr int64_t place() const { return rank_first + first; }
+};
+inline constexpr const char* kPieceInfo = "<piece>";
+
+/// What the update leaves for the host, as the control state `kStepReport`.
+struct StepReport {
+  float loss = 0;
+  float loss_scale = 0;  // that this step's gradients carry
+  float learning_rate = 0;
+  int32_t skipped = 0;
+};
+inline constexpr const char* kStepReport = "report";
+inline constexpr const char* kLoss = "loss";
+
+}  // namespace snug

@@ -1,0 +1,62 @@
+#include "snug/runtime/ir/value.h"
+
+#include <bit>
+
+#include "snug/runtime/fail.h"
+#include "snug/runtime/ir/graph.h"
+#include "snug/runtime/random.h"
+
+namespace snug {
+namespace {
+
+void check_filled(const std::string& name, const Shape& shape, const Init& init) {
+  const int64_t count = init.given ? std::ssize(*init.given) : 0;
+  if (init.kind == Init::Kind::values && count != element_count(shape)) {
+    reject("{}: {} values do not fill the shape {}", name, count, to_string(shape));
+  }
+}
+
+}  // namespace
+
+Shape Value::shape() const { return type_of(*this).shape; }
+
+DType Value::dtype() const { return type_of(*this).dtype; }
+
+Scope Scope::operator/(std::string_view name) const {
+  return {graph_, path_.empty() ? std::string(name) : path_ + '.' + std::string(name)};
+}
+
+Scope Scope::operator/(int index) const { return *this / std::to_string(index); }
+
+bool Scope::training() const { return graph_->settings.training; }
+
+Value Scope::input(std::string_view name, const Shape& sample_shape, DType dtype) const {
+  Shape shape = sample_shape;
+  if (graph_->settings.halve_images && shape.size() == (dtype == DType::i64 ? 2 : 3)) {
+    for (int64_t& side : std::span(shape).last(2)) side = (side + 1) / 2;
+  }
+  shape.insert(shape.begin(), graph_->settings.samples);
+  // Labels arrive as PyTorch's int64, and are half the size on the device.
+  const DType stored = dtype == DType::i64 ? DType::i32 : dtype;
+  return graph_->state({.role = graph_->settings.input_role, .name = std::string(name), .type = {shape, stored}});
+}
+
+Value Scope::parameter(std::string_view name, const Shape& shape, const Init& init) const {
+  const std::string path = (*this / name).path_;
+  const Value value = graph_->state({.role = Role::parameter, .name = path, .type = {shape}, .init = init});
+  check_filled(path, shape, init);
+  return value;
+}
+
+Value Scope::constant(const Shape& shape, std::vector<float> values) const {
+  // Named by its contents, so that every trace of the model means the same tensor by one name.
+  uint64_t key = random_key(0, to_string(shape));
+  for (const float value : values) key = random_bits(key, std::bit_cast<uint32_t>(value));
+  const Init init = Init::values(std::move(values));
+  const Value value = graph_->state(
+      {.role = Role::constant, .name = fmt::format("constant {:016x}", key), .type = {shape}, .init = init});
+  check_filled((*this / "constant").path_, shape, init);
+  return value;
+}
+
+}  // namespace snug

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "snug/train/files/safetensors.h"
+#include "snug/train/loop/slot_io.h"
+
+// Slots to and from safetensors files, through a small buffer.
+namespace snug {
+
+/// Slots by their names in a file.
+using NamedSlots = std::vector<std::pair<std::string, const Slot*>>;
+
+/// How a file's tensors differ from slots.
+struct Mismatch {
+  NamedSlots different;  // in shape or kind
+  NamedSlots missing;
+  std::vector<std::string> unexpected;
+
+  Mismatch(const SafetensorsFile& file, const NamedSlots& slots);
+  /// "; missing: a, b and 3 more" and so on, or nothing.
+  std::string describe(const SafetensorsFile& file) const;
+};
+
+/// "a, b, c, d and 3 more"
+std::string list_some(const std::vector<std::string>& names);
+
+/// Passes over the slots that the file lacks.
+void read_slots(const SafetensorsFile& file, const NamedSlots& slots, const SlotIo& io);
+/// Rank 0 writes, and the others lend their shards. A failure leaves an earlier file whole.
+void write_slots(const std::filesystem::path& path, NamedSlots slots, const Metadata& metadata, const SlotIo& io);
+
+}  // namespace snug

@@ -1,0 +1,84 @@
+#include "snug/train/loop/loops.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <numeric>
+
+#include "snug/planner/plan_impl.h"
+#include "snug/runtime/device_impl.h"
+#include "snug/train/loop/confusion.h"
+#include "snug/train/loop/step_queue.h"
+
+namespace snug {
+namespace {
+
+// The input "labels", if the output "logits" has a score for each class of each of them.
+const Field* scored_labels(const Trainer& trainer) {
+  const auto labels = std::ranges::find(trainer.fields(), "labels", &Field::name);
+  const Slot* logits = PlanImpl::of(trainer.plan()).step.find(Role::output, "logits");
+  if (labels == trainer.fields().end() || !logits) return nullptr;
+  Shape expected{PlanImpl::of(trainer.plan()).step.rank_batch(), labels->classes};
+  expected.insert(expected.end(), labels->sample_shape.begin(), labels->sample_shape.end());
+  return logits->type.shape == expected ? &*labels : nullptr;
+}
+
+Confusion merge(Peers& peers, const Confusion& own) {
+  if (peers.size() == 1) return own;
+  Confusion total;
+  for (const std::string& text : peers.exchange("scoring", nlohmann::json(own).dump())) {
+    for (const auto& [pair, count] : nlohmann::json::parse(text).get<Confusion>()) total[pair] += count;
+  }
+  return total;
+}
+
+template <typename Number>
+Number add_up(Peers& peers, Number own) {
+  const std::vector<Number> terms = peers.gather("scoring", own);
+  return std::accumulate(terms.begin(), terms.end(), Number{});
+}
+
+}  // namespace
+
+TrainingTime train(Trainer& trainer, Loader& batches, const std::function<void(int64_t, const Step&)>& on_step) {
+  StepQueue queue(trainer, on_step);
+  try {
+    for (const Batch& batch : batches) queue.push(batch);
+    queue.drain();
+  } catch (const std::exception&) {
+    std::rethrow_exception(peers_of(trainer.device()).share(std::current_exception()));
+  }
+  return queue.time();
+}
+
+Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const std::function<void(int64_t)>& on_batch) {
+  const Field* labels = scored_labels(trainer);
+  Confusion confusion;
+  double loss = 0;
+  int64_t samples = 0;
+  int64_t done = 0;
+  Peers& peers = peers_of(trainer.device());
+  try {
+    for (const Batch& batch : Loader(std::move(data), trainer, {.shuffle = false})) {
+      const Evaluation result = trainer.evaluate(batch);
+      const int64_t counted =
+          labels ? tally(result.outputs.at("logits"), static_cast<const int64_t*>(batch.at("labels").data()),
+                         labels->ignored_label, confusion)
+                 : batch.begin()->second.shape()[0];
+      loss += result.loss * static_cast<double>(counted);
+      samples += counted;
+      if (on_batch) on_batch(++done);
+    }
+  } catch (const std::exception&) {
+    std::rethrow_exception(peers.share(std::current_exception()));
+  }
+  loss = add_up(peers, loss);
+  samples = add_up(peers, samples);
+  Metrics metrics = metrics_of(merge(peers, confusion), labels ? labels->classes : 0,
+                               loss / static_cast<double>(std::max<int64_t>(1, samples)));
+  metrics.samples = samples;
+  metrics.per_pixel = labels && !labels->sample_shape.empty();
+  return metrics;
+}
+
+}  // namespace snug

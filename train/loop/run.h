@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "snug/train/loop/loops.h"
+
+namespace snug {
+
+struct RunProgress {
+  int64_t step = 0;  // from 1, resumed steps included
+  int64_t total_steps = 0;
+  Step latest;
+  /// The share of the time so far in which the trainer waited for batches.
+  double loader_share = 0;
+};
+
+/// The held-out data's score at the end of an epoch, or of the run.
+struct EpochScore {
+  int64_t epoch = 0;  // from 1
+  int64_t step = 0;
+  Metrics metrics;
+};
+
+struct RunOptions {
+  /// The whole run's length, resumed steps included. `steps` wins if it is given.
+  int64_t epochs = 1;
+  std::optional<int64_t> steps;
+  bool shuffle = true;
+
+  /// Gets the best epoch's weights, by accuracy or for masks by mean IoU. With `steps`, or with no held-out data, it
+  /// gets the last ones.
+  std::filesystem::path weights;
+  WeightsInfo info;
+  /// The run resumes from this file if it exists. It saves there this often, and when it ends, is cancelled or fails.
+  std::filesystem::path state;
+  double seconds_between_saves = 60;
+  /// A row for each step and score: CSV if the name ends in ".csv", and else JSON lines.
+  std::filesystem::path log;
+  /// An SVG picture of the loss, drawn again at each score and save.
+  std::filesystem::path curve;
+
+  /// All are called on the caller's thread, and on every rank.
+  std::function<void(int64_t resumed_steps)> on_start;
+  std::function<void(const RunProgress&)> on_step;
+  std::function<void(int64_t done, int64_t batches)> on_scoring;
+  std::function<void(const EpochScore&)> on_score;
+  /// Asked after each batch. Once it says yes on any rank, the run finishes its step, saves and returns.
+  std::function<bool()> cancelled;
+};
+
+struct RunResult {
+  TrainingTime time;  // of this call's steps
+  bool cancelled = false;
+  /// That of the weights which `RunOptions::weights` gets.
+  std::optional<EpochScore> score;
+};
+
+/// How many steps the whole run has, which a cosine schedule needs to know. `sizes` are the model's, if it has several.
+int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batch,
+                    const std::vector<Size2>& sizes = {});
+
+/// Trains on `data.train`, scores `data.held_out` after each epoch in the same arena, and keeps the files up to date.
+/// Of several ranks only rank 0 writes them, but all read the state when they resume.
+RunResult run_training(Trainer& trainer, const Data& data, const RunOptions& options = {});
+
+}  // namespace snug

@@ -1,0 +1,112 @@
+#include "snug/train/loop/slot_io.h"
+
+#include <fmt/format.h>
+#include <zlib.h>
+
+#include <algorithm>
+
+#include "snug/runtime/cpu/convert.h"
+#include "snug/runtime/cpu/parallel.h"
+#include "snug/runtime/random.h"
+#include "snug/train/data/layout.h"
+
+namespace snug {
+namespace {
+
+// Calls `work(first entry, entries, host values, stored bytes)` for about 1 MiB of the leading axis at a time.
+template <typename Work>
+void for_chunks(const TensorType& type, const Work& work) {
+  const int64_t entry = entry_elements(type);
+  const int64_t entries = type.elements() / entry;
+  const int64_t step = std::clamp<int64_t>((1 << 18) / entry, 1, entries);
+  std::vector<std::byte> host(step * entry * size_of(type.host_dtype()));
+  std::vector<std::byte> stored(step * entry * size_of(type.dtype));
+  for (int64_t first = 0; first < entries; first += step) {
+    const int64_t count = std::min(step, entries - first);
+    work(first * entry, count, host.data(), std::span(stored).first(count * entry * size_of(type.dtype)));
+  }
+}
+
+float initial_value(const Init& init, uint64_t key, int64_t place) {
+  switch (init.kind) {
+    case Init::Kind::normal: return init.amount * random_normal(key, place);
+    case Init::Kind::uniform: return init.amount * (2 * random_uniform(key, place) - 1);
+    case Init::Kind::values: return (*init.given)[place];
+    default: return init.amount;
+  }
+}
+
+}  // namespace
+
+std::pair<std::span<std::byte>, std::byte*> SlotIo::own_part(const Slot& slot, Bytes at,
+                                                             std::span<std::byte> stored) const {
+  const Bytes shard = slot.shards.elements * size_of(slot.type.dtype);
+  const Bytes begin = shard * peers.rank();
+  const Bytes from = std::max(at, begin);
+  const Bytes to = std::min(at + std::ssize(stored), begin + shard);
+  if (from >= to) return {};
+  return {stored.subspan(from - at, to - from),
+          &executor_.memory(slot.region())[from - (slot.shards.held == 1 ? begin : 0)]};
+}
+
+void SlotIo::write(const Slot& slot, const Chunk& fill) const {
+  const Slot* copy = slot.role == Role::parameter && is_scattered(slot) ? plan_.find(Role::copy, slot.name) : nullptr;
+  for_chunks(slot.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
+    fill(first, entries * entry_elements(slot.type), host);
+    to_storage(host, slot.type, entries, stored.data());
+    if (peers.size() > 1) checksum_ = crc32_z(checksum_, reinterpret_cast<const Bytef*>(stored.data()), stored.size());
+    const Bytes at = first * size_of(slot.type.dtype);
+    if (!is_scattered(slot)) return backend_.write(&executor_.memory(slot.region())[at], stored);
+    if (const auto [own, place] = own_part(slot, at, stored); place) backend_.write(place, own);
+    if (!copy) return;
+    const std::span cast = stored.first(entries * entry_elements(slot.type) * size_of(copy->type.dtype));
+    to_storage(host, copy->type, entries, cast.data());
+    backend_.write(&executor_.memory(copy->region())[first * size_of(copy->type.dtype)], cast);
+  });
+}
+
+void SlotIo::read(const Slot& slot, const Chunk& use) const {
+  for_chunks(slot.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
+    const Bytes at = first * size_of(slot.type.dtype);
+    if (is_scattered(slot)) {
+      const auto [own, place] = own_part(slot, at, stored);
+      if (place) backend_.read(place, own);
+      auto* next = reinterpret_cast<char*>(stored.data());
+      for (const std::string& part :
+           peers.exchange("reading " + slot.name, {reinterpret_cast<const char*>(own.data()), own.size()}))
+        next = std::ranges::copy(part, next).out;
+    } else {
+      backend_.read(&executor_.memory(slot.region())[at], stored);
+      peers.check();  // an aborted collective leaves anything
+    }
+    from_storage(stored.data(), slot.type, entries, host);
+    use(first, entries * entry_elements(slot.type), host);
+  });
+}
+
+void SlotIo::write_alike(const std::string& what, const std::function<void()>& work) const {
+  checksum_ = 0;
+  peers.together("loading " + what, work);
+  peers.agree("loading " + what, fmt::format("{} with the checksum {:08x}", what, checksum_));
+}
+
+void SlotIo::initialise(const Slot& slot, uint64_t seed) const {
+  if (slot.init.amount == 0 && !slot.init.given) return;  // slots start as zeros
+  const uint64_t key = random_key(seed, slot.name);
+  write(slot, [&](int64_t first, int64_t count, void* values) {
+    cpu::parallel_for(count, 1 << 13, [&](int64_t begin, int64_t length) {
+      for (int64_t i = begin; i < begin + length; ++i)
+        static_cast<float*>(values)[i] = initial_value(slot.init, key, first + i);
+    });
+  });
+}
+
+Array SlotIo::read_array(const Slot& slot) const {
+  Array array{slot.type.shape, std::vector<float>(slot.type.elements())};
+  read(slot, [&](int64_t first, int64_t count, void* values) {
+    cpu::convert(values, slot.type.host_dtype(), &array.values[first], DType::f32, count);
+  });
+  return array;
+}
+
+}  // namespace snug

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "snug/runtime/exec/executor.h"
+#include "snug/train/data/batch.h"
+
+namespace snug {
+
+/// Moves slots between the arena and the host through a small buffer, so that doing so stays inside any budget.
+class SlotIo {
+ public:
+  /// Gets the `count` elements from `first` on, in PyTorch's order and the host's type, to fill or to use.
+  using Chunk = std::function<void(int64_t first, int64_t count, void* values)>;
+
+  SlotIo(Backend& backend, const Executor& executor, const StepPlan& plan, Peers& peers)
+      : peers(peers), backend_(backend), executor_(executor), plan_(plan) {}
+
+  /// Every rank gives the whole tensor, and keeps what it holds of it.
+  void write(const Slot& slot, const Chunk& fill) const;
+  /// Every rank gets the whole tensor, so all must ask for one that `is_scattered`.
+  void read(const Slot& slot, const Chunk& use) const;
+
+  void initialise(const Slot& slot, uint64_t seed) const;
+  Array read_array(const Slot& slot) const;
+
+  /// Whether each rank has only its own shard's values.
+  static bool is_scattered(const Slot& slot) {
+    return slot.shards.held == 1 || (slot.shards.held > 1 && slot.role == Role::gradient);
+  }
+  /// Does `work`, which writes slots. Throws InputError on every rank unless all wrote the same `what`.
+  void write_alike(const std::string& what, const std::function<void()>& work) const;
+
+  Peers& peers;
+
+ private:
+  /// Of the stored bytes from `at` on: those in this rank's shard, and where it holds them.
+  std::pair<std::span<std::byte>, std::byte*> own_part(const Slot& slot, Bytes at, std::span<std::byte> stored) const;
+
+  Backend& backend_;
+  const Executor& executor_;
+  const StepPlan& plan_;
+  mutable uint32_t checksum_ = 0;
+};
+
+}  // namespace snug

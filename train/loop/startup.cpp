@@ -1,0 +1,76 @@
+#include "snug/train/loop/startup.h"
+
+#include <algorithm>
+
+#include "snug/planner/agreement.h"
+#include "snug/runtime/device_impl.h"
+#include "snug/runtime/exec/executor.h"
+#include "snug/runtime/fail.h"
+
+namespace snug {
+namespace {
+
+constexpr const char* kStarting = "starting";
+
+void check_free(const Plan& plan, const Device& device, Bytes already_held) {
+  const PlanSummary summary = plan.summary();
+  const Bytes available = device.free_bytes() + already_held;
+  if (summary.peak_bytes <= available) return;
+  const std::string others = DeviceImpl::of(device).other_users();
+  throw BudgetError(
+      fmt::format("the plan needs {}, but only {} MiB of the {} on {} are free; the smallest budget is {}{}",
+                  format_bytes(summary.peak_bytes), available / 1_MiB, format_bytes(device.total_bytes()),
+                  device.name(), format_bytes(summary.minimum_budget_bytes), others.empty() ? "" : "; " + others),
+      available, summary.minimum_budget_bytes);
+}
+
+// Returns what the backend then holds. Collectives come last, as tuning gives back the stack that NCCL's kernels need.
+Bytes rehearse(Backend& backend, const Plan& plan, Peers& peers) {
+  const PlanImpl& impl = PlanImpl::of(plan);
+  peers.together(kStarting, [&] {
+    for (size_t variant = 0; variant < impl.variant_count(); ++variant)
+      Executor::rehearse(backend, impl.step_of(variant));
+  });
+  for (size_t variant = 0; variant < impl.variant_count(); ++variant)
+    Executor::rehearse_collectives(backend, impl.step_of(variant));
+  peers.exchange(kStarting);  // ranks that share a card measure it at rest
+  return backend.used_bytes();
+}
+
+// The same nodes run in any plan with the same split and sharding.
+bool has_same_nodes(const Plan& one, const Plan& other) {
+  return PlanImpl::of(one).step.piece_samples == PlanImpl::of(other).step.piece_samples &&
+         one.summary().sharded == other.summary().sharded;
+}
+
+}  // namespace
+
+Startup start_up(const Plan& plan, const Device& device) {
+  const DeviceProfile& planned = PlanImpl::of(plan).request.device;
+  Peers& peers = peers_of(device);
+  Startup startup{nullptr, plan, device};
+  peers.together(kStarting, [&] {
+    if (planned.gpu != device.is_gpu())
+      reject("the plan is for {}, and cannot run on {}", planned.gpu ? "a GPU" : "the CPU", device.name());
+    if (PlanImpl::of(plan).request.precision() == DType::bf16 && !DeviceImpl::of(device).profile().runs_bf16())
+      reject("the plan is in BF16, which {} lacks", device.description());
+    if (plan.summary().ranks != device.ranks())
+      reject("the plan's ranks are {}, but the device's are {}; join_ranks opens one for several", plan.summary().ranks,
+             device.ranks());
+    if (!device.is_profile()) check_free(plan, device, 0);
+  });
+  agree_on_plan(peers, PlanImpl::of(plan));
+  peers.together(kStarting, [&] { startup.backend = DeviceImpl::of(device).start(); });
+  if (!planned.gpu) return startup;
+
+  const Bytes held = rehearse(*startup.backend, plan, peers);
+  const Bytes overhead = std::ranges::max(peers.gather(kStarting, DeviceImpl::of(device).learn_overhead(held)));
+  if (overhead > planned.overhead_bytes || !planned.overhead_known)
+    peers.together(kStarting, [&] { startup.plan = replan(plan, overhead); });
+  agree_on_plan(peers, PlanImpl::of(startup.plan));
+  if (!has_same_nodes(startup.plan, plan)) rehearse(*startup.backend, startup.plan, peers);
+  peers.together(kStarting, [&] { check_free(startup.plan, device, held); });
+  return startup;
+}
+
+}  // namespace snug

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+
+#include "snug/runtime/exec/executor.h"
+
+namespace snug {
+
+/// One step's report, fetched when it is first asked for.
+class PendingStep {
+ public:
+  PendingStep(Outbox& outbox, const Peers& peers) : outbox_(&outbox), peers_(peers) {}
+
+  const StepReport& get();
+
+ private:
+  Outbox* outbox_;
+  const Peers& peers_;
+  StepReport report_;
+};
+
+/// Collects the reports of steps without waiting for them, and notices a run that cannot recover.
+class StepResults {
+ public:
+  StepResults(Backend& backend, std::span<const std::byte> report, bool scaling, const Peers& peers);
+  StepResults(const StepResults&) = delete;
+  StepResults& operator=(const StepResults&) = delete;
+  ~StepResults();
+
+  /// Before a step is queued. Waits for the one before the last, and says whether too many have been hopeless.
+  bool has_diverged();
+  /// After it is queued.
+  std::shared_ptr<PendingStep> request();
+  /// Null before the first step.
+  PendingStep* latest() const { return pending_[1].get(); }
+
+ private:
+  std::array<std::unique_ptr<Outbox>, 2> outboxes_;  // the older first
+  std::array<std::shared_ptr<PendingStep>, 2> pending_;
+  bool scaling_;
+  const Peers& peers_;
+  int hopeless_steps_ = 0;
+};
+
+}  // namespace snug
