@@ -6,6 +6,8 @@ set_target_properties(snug_command PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_definitions(snug_command PRIVATE SNUG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(snug_command PRIVATE snug_options CLI11::CLI11)
 snug_allow_includes(snug_command cli runtime ops planner models train)
+snug_unite(snug_command)
+target_link_libraries(snug_library PRIVATE $<BUILD_INTERFACE:snug_command>)
 # The option parser is mostly CLI11's templates, and runs once.
 set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

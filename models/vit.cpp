@@ -9,7 +9,7 @@
 namespace snug::models {
 namespace {
 
-constexpr LayerNormOptions kNorm{.epsilon = 1e-6F};
+constexpr LayerNormOptions kVitNorm{.epsilon = 1e-6F};
 
 Init xavier(int64_t outputs, int64_t inputs) {
   return Init::uniform(std::sqrt(6 / static_cast<float>(outputs + inputs)));
@@ -36,10 +36,10 @@ Value mlp_layer(const Scope& s, Value x, int64_t features) {
 }
 
 Value encoder_layer(const Scope& s, Value x, const VitOptions& options) {
-  const Value attended = self_attention(s / "self_attention", layer_norm(s / "ln_1", x, kNorm), options);
+  const Value attended = self_attention(s / "self_attention", layer_norm(s / "ln_1", x, kVitNorm), options);
   x = dropout(s / "dropout", attended, options.dropout) + x;
   const Scope mlp = s / "mlp";
-  const Value wide = gelu(mlp_layer(mlp / 0, layer_norm(s / "ln_2", x, kNorm), options.mlp_features));
+  const Value wide = gelu(mlp_layer(mlp / 0, layer_norm(s / "ln_2", x, kVitNorm), options.mlp_features));
   const Value narrow = mlp_layer(mlp / 3, dropout(mlp / 2, wide, options.dropout), options.features);
   return dropout(mlp / 4, narrow, options.dropout) + x;
 }
@@ -74,7 +74,7 @@ Model vit_b_16(const VitOptions& options) {
     for (int layer = 0; layer < options.layers; ++layer) {
       x = encoder_layer(encoder / "layers" / ("encoder_layer_" + std::to_string(layer)), x, options);
     }
-    x = layer_norm(encoder / "ln", flatten(slice(x, 1, 0, 1)), kNorm);
+    x = layer_norm(encoder / "ln", flatten(slice(x, 1, 0, 1)), kVitNorm);
     const Scope head = s / "heads" / "head";
     head.parameter("weight", {options.classes, options.features}, Init::constant(0));
     head.parameter("bias", {options.classes}, Init::constant(0));

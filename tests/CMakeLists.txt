@@ -8,6 +8,7 @@ endfunction()
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(snug_test_support OBJECT ${support})
 snug_add_test_target(snug_test_support)
+target_compile_options(snug_test_support PRIVATE -O0)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
      runtime/*.cpp ops/*.cpp planner/*.cpp train/*.cpp)
@@ -24,7 +25,11 @@ set(SNUG_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH "Holds outside be
 target_compile_definitions(snug_tests PRIVATE SNUG_SHARED_DIR="${SNUG_SHARED_DIR}"
                            SNUG_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # Tests spend their time in the library, and GoogleTest's macros are slow to optimise.
-target_compile_options(snug_tests PRIVATE -O1)
+target_compile_options(snug_tests PRIVATE -O0)
+set(searches ${sources})
+list(FILTER searches INCLUDE REGEX "^planner/search/")  # these search exhaustively themselves
+set_source_files_properties(${searches} PROPERTIES COMPILE_OPTIONS -O1)
+snug_unite(snug_tests)
 
 include(GoogleTest)
 gtest_discover_tests(snug_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
@@ -40,7 +45,7 @@ endforeach()
 add_executable(snug_rank_tests ranks/ranks_test.cpp)
 snug_add_test_target(snug_rank_tests)
 target_link_libraries(snug_rank_tests PRIVATE snug_test_support)
-target_compile_options(snug_rank_tests PRIVATE -O1)
+target_compile_options(snug_rank_tests PRIVATE -O0)
 if(SNUG_WITH_MPI)
   add_executable(own_mpi ranks/own_mpi.cpp)
   target_link_libraries(own_mpi PRIVATE snug::snug MPI::MPI_CXX)

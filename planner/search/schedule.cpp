@@ -11,9 +11,9 @@
 namespace snug::search {
 namespace {
 
-constexpr int64_t kWorkPerTask = 2'000'000;
+constexpr int64_t kScheduleWorkPerTask = 2'000'000;
 constexpr int64_t kMostWork = 160'000'000;
-constexpr int64_t kWalkWorkPerPair = 80;
+constexpr int64_t kScheduleWalkPerPair = 80;
 constexpr int kRepairRounds = 4;
 constexpr int kPolishRounds = 3;
 
@@ -45,7 +45,7 @@ class Scheduler {
       keep_if_best();
     }
     // A small graph is soon explored, so it gets many short walks from random orders, and a large one a few long ones.
-    const int64_t walk = std::min(work / 6, kWalkWorkPerPair * graph_.size() * graph_.size());
+    const int64_t walk = std::min(work / 6, kScheduleWalkPerPair * graph_.size() * graph_.size());
     for (int round = 0; timeline_.work() < work && !is_optimal(); ++round) {
       timeline_.assign(round % 4 < 2 ? best_ : random_order(graph_, random_));
       anneal_and_improve(walk, 2 * random_.factor(8));
@@ -101,7 +101,7 @@ class Scheduler {
 std::optional<Order> schedule(const Problem& problem, int64_t budget, double effort) {
   const TaskGraph graph(problem);
   if (budget < graph.least_peak) return std::nullopt;
-  const int64_t work = std::min(kMostWork, kWorkPerTask * graph.size());
+  const int64_t work = std::min(kMostWork, kScheduleWorkPerTask * graph.size());
   return Scheduler(graph, budget).run(static_cast<int64_t>(effort * work));
 }
 

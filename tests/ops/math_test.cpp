@@ -17,7 +17,7 @@ Model model_of(const Loss& loss) {
       [=](const Scope& s) { return loss(s, s.input("x", {1}), s.parameter("w", {}, Init::constant(2))); });
 }
 
-OwnedBatch column(const std::vector<float>& x) { return OwnedBatch().floats("x", {std::ssize(x), 1}, x); }
+OwnedBatch column_of(const std::vector<float>& x) { return OwnedBatch().floats("x", {std::ssize(x), 1}, x); }
 
 static_assert(!std::is_constructible_v<bool, decltype(Value() < 0)>, "`if (x < 0)` would always be taken");
 
@@ -44,7 +44,7 @@ TEST_P(Math, ASumOfInputsCoversTheBatchInEveryPiece) {
   });
   for (const int64_t piece : {5, 2, 1}) {
     Trainer trainer = make_trainer(model, {}, {.batch = 5, .micro_batch = piece});
-    const OwnedBatch x = column({1, 2, 4, 9});
+    const OwnedBatch x = column_of({1, 2, 4, 9});
     const std::vector<uint8_t> count{1, 0, 200, 54};
     Batch batch = x;
     EXPECT_TRUE(contains(error_of([&] { trainer.step(batch); }), "lacks the model's input 'count'"));
@@ -60,21 +60,21 @@ TEST_P(Math, ASumOfInputsThatIsJoinedToAWeightCoversTheBatch) {
     return sum(concat({mean(x, {0}, true), reshape(w, {1, 1})}) * x);
   });
   Trainer trainer = make_trainer(model, {}, {.batch = 3, .micro_batch = 2});
-  EXPECT_FLOAT_EQ(trainer.step(column({1, 2, 6})).loss(), (3 + 2) * 9);
+  EXPECT_FLOAT_EQ(trainer.step(column_of({1, 2, 6})).loss(), (3 + 2) * 9);
   EXPECT_FLOAT_EQ(trainer.gradient("w").values[0], 9);
 }
 
 TEST_P(Math, ATermThatIgnoresTheSamplesCountsOnce) {
   const Model model = model_of([](const Scope&, Value x, Value w) { return 10 - mean(w * x) + w * w; });
   Trainer trainer = make_trainer(model, {}, {.batch = 3, .micro_batch = 2});
-  EXPECT_FLOAT_EQ(trainer.step(column({1, 2, 6})).loss(), 8);
+  EXPECT_FLOAT_EQ(trainer.step(column_of({1, 2, 6})).loss(), 8);
   EXPECT_FLOAT_EQ(trainer.gradient("w").values[0], 1);
 }
 
 TEST_P(Math, ACoupledLossThatIsSplitOnRequestWeighsEachPiecesOwnByItsSamples) {
   const Model model = model_of([](const Scope&, Value x, Value w) { return pow(mean(w * x), 2); });
   Trainer trainer = make_trainer(model, {}, {.batch = 3, .micro_batch = 2});
-  EXPECT_FLOAT_EQ(trainer.step(column({1, 2, 6})).loss(), (2 * 9 + 144) / 3.0F);
+  EXPECT_FLOAT_EQ(trainer.step(column_of({1, 2, 6})).loss(), (2 * 9 + 144) / 3.0F);
   EXPECT_FLOAT_EQ(trainer.gradient("w").values[0], (2 * 9 + 144) / 3.0F);
   EXPECT_TRUE(contains(report(trainer.plan()), "'pow of a sum over samples' and its like see one piece at a time"));
 }
@@ -83,7 +83,7 @@ TEST_P(Math, DroppedElementsLeakNoNaN) {
   const Model model =
       model_of([](const Scope&, Value x, Value w) { return sum(where(x > 0, w * log(w * x) + sqrt(w * x), 0)); });
   Trainer trainer = make_trainer(model, {}, {.batch = 5});
-  EXPECT_FLOAT_EQ(trainer.step(column({0, -1, 0.5})).loss(), 1);
+  EXPECT_FLOAT_EQ(trainer.step(column_of({0, -1, 0.5})).loss(), 1);
   EXPECT_FLOAT_EQ(trainer.gradient("w").values[0], 1.25F);
 }
 
@@ -100,14 +100,14 @@ TEST_P(Math, PaddingMeetsNoZeroToDivideBy) {
 TEST_P(Math, DetachStopsTheGradient) {
   const Model model = model_of([](const Scope&, Value x, Value w) { return sum(w * detach(w * x)); });
   Trainer trainer = make_trainer(model, {}, {.batch = 1});
-  EXPECT_EQ(trainer.step(column({3})).loss(), 12);
+  EXPECT_EQ(trainer.step(column_of({3})).loss(), 12);
   EXPECT_EQ(trainer.gradient("w").values[0], 6);
 }
 
 TEST_P(Math, ClampAndItsKinLetNaNThrough) {
   const Model model =
       model_of([](const Scope&, Value x, Value w) { return sum(minimum(maximum(0, clamp(w * x, 0, 1)), 1)); });
-  EXPECT_TRUE(std::isnan(make_trainer(model, {}, {.batch = 1}).step(column({NAN})).loss()));
+  EXPECT_TRUE(std::isnan(make_trainer(model, {}, {.batch = 1}).step(column_of({NAN})).loss()));
 }
 
 TEST(MathErrors, NameTheOpAndTheCause) {

@@ -9,12 +9,12 @@ SNUG_TEST_ON_EACH_DEVICE(Bf16);
 
 constexpr Precision kBf16 = Precision::bf16;
 
-Model one_weight() {
+Model single_weight() {
   return loss_model(
       [](const Scope& s) { return sum(linear(s / "fc", s.input("x", {1}), {.features = 1, .bias = false})); });
 }
 
-OwnedBatch one_input(float x) { return OwnedBatch().floats("x", {1, 1}, {x}); }
+OwnedBatch single_input(float x) { return OwnedBatch().floats("x", {1, 1}, {x}); }
 
 TEST_P(Bf16, TheLossFallsAndTheScaleStaysAtOne) {
   const Model model = loss_model([](const Scope& s) {
@@ -32,21 +32,21 @@ TEST_P(Bf16, TheLossFallsAndTheScaleStaysAtOne) {
 }
 
 TEST_P(Bf16, ValuesFarOutsideFp16sRangeSurvive) {
-  Trainer trainer = make_trainer(one_weight(), Sgd{.lr = 0}, {.batch = 1, .precision = kBf16});
+  Trainer trainer = make_trainer(single_weight(), Sgd{.lr = 0}, {.batch = 1, .precision = kBf16});
   for (const float x : {0x1p60F, 0x1p-60F}) {
-    EXPECT_FALSE(trainer.step(one_input(x)).skipped());
+    EXPECT_FALSE(trainer.step(single_input(x)).skipped());
     EXPECT_EQ(trainer.gradient("fc.weight").values[0], x);
   }
 }
 
 TEST_P(Bf16, AStepThatIsNotFiniteIsSkippedAndSeveralStopTheRun) {
-  Trainer trainer = make_trainer(one_weight(), Sgd{.lr = 0.1}, {.batch = 1, .precision = kBf16});
+  Trainer trainer = make_trainer(single_weight(), Sgd{.lr = 0.1}, {.batch = 1, .precision = kBf16});
   const Tensors before = weights_of(trainer);
-  EXPECT_TRUE(trainer.step(one_input(INFINITY)).skipped());
+  EXPECT_TRUE(trainer.step(single_input(INFINITY)).skipped());
   EXPECT_EQ(weights_of(trainer), before);
-  EXPECT_EQ(trainer.step(one_input(1)).loss_scale(), 1);
+  EXPECT_EQ(trainer.step(single_input(1)).loss_scale(), 1);
   const std::string error = error_of<Error>([&] {
-    for (int step = 0; step < 10; ++step) trainer.step(one_input(NAN));
+    for (int step = 0; step < 10; ++step) trainer.step(single_input(NAN));
   });
   EXPECT_TRUE(contains(error, "comes from the batch itself"));
 }
@@ -60,7 +60,7 @@ TEST_P(Bf16, MeetsFp16InFp32AndAnInputReadAsBothKeepsItsPrecision) {
     return sum(difference * through_both);
   });
   Trainer trainer = make_trainer(model, {}, {.batch = 1, .precision = kBf16});
-  EXPECT_EQ(trainer.step(one_input(1 + 0x1p-10F)).loss(), 3 * 0x1p-10F);
+  EXPECT_EQ(trainer.step(single_input(1 + 0x1p-10F)).loss(), 3 * 0x1p-10F);
 }
 
 TEST(Bf16Types, ACustomOpGetsItOnlyIfItSaysSo) {

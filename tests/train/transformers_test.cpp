@@ -21,12 +21,12 @@ std::vector<Path> paths_of(const std::string& device) {
   return {{Precision::fp16, 0}, {Precision::bf16, 0}, {Precision::fp16, 86}, {Precision::fp32, 0}};
 }
 
-struct Outcome {
+struct Trained {
   Tensors gradients;
   PlanSummary summary;
 };
 
-Outcome run_bert(const Device& device, const PlanOptions& options) {
+Trained run_bert(const Device& device, const PlanOptions& options) {
   const Model model = models::bert_base(
       {.tokens = 70, .layers = 3, .heads = 2, .features = 32, .mlp_features = 64, .vocabulary = 50, .positions = 80});
   Trainer trainer(make_plan(model, Sgd{.lr = 0}, device, options), device);
@@ -36,7 +36,7 @@ Outcome run_bert(const Device& device, const PlanOptions& options) {
   std::vector<int64_t>& mask = batch.label_tensors.at("attention_mask").second;
   for (size_t i = 0; i < mask.size(); ++i) mask[i] = i % 70 < 60 && i % 7 != 3 ? 1 : 0;
   EXPECT_TRUE(std::isfinite(trainer.step(batch).loss()));
-  Outcome outcome{{}, trainer.plan().summary()};
+  Trained outcome{{}, trainer.plan().summary()};
   for (const std::string& name : trainer.weight_names()) {
     // The softmax cancels the keys' bias, whose gradient is therefore only rounding.
     if (!name.ends_with("key.bias")) outcome.gradients[name] = trainer.gradient(name).values;
@@ -48,11 +48,11 @@ TEST_P(Transformers, RecomputingChangesNoBitAndASplitKeepsTheMasks) {
   for (const Path path : paths_of(GetParam())) {
     const Device device = open_device(GetParam(), {.architecture = path.architecture});
     PlanOptions options{.batch = 8, .precision = path.precision, .loss_scale = 1024, .check = true};
-    const Outcome plain = run_bert(device, options);
+    const Trained plain = run_bert(device, options);
     EXPECT_EQ(plain.summary.recomputed_ops, 0);
 
     options.micro_batch = 3;
-    const Outcome split = run_bert(device, options);
+    const Trained split = run_bert(device, options);
     EXPECT_FALSE(split.summary.bit_equal);
     expect_close(split.gradients, plain.gradients, path.precision == Precision::fp32 ? 1e-4 : 3e-2);
 
@@ -60,7 +60,7 @@ TEST_P(Transformers, RecomputingChangesNoBitAndASplitKeepsTheMasks) {
     options.min_micro_batch = options.batch;
     options.budget = Budget::minimum();
     options.offload = false;
-    const Outcome tight = run_bert(device, options);
+    const Trained tight = run_bert(device, options);
     EXPECT_GT(tight.summary.recomputed_ops, 0);
     expect_close(tight.gradients, plain.gradients, 0);
   }

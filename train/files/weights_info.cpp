@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr const char* kKey = "snug";
+constexpr const char* kInfoKey = "snug";
 
 // JSON's strings hold only UTF-8, and a folder's name need not be.
 Json name_to_json(const std::string& name) try {
@@ -54,14 +54,14 @@ Metadata to_metadata(const WeightsInfo& info) {
               {"classes", classes},
               {"resize", info.resize}};
   for (const Size2 size : info.other_sizes) fields["other_sizes"].push_back({size.height, size.width});
-  return {{kKey, fields.dump(-1, ' ', false, Json::error_handler_t::replace)}};
+  return {{kInfoKey, fields.dump(-1, ' ', false, Json::error_handler_t::replace)}};
 }
 
 WeightsInfo read_weights_info(const std::filesystem::path& path) {
   const SafetensorsFile file(path);
-  if (!file.metadata().contains(kKey)) return {};
+  if (!file.metadata().contains(kInfoKey)) return {};
   const std::string complaint = fmt::format("'{}' is damaged: its metadata does not describe a model", file.name());
-  return read_json(file.metadata().at(kKey), complaint, [](const Json& fields) {
+  return read_json(file.metadata().at(kInfoKey), complaint, [](const Json& fields) {
     WeightsInfo info{fields.at("model"), size_from_json(fields.at("size")), {}, resize_from_json(fields.at("resize"))};
     for (const Json& name : fields.at("classes")) info.class_names.push_back(name_from_json(name));
     for (const Json& size : fields.value("other_sizes", Json::array()))
