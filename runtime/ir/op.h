@@ -1,6 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +12,7 @@
 namespace snug {
 
 class Backprop;
+struct Loop;
 namespace cuda {
 class Context;
 }
@@ -44,6 +47,24 @@ struct Traits {
   bool stops_gradient = false;
   /// Reads no more of its first input than it writes to its first output.
   bool picks = false;
+  /// Takes its inputs in whatever order they lie. Other ops get a copy in the standard order.
+  bool any_order = false;
+  /// Its gradient rule takes an FP32 gradient for a 16-bit output. Other rules get that narrowed.
+  bool wide_gradient = false;
+  /// Takes its sizes from its inputs, and gives each sample a result that follows from that sample's inputs alone.
+  bool samples_apart = false;
+  /// Its output is kept in the float type of its first input, whichever that is, and so is that input's gradient.
+  bool any_float = false;
+  /// It has a kernel of its own, which runs unless its `loop` is fused with another.
+  bool own_kernel = false;
+};
+
+/// How close an op's kernel comes to the device's limits.
+struct Efficiency {
+  double of_bandwidth = 0.9;
+  double of_arithmetic = 1;  // of what a tuned matrix product reaches
+  /// Why it has only a slow kernel, for the plan's report. Empty for any other.
+  std::string slow;
 };
 
 using Types = std::span<const TensorType>;
@@ -61,11 +82,19 @@ class Op {
 
   /// Arithmetic that can outlast the op's memory traffic.
   virtual double flops() const { return 0; }
+  virtual Efficiency efficiency(Types /*inputs*/, const DeviceProfile& /*device*/) const { return {}; }
   /// The scratch memory that the kernels may use. It never depends on the budget.
   virtual Bytes workspace(Types /*inputs*/, const DeviceProfile& /*device*/) const { return 0; }
 
   /// Why the device cannot run it at these sizes, or empty. The planner then splits the batch if it may.
   virtual std::string obstacle(const DeviceProfile& /*device*/) const { return {}; }
+
+  /// For an op that holds its sizes and keeps samples apart: the same op over `samples` in place of `before`.
+  virtual std::shared_ptr<const Op> over_samples(int64_t /*before*/, int64_t /*samples*/) const { return nullptr; }
+  /// What it computes, if a scalar expression can say so. The fuser joins such ops.
+  virtual std::shared_ptr<const Loop> loop(Types /*inputs*/) const { return nullptr; }
+  /// The CUDA source that `run_cuda` may compile, so that a plan's kernels can all be compiled at once.
+  virtual std::vector<std::string> cuda_sources(const Call& /*call*/, cuda::Context& /*context*/) const { return {}; }
 
   virtual void run_cpu(const Call& call) const = 0;
   /// Queues the work on the context's stream.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "snug/runtime/ir/shape.h"
 
 namespace snug {
@@ -7,12 +9,26 @@ namespace snug {
 /// Whether it is one of the 16-bit float types.
 constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
-/// A dense tensor. Those of rank 4 are stored channels-last (NHWC), all others row-major.
+/// A shape's axes, from the slowest in memory to the fastest.
+using AxisOrder = std::vector<int>;
+
+AxisOrder row_major_order(int rank);
+/// Channels-last (NHWC) at rank 4, and otherwise row-major. States, and ops that take no other order, use it.
+AxisOrder standard_order(int rank);
+
+/// A dense tensor.
 struct TensorType {
   Shape shape;
   DType dtype = DType::f32;
+  AxisOrder order;  // empty wherever the elements lie as in the standard order
+
+  static TensorType ordered(Shape shape, DType dtype, AxisOrder order);
+  AxisOrder axes() const { return order.empty() ? standard_order(rank()) : order; }
+  /// In elements, by axis.
+  Shape strides() const;
 
   int rank() const { return static_cast<int>(shape.size()); }
+  /// These two, `channels` and `rows` are for the standard order.
   bool channels_last() const { return rank() == 4; }
   /// Whether that order differs from row-major.
   bool permuted() const { return channels_last() && shape[1] > 1 && shape[2] * shape[3] > 1; }
@@ -26,7 +42,8 @@ struct TensorType {
   int64_t channels() const { return shape.empty() ? 1 : channels_last() ? shape[1] : shape.back(); }
   int64_t rows() const { return elements() / channels(); }
 
-  bool operator==(const TensorType&) const = default;
+  /// Where an axis of extent 1 stands in the order makes no difference.
+  bool operator==(const TensorType& other) const;
 };
 
 }  // namespace snug
