@@ -35,5 +35,5 @@ set(SNUG_WITH_CUDA ON)
 target_compile_definitions(snug_cuda_libraries INTERFACE SNUG_WITH_CUDA)
 target_include_directories(snug_cuda_libraries SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR})
 target_link_libraries(snug_cuda_libraries INTERFACE CUDA::cudart_static ${CUDNN_LIBRARY} ${CMAKE_DL_LIBS})
-# cuBLASLt is opened on first use, from here.
+# cuBLASLt and NVRTC are opened on first use, from here.
 target_link_options(snug_cuda_libraries INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")

@@ -7,6 +7,7 @@
 #include "snug/runtime/cuda/card.h"
 #include "snug/runtime/cuda/communicator.h"
 #include "snug/runtime/cuda/context.h"
+#include "snug/runtime/cuda/jit.h"
 #include "snug/runtime/cuda/mailboxes.h"
 #include "snug/runtime/cuda/on_card.h"
 #include "snug/runtime/cuda/recording.h"
@@ -101,6 +102,11 @@ class CudaBackend final : public Backend {
 
   void rehearse(std::span<const Call> calls, std::span<const std::byte> pinned) override {
     const OnCard selected(card_->index);
+    std::vector<std::string> sources;
+    for (const Call& call : calls)
+      std::ranges::move(call.op->cuda_sources(call, *context_), std::back_inserter(sources));
+    context_->library<Jit>().prepare(sources);
+
     Bytes largest = kAlignment;
     for (Call call : calls) largest = std::max(largest, relocate(call, nullptr, pinned));
     const Allocation scratch = allocate(largest);

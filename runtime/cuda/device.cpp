@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "snug/runtime/cuda/card.h"
+#include "snug/runtime/cuda/compiler.h"
 #include "snug/runtime/cuda/handles.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/gpu_profiles.h"
@@ -129,6 +130,7 @@ int count_gpus(std::string& why_none) {
 }
 
 std::shared_ptr<DeviceImpl> open_gpu(int index, const DeviceOptions& options) {
+  nvrtc_version();  // refuses the card if there is no NVRTC
   return std::make_shared<GpuDevice>(index, options);
 }
 

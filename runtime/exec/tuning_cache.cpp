@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kPlaces = 8;
-constexpr size_t kMostFileBytes = 1 << 14;
+constexpr uintmax_t kMostFileBytes = 1 << 26;
 
 std::mutex known_mutex;  // trainers on several threads may share a device
 
@@ -62,7 +62,8 @@ class Draft {
 
 }  // namespace
 
-TuningCache::TuningCache(std::string setup) : setup_(std::move(setup)), folder_(cache_folder()) {}
+TuningCache::TuningCache(std::string setup, const std::string& subfolder)
+    : setup_(std::move(setup)), folder_(cache_folder() / subfolder) {}
 
 bool TuningCache::adopt(const std::string& key, const Accept& accept) {
   if (const std::optional<std::string> known = recall(key); known && accept(*known)) return true;
@@ -108,10 +109,12 @@ std::string TuningCache::to_text(const std::string& key, const std::string& valu
 
 std::optional<std::string> TuningCache::read(const std::string& key, int place) const {
   const fs::path path = path_of(key, place);
-  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return std::nullopt;
-  std::string text(kMostFileBytes, 0);
-  text.resize(std::ifstream(path, std::ios::binary).read(text.data(), kMostFileBytes).gcount());
-  const std::string value = text.substr(0, text.find('\n'));
+  std::error_code not_a_file;
+  const uintmax_t size = fs::file_size(path, not_a_file);
+  if (not_a_file || size > kMostFileBytes) return std::nullopt;
+  std::string text(size, 0);
+  std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text));
+  const std::string value = text.substr(0, size - std::min<size_t>(size, to_text(key, "").size()));
   return text == to_text(key, value) ? std::optional(value) : std::nullopt;
 }
 

@@ -9,8 +9,8 @@
 // Only GPUs are tuned, but nothing here needs CUDA, so every build compiles and tests it.
 namespace snug::cuda {
 
-/// What was measured on one kind of card with one set of libraries, kept under SNUG_CACHE_DIR, else under the user's
-/// cache folder. A file that is damaged or cannot be written costs only the time to measure again.
+/// What was measured or compiled for one kind of card with one set of libraries, kept under SNUG_CACHE_DIR, else under
+/// the user's cache folder. A file that is damaged or cannot be written costs only the time to measure again.
 ///
 /// Any number of processes may share it, with no lock. A key has a short row of files. Its choice is the first usable
 /// one, and a new choice takes the first free place with a hard link, which only one process can make.
@@ -19,7 +19,7 @@ class TuningCache {
   /// Whether a stored choice still works. The choice that it last accepted is the one to use.
   using Accept = std::function<bool(const std::string& choice)>;
 
-  explicit TuningCache(std::string setup);
+  explicit TuningCache(std::string setup, const std::string& subfolder = "");
 
   /// Offers the key's choices, oldest first, until one is accepted.
   bool adopt(const std::string& key, const Accept& accept);
