@@ -116,6 +116,15 @@ std::string Convolution::obstacle(const DeviceProfile& device) const {
              : "";
 }
 
+std::shared_ptr<const Op> Convolution::over_samples(int64_t before, int64_t samples) const {
+  if (pass == Pass::weight_gradient) return nullptr;
+  ConvShape fewer = shape;
+  fewer.samples = shape.samples / before * samples;
+  Shape result = result_;
+  result[0] = samples;
+  return std::make_shared<Convolution>(pass, fewer, result);
+}
+
 Value conv2d(const Scope& scope, Value x, const Conv2dOptions& options) {
   const ConvShape shape = checked(scope.path(), "conv2d", {x}, [&] {
     const Window window = slide(type_of(x), options.kernel, options.stride, options.padding, options.dilation);

@@ -40,6 +40,7 @@ class Convolution final : public Op {
   double flops() const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
   std::string obstacle(const DeviceProfile& device) const override;
+  std::shared_ptr<const Op> over_samples(int64_t before, int64_t samples) const override;
   SNUG_KERNELS;
 
   const Pass pass;

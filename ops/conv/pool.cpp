@@ -42,6 +42,10 @@ void Pool::gradient(Backprop& step) const {
   step.set(0, emit(PoolGradient(kind, window), inputs, step.scope()));
 }
 
+std::shared_ptr<const Op> Pool::over_samples(int64_t /*before*/, int64_t samples) const {
+  return std::make_shared<Pool>(kind, Window{samples, window.y, window.x});
+}
+
 std::vector<TensorType> PoolGradient::infer(Types inputs) const {
   return {{{window.samples, inputs[0].channels(), window.y.input, window.x.input}, inputs[0].dtype}};
 }

@@ -50,7 +50,9 @@ std::vector<TensorType> Resample::infer(Types inputs) const {
 }
 
 Traits Resample::traits() const {
-  Traits traits{.linearity = map.border == 0 ? Linearity::all_inputs : Linearity::none};
+  Traits traits{.linearity = map.border == 0 ? Linearity::all_inputs : Linearity::none,
+                .samples_apart = true,
+                .any_float = !adds};
   if (adds) traits.overwrites.push_back({0, 1});
   return traits;
 }

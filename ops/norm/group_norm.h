@@ -45,7 +45,7 @@ class GroupNorm final : public Op {
 
   std::string_view name() const override { return "group_norm"; }
   std::vector<TensorType> infer(Types inputs) const override { return {inputs[0], {{inputs[0].shape[0], groups_, 2}}}; }
-  Traits traits() const override { return {.overwrites = {{0, 0}}}; }
+  Traits traits() const override { return {.overwrites = {{0, 0}}, .samples_apart = true, .any_float = true}; }
   void gradient(Backprop& step) const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
   SNUG_KERNELS;
