@@ -9,16 +9,15 @@
 // Batch norm is statistics and apply, so that a repeat reuses the tiny statistics and moves the running ones once.
 namespace snug {
 
-/// One channel's normalisation, as y = x * scale + shift.
+/// One channel's normalisation, as y = (x - mean) * scale + beta. Folding the mean into beta would leave the rounding
+/// of mean * scale in y, which is large where the variance is small.
 struct Affine {
   float inverse_deviation = 0;
   float scale = 0;
-  float shift = 0;
 
-  static constexpr Affine of(float mean, float variance, float gamma, float beta, float epsilon) {
+  static constexpr Affine of(float variance, float gamma, float epsilon) {
     const float inverse_deviation = 1 / sqrtf(variance + epsilon);
-    const float scale = gamma * inverse_deviation;
-    return {inverse_deviation, scale, fmaf(-mean, scale, beta)};
+    return {inverse_deviation, gamma * inverse_deviation};
   }
 };
 

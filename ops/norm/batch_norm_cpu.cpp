@@ -5,6 +5,7 @@ namespace snug {
 
 using namespace cpu;
 
+// Sums are taken around the first row, so that a large mean cannot swamp the variance.
 void NormStatistics::run_cpu(const Call& call) const {
   const Tensor& input = call.inputs[0];
   const int64_t channels = input.channels();
@@ -12,21 +13,25 @@ void NormStatistics::run_cpu(const Call& call) const {
   const PartialSums partial(call, input);
   for_patches(input, rows, [&](const Patch& patch) {
     Segment in(input);
+    Segment first_row(input);
+    const float* pivot = first_row.load(patch.channel, patch.channels);
     double* sums = partial.cleared(patch, 0);
     double* squares = partial.cleared(patch, 1);
     for (int64_t row = patch.row; row < patch.end_row; ++row) {
       const float* x = in.load(row * channels + patch.channel, patch.channels);
 #pragma omp simd
       for (int64_t i = 0; i < patch.channels; ++i) {
-        sums[i] += x[i];
-        squares[i] += static_cast<double>(x[i]) * x[i];
+        const double offset = static_cast<double>(x[i]) - pivot[i];
+        sums[i] += offset;
+        squares[i] += offset * offset;
       }
     }
   });
+  Segment first_row(input);
   for (int64_t channel = 0; channel < channels; ++channel) {
-    const double mean = partial.total(channel, 0) / static_cast<double>(rows);
-    const double variance = partial.total(channel, 1) / static_cast<double>(rows) - mean * mean;
-    call.outputs[0].as<float>()[channel] = static_cast<float>(mean);
+    const double offset = partial.total(channel, 0) / static_cast<double>(rows);
+    const double variance = partial.total(channel, 1) / static_cast<double>(rows) - offset * offset;
+    call.outputs[0].as<float>()[channel] = static_cast<float>(*first_row.load(channel, 1) + offset);
     call.outputs[1].as<float>()[channel] = rectify(static_cast<float>(variance));
   }
 }

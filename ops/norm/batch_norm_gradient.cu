@@ -56,7 +56,7 @@ struct FinishSums {
   float epsilon;
 
   __device__ void operator()(int channel, float products, float sum) const {
-    dgamma[channel] = products * Affine::of(0, variance[channel], 1, 0, epsilon).inverse_deviation;
+    dgamma[channel] = products * Affine::of(variance[channel], 1, epsilon).inverse_deviation;
     dbeta[channel] = sum;
   }
 };

@@ -60,24 +60,21 @@ inline int64_t real_rows(const Tensor& x, const Tensor& piece) {
 
 inline Affine affine_of(const Call& call, int64_t channel, float epsilon) {
   const auto at = [&](NormInput input) { return call.inputs[input].as<float>()[channel]; };
-  return Affine::of(at(kNormMean), at(kNormVariance), at(kNormGamma), at(kNormBeta), epsilon);
+  return Affine::of(at(kNormVariance), at(kNormGamma), epsilon);
 }
 
 /// A batch norm's constants for a band, from a call that starts with NormInput.
 struct AffineBand {
   Band scale;
-  Band shift;
   const float* mean;
+  const float* beta;
 
   AffineBand(const Call& call, const Patch& patch, float epsilon)
-      : mean(call.inputs[kNormMean].as<float>() + patch.channel) {
-    for (int64_t i = 0; i < patch.channels; ++i) {
-      const Affine affine = affine_of(call, patch.channel + i, epsilon);
-      scale[i] = affine.scale;
-      shift[i] = affine.shift;
-    }
+      : mean(call.inputs[kNormMean].as<float>() + patch.channel),
+        beta(call.inputs[kNormBeta].as<float>() + patch.channel) {
+    for (int64_t i = 0; i < patch.channels; ++i) scale[i] = affine_of(call, patch.channel + i, epsilon).scale;
   }
-  float apply(int64_t i, float x) const { return x * scale[i] + shift[i]; }
+  float apply(int64_t i, float x) const { return (x - mean[i]) * scale[i] + beta[i]; }
 };
 
 /// The same for its input's gradient, from a call that starts with NormInputGradient's inputs.

@@ -62,7 +62,7 @@ void FoldFilters::run_cpu(const Call& call) const {
     out(kMean)[k] = static_cast<float>(mean + shift);
     out(kVariance)[k] = rectify(static_cast<float>(variance));
 
-    const float scale = Affine::of(0, out(kVariance)[k], in(kGamma)[k], 0, shape.epsilon).scale;
+    const float scale = Affine::of(out(kVariance)[k], in(kGamma)[k], shape.epsilon).scale;
     double bias = in(kBeta)[k];
     for (int64_t c = 0; c < shape.inputs; ++c)
       bias -= keep(call.outputs[kFilters], start + c, scale * w[c]) * in(kInputMean)[c];
@@ -90,7 +90,7 @@ void FoldWeightGradient::run_cpu(const Call& call) const {
   for_each(shape_.outputs, [&](int64_t k) {
     const int64_t start = k * shape_.inputs;
     const auto cross = [&](int64_t c) { return in(kCross)[start + c] - in(kSums)[k] * in(kInputMean)[c]; };
-    const Affine affine = Affine::of(0, in(kVariance)[k], in(kGamma)[k], 0, shape_.epsilon);
+    const Affine affine = Affine::of(in(kVariance)[k], in(kGamma)[k], shape_.epsilon);
     double product = 0;
     for (int64_t c = 0; c < shape_.inputs; ++c) product += in(kWeight)[start + c] * cross(c);
     out(kDgamma)[k] = static_cast<float>(product * affine.inverse_deviation);

@@ -51,7 +51,7 @@ struct FilterRow : Addresses<FoldFilters::kPiece + 1, FoldFilters::kWeightedCova
       out[kWeightedCovariance][start + c] = covariance;
       return covariance * w(c);
     }));
-    const float scale = Affine::of(0, variance, in[kGamma][k], 0, shape.epsilon).scale;
+    const float scale = Affine::of(variance, in[kGamma][k], shape.epsilon).scale;
     const float offset = sum_over_filter([&](int c) {
       const T rounded = scale * w(c);
       reinterpret_cast<T*>(out[kFilters])[start + c] = rounded;
@@ -73,7 +73,7 @@ struct GradientRow : Addresses<FoldWeightGradient::kPiece + 1, FoldWeightGradien
     const float sum = in[kSums][k];
     const auto at = [&](FoldWeightGradient::Input matrix, int c) { return __ldg(in[matrix] + start + c); };
     const auto cross = [&](int c) { return fmaf(-sum, __ldg(in[kInputMean] + c), at(kCross, c)); };
-    const Affine affine = Affine::of(0, in[kVariance][k], in[kGamma][k], 0, shape.epsilon);
+    const Affine affine = Affine::of(in[kVariance][k], in[kGamma][k], shape.epsilon);
     const float dgamma = affine.inverse_deviation * sum_over_filter([&](int c) { return at(kWeight, c) * cross(c); });
     const float pull = -affine.scale * affine.inverse_deviation * dgamma;
     const float slope = pull / rows();

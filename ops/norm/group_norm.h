@@ -12,9 +12,11 @@ struct GroupMoments {
   float mean = 0;
   float inverse_deviation = 0;
 
-  static GroupMoments of(double mean, double mean_square, float epsilon) {
-    const double variance = std::max(mean_square - mean * mean, 0.0);
-    return {static_cast<float>(mean), static_cast<float>(1 / std::sqrt(variance + epsilon))};
+  /// From the means of x - pivot and of its square. The pivot is one of the elements, so that a large mean cannot swamp
+  /// the variance.
+  static GroupMoments of(double pivot, double offset, double mean_square, float epsilon) {
+    const double variance = std::max(mean_square - offset * offset, 0.0);
+    return {static_cast<float>(pivot + offset), static_cast<float>(1 / std::sqrt(variance + epsilon))};
   }
   constexpr float normalise(float x) const { return (x - mean) * inverse_deviation; }
 };

@@ -50,17 +50,18 @@ void GroupNorm::run_cpu(const Call& call) const {
   const float* beta = call.inputs[2].as<float>();
   for_groups(call.inputs[0], groups_, [&](const Group& group) {
     Segment in(call.inputs[0]);
+    const double pivot = *in.load(group.first_element + group.first_channel, 1);
     double sum = 0;
     double squares = 0;
     group.for_runs([&](int64_t first, int64_t /*channel*/, int64_t count) {
       const float* x = in.load(first, count);
 #pragma omp simd reduction(+ : sum, squares)
       for (int64_t i = 0; i < count; ++i) {
-        sum += x[i];
-        squares += static_cast<double>(x[i]) * x[i];
+        sum += x[i] - pivot;
+        squares += (x[i] - pivot) * (x[i] - pivot);
       }
     });
-    const GroupMoments moments = GroupMoments::of(sum / group.elements(), squares / group.elements(), epsilon_);
+    const GroupMoments moments = GroupMoments::of(pivot, sum / group.elements(), squares / group.elements(), epsilon_);
     call.outputs[1].as<GroupMoments>()[group.number] = moments;
 
     Segment out(call.outputs[0]);

@@ -40,7 +40,9 @@ __global__ void __launch_bounds__(kThreads)
     });
     return row.mean(sum);
   };
-  const float mean = mean_of([](float value) { return value; });
+  // Taken around the first element, the mean of a constant row is exact.
+  const auto pivot = static_cast<float>(x[row.number * row.width]);
+  const float mean = pivot + mean_of([&](float value) { return value - pivot; });
   const GroupMoments moments{mean,
                              rsqrtf(mean_of([&](float value) { return (value - mean) * (value - mean); }) + epsilon)};
   if (threadIdx.x % kWarp == 0) all_moments[row.number] = moments;

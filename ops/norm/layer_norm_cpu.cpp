@@ -56,17 +56,18 @@ void LayerNorm::run_cpu(const Call& call) const {
   const auto width = static_cast<double>(call.inputs[0].channels());
   for_rows(call.inputs[0], [&](int64_t row, const auto& runs) {
     Segment in(call.inputs[0]);
+    const double pivot = *in.load(row * call.inputs[0].channels(), 1);
     double sum = 0;
     double squares = 0;
     runs([&](int64_t first, int64_t /*channel*/, int64_t count) {
       const float* x = in.load(first, count);
 #pragma omp simd reduction(+ : sum, squares)
       for (int64_t i = 0; i < count; ++i) {
-        sum += x[i];
-        squares += static_cast<double>(x[i]) * x[i];
+        sum += x[i] - pivot;
+        squares += (x[i] - pivot) * (x[i] - pivot);
       }
     });
-    const GroupMoments moments = GroupMoments::of(sum / width, squares / width, epsilon_);
+    const GroupMoments moments = GroupMoments::of(pivot, sum / width, squares / width, epsilon_);
     call.outputs[1].as<GroupMoments>()[row] = moments;
 
     Segment out(call.outputs[0]);

@@ -24,20 +24,19 @@ struct Norm {
 /// A thread's channels' constants. The compiler drops those that a kernel does not use.
 struct LaneAffine {
   Vector<float> mean;
+  Vector<float> beta;
   Affine at[kVector];
 
   template <bool Whole, typename T>
   __device__ static LaneAffine load(const Norm<T>& norm, const Lane& lane) {
-    LaneAffine result{lane.constants<Whole>(norm.mean)};
+    LaneAffine result{lane.constants<Whole>(norm.mean), lane.constants<Whole>(norm.beta)};
     const auto variance = lane.constants<Whole>(norm.variance);
     const auto gamma = lane.constants<Whole>(norm.gamma);
-    const auto beta = lane.constants<Whole>(norm.beta);
 #pragma unroll
-    for (int i = 0; i < kVector; ++i)
-      result.at[i] = Affine::of(result.mean[i], variance[i], gamma[i], beta[i], norm.epsilon);
+    for (int i = 0; i < kVector; ++i) result.at[i] = Affine::of(variance[i], gamma[i], norm.epsilon);
     return result;
   }
-  __device__ float apply(int i, float x) const { return fmaf(x, at[i].scale, at[i].shift); }
+  __device__ float apply(int i, float x) const { return fmaf(x - mean[i], at[i].scale, beta[i]); }
 };
 
 /// NormInputGradient's inputs. With constant statistics the sums are null.

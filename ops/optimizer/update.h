@@ -135,6 +135,10 @@ struct AdamWRule {
     return {mean_gain, square_gain, epsilon, 1 / bias(mean_gain), 1 / sqrtf(bias(square_gain))};
   }
   constexpr void apply(float& weight, float& mean, float& square, float gradient, Pace pace) const {
+    // An infinite square would stay for good. The step hardly depends on a spike's height, so it is cut to one whose
+    // square is finite.
+    constexpr float kLargest = 1e19F;
+    gradient = gradient > kLargest ? kLargest : gradient < -kLargest ? -kLargest : gradient;
     mean += mean_gain * (gradient - mean);
     square = (square - square_gain * square) + square_gain * gradient * gradient;
     weight -=

@@ -41,6 +41,24 @@ TEST_P(BatchNorm, OneValuePerChannelLeavesRunningStatisticsAlone) {
   EXPECT_EQ(trainer.weight("bn.running_var").values[0], 1);
 }
 
+TEST_P(BatchNorm, EveryNormOfAConstantGivesZero) {
+  const Model model([](const Scope& s) {
+    const Value x = s.input("x", {3, 5, 7});
+    const Value y = concat({flatten(batch_norm(s / "bn", x)),
+                            flatten(max_pool2d(relu(batch_norm(s / "pooled", x)), {.kernel = 3, .stride = 2})),
+                            flatten(group_norm(s / "gn", x, {.groups = 1})), layer_norm(s / "ln", flatten(x))},
+                           1);
+    return ModelResult{{{"y", y}}, {{"loss", mean(y)}}};
+  });
+  for (const float constant : {2020.7F, -2020.7F, 1.7e12F}) {
+    Trainer trainer = make_trainer(model, {}, {.batch = 3, .watch = {"y"}});
+    trainer.step(OwnedBatch().floats("x", {3, 3, 5, 7}, std::vector(315, constant)));
+    const std::vector<float> y = trainer.watched("y").values;
+    EXPECT_EQ(y, std::vector<float>(y.size())) << constant;
+    EXPECT_FLOAT_EQ(trainer.weight("bn.running_var").values[0], 0.9F);
+  }
+}
+
 TEST_P(BatchNorm, EvaluationUsesRunningStatistics) {
   Trainer trainer = make_trainer(normalised({1}), Sgd{.lr = 0}, {.batch = 2});
   trainer.step(column({0, 2}));

@@ -36,6 +36,16 @@ TEST_P(Optimizers, AGradientWhoseSquareOverflowsIsClippedAndNotSkipped) {
   EXPECT_LT(relative_error(trainer.weight("w").values, {-0.6F, -0.8F}), 1e-6);
 }
 
+TEST_P(Optimizers, ASpikeMovesAdamWNoFurtherThanAnyLargeGradient) {
+  Trainer trainer = make_trainer(given_gradients(4), AdamW{}, {.batch = 1});
+  for (const auto& gradients : {std::vector<float>(4, 1), {1e10F, 1e21F, 3e38F, -3e38F}, std::vector<float>(4, 1)})
+    EXPECT_FALSE(trainer.step(rows(4, gradients)).skipped());
+  const std::vector<float> weights = trainer.weight("w").values;
+  EXPECT_FLOAT_EQ(weights[1], weights[0]);
+  EXPECT_FLOAT_EQ(weights[2], weights[0]);
+  EXPECT_LT(std::abs(weights[3]), std::abs(weights[0]));
+}
+
 TEST_P(Optimizers, TheNormCoversEveryElementOfManyParameters) {
   constexpr int kParameters = 130;  // more than one launch takes
   const auto size_of = [](int index) -> int64_t { return index == 100 ? 20'011 : 1 + index; };
