@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "snug/runtime/bytes.h"
 
 namespace snug::cpu {
@@ -9,8 +11,8 @@ struct HostMemory {
   Bytes free_bytes = 0;
 };
 
-/// The machine's memory, within this process's cgroup limits.
-HostMemory host_memory();
+/// The machine's memory, within this process's cgroup limits. `root` holds /proc and /sys.
+HostMemory host_memory(const std::filesystem::path& root = "/");
 
 /// What this process has in memory now, and the most that it has had.
 Bytes resident_bytes();

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <mutex>
+#include <optional>
 
 #include "snug/runtime/arithmetic.h"
+#include "snug/runtime/cpu/team.h"
 #include "snug/runtime/device.h"
 #include "snug/runtime/fail.h"
 
@@ -33,16 +36,27 @@ int thread_count() {
 
 void parallel_for(int64_t items, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
   const int64_t runs = ceil_div(items, grain);
+  const auto do_run = [&](int64_t run) { work(run * grain, std::min(grain, items - run * grain)); };
+  thread_local bool nested = false;
+  if (runs <= 1 || nested || thread_count() == 1) {
+    for (int64_t run = 0; run < runs; ++run) do_run(run);
+    return;
+  }
+  thread_local std::optional<Team> team;
+  if (!team || team->size() != thread_count()) team.emplace(thread_count());
   std::exception_ptr failure;
-#pragma omp parallel for schedule(guided) if (runs > 1) num_threads(thread_count())
-  for (int64_t run = 0; run < runs; ++run) {
+  std::mutex failure_mutex;
+  const auto guarded_run = [&](int64_t run) {
+    nested = true;
     try {
-      work(run * grain, std::min(grain, items - run * grain));
+      do_run(run);
     } catch (...) {
-#pragma omp critical
+      const std::lock_guard lock(failure_mutex);
       if (!failure) failure = std::current_exception();
     }
-  }
+    nested = false;
+  };
+  team->run(runs, std::ref(guarded_run));
   if (failure) std::rethrow_exception(failure);
 }
 
