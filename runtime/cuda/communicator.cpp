@@ -5,12 +5,10 @@
 #ifdef SNUG_NCCL_HEADER
 #include SNUG_NCCL_HEADER
 
-#include <algorithm>
 #include <cstdlib>
 #include <thread>
 #include <utility>
 
-#include "snug/runtime/ranks/world.h"
 #include "snug/runtime/shared_library.h"
 
 namespace snug::cuda {
@@ -45,13 +43,10 @@ Stream make_urgent_stream() {
   return {stream, cudaStreamDestroy};
 }
 
-// NCCL takes these from the environment alone, and what the user has set there stays.
-void configure(Peers& peers, const Card& card, int sharers) {
-  const std::vector<std::string> hosts = peers.exchange("connecting", host_name());
-  if (!card.options.exclusive) return;
-  if (std::ranges::count(hosts, hosts[0]) == peers.size()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-  // It refuses two ranks on a card, unless it takes them for two machines.
-  if (sharers > 1) setenv("NCCL_HOSTID", fmt::format("snug-rank-{}", peers.rank()).c_str(), 0);
+// NCCL refuses two ranks on a card, unless it takes them for two machines. What the user has set stays.
+void configure(const Peers& peers, const Card& card, int sharers) {
+  if (card.options.exclusive && sharers > 1)
+    setenv("NCCL_HOSTID", fmt::format("snug-rank-{}", peers.rank()).c_str(), 0);
 }
 
 // No call blocks, and a thread watches what is queued. A kernel that waits for a lost rank would hold up the stream and

@@ -8,6 +8,7 @@
 
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
+#include "snug/runtime/ranks/loopback.h"
 #include "snug/runtime/ranks/world.h"
 
 namespace snug {
@@ -23,6 +24,7 @@ int launcher_ranks() {
 
 std::unique_ptr<Transport> open_transport() {
   if (const char* sockets = std::getenv(kSocketsVariable)) return open_socket_transport(sockets);
+  keep_mpi_off_the_network();
   std::unique_ptr<Transport> transport = open_mpi_transport();
   if (transport->size < launcher_ranks()) {
     reject(
@@ -82,6 +84,7 @@ Device join_ranks(std::string_view name, const DeviceOptions& options) {
   const std::string& host = hosts[peers.rank()];
   const auto local_rank = static_cast<int>(std::count(hosts.begin(), hosts.begin() + peers.rank(), host));
   const auto local_ranks = static_cast<int>(std::ranges::count(hosts, host));
+  if (peers.size() > 1 && local_ranks == peers.size()) keep_nccl_on_loopback();
   std::optional<Device> device;
   peers.together("opening its device",
                  [&] { device = open_device(own_device(name, local_rank, local_ranks), options); });

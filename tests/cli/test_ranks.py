@@ -14,7 +14,6 @@ from safetensors.torch import load_file
 
 # As an option, the first setting would stop Open MPI 5, whose launcher takes no loopback.
 MPIRUN = ["env", "OMPI_MCA_oob_tcp_if_include=lo", "mpirun", "--allow-run-as-root", "--oversubscribe"]
-MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]
 SMALL = {"size": 16, "batch": 7}
 
 

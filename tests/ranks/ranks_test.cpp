@@ -6,6 +6,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
+#include <iterator>
+#include <set>
+#include <sstream>
 
 #include "snug/runtime/device_impl.h"
 #include "tests/support/fixtures.h"
@@ -66,6 +70,33 @@ Model network(int64_t side = 5) {
     return ModelResult{{{"logits", logits}, {"total", sum(floats * floats)}},
                        {{"labels", cross_entropy(logits, labels, {.class_weights = {1, 2, 4}})}, {"extra", extra}}};
   });
+}
+
+// Of this process: the addresses that it accepts connections on, as the kernel lists them.
+std::vector<std::string> listening_addresses() {
+  std::set<std::string> own;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    own.insert(std::filesystem::read_symlink(entry, closed));
+  }
+  std::vector<std::string> addresses;
+  for (const char* table : {"/proc/self/net/tcp", "/proc/self/net/tcp6"}) {
+    std::ifstream lines(table);
+    for (std::string line; std::getline(lines, line);) {
+      std::istringstream text(line);
+      const std::vector<std::string> words{std::istream_iterator<std::string>(text), {}};
+      if (words.at(3) == "0A" && own.contains("socket:[" + words.at(9) + "]")) addresses.push_back(words[1]);
+    }
+  }
+  return addresses;
+}
+
+TEST_F(Ranks, OnOneMachineListenOnTheLoopbackAlone) {
+  const Trainer connected = start(join_ranks(device_name), network(), Sgd{}, {.batch = 6});
+  EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), "lo");
+  for (const std::string& address : listening_addresses())
+    EXPECT_TRUE(address.starts_with("0100007F:") || address.starts_with("00000000000000000000000001000000:"))
+        << address;
 }
 
 struct Case {
