@@ -37,4 +37,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 # CUDA and cuDNN come in too many ways for a dependency to name them.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "g++, libfmt-dev, libjpeg-dev, libpng-dev, zlib1g-dev")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+if(SNUG_NATIVE)
+  include(cmake/portable.cmake)
+endif()
 include(CPack)
