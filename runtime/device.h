@@ -13,7 +13,7 @@ struct DeviceOptions {
   /// Lets snug shrink the CUDA context's stack limit, which saves hundreds of MiB, and replay steps as CUDA graphs,
   /// which speeds up small ones. Leave it off if other code in the process uses the GPU.
   bool exclusive = false;
-  /// The most scratch memory that one GPU kernel may use.
+  /// The most room that a GPU's convolution or matrix product gets for partial sums.
   Bytes workspace_limit = 32_MiB;
   /// Keeps snug's own kernels to what this older GPU architecture offers, such as 86 or 75. 0 means the card's own.
   int architecture = 0;

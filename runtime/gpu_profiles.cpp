@@ -1,6 +1,5 @@
 #include "snug/runtime/gpu_profiles.h"
 
-#include <algorithm>
 #include <array>
 
 namespace snug {
@@ -58,10 +57,15 @@ std::span<const GpuProfile> gpu_profiles() {
   return profiles;
 }
 
+int usable_architecture(int card, int limit) {
+  if (limit <= 0 || limit >= card) return card;
+  return limit == 90 ? 89 : limit;  // Hopper's own instructions are on no later card
+}
+
 DeviceProfile profile_for(const GpuProfile& card, const DeviceOptions& options) {
   DeviceProfile profile = card.device;
   profile.workspace_limit = options.workspace_limit;
-  if (options.architecture > 0) profile.architecture = std::min(profile.architecture, options.architecture);
+  profile.architecture = usable_architecture(profile.architecture, options.architecture);
   if (!options.exclusive) profile.overhead_bytes += card.resident_threads * kDefaultStackBytes;
   return profile;
 }

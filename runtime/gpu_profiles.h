@@ -21,6 +21,9 @@ GpuProfile estimate_gpu(std::string name, std::string description, int architect
 
 std::span<const GpuProfile> gpu_profiles();
 
+/// The architecture whose kernels a card runs under DeviceOptions::architecture.
+int usable_architecture(int card, int limit);
+
 DeviceProfile profile_for(const GpuProfile& card, const DeviceOptions& options);
 
 }  // namespace snug

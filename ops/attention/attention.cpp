@@ -129,11 +129,6 @@ Bytes cudnn_attention_bytes(const AttentionForm& form, bool backward) {
   return setup + (backward ? portion.samples * portion.heads * cudnn_head_bytes(form) : 0);
 }
 
-bool suits_cudnn(const AttentionForm& form, DType dtype) {
-  return is_half(dtype) && form.head_size % 8 == 0 && form.head_size <= 128 && form.dropout < 1 && form.queries > 1 &&
-         form.keys > 1;
-}
-
 Value attention(const Scope& scope, Value queries, Value keys, Value values, const AttentionOptions& options) {
   std::vector<Value> inputs{queries, keys, values};
   AttentionForm form =

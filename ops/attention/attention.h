@@ -101,6 +101,7 @@ class Attention final : public Op {
   void gradient(Backprop& step) const override;
   double flops() const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
+  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
   SNUG_KERNELS;
 
   const AttentionForm form;
@@ -115,6 +116,7 @@ class AttentionGradient final : public Op {
   std::vector<TensorType> infer(Types inputs) const override;
   double flops() const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
+  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
   SNUG_KERNELS;
 
   const AttentionForm form;
@@ -136,5 +138,11 @@ AttentionPortion cudnn_portion(const AttentionForm& form, bool backward);
 Bytes cudnn_attention_bytes(const AttentionForm& form, bool backward);
 /// Whether cuDNN's fused attention takes this type and size of head.
 bool suits_cudnn(const AttentionForm& form, DType dtype);
+/// Whether it is also right and deterministic on this card in this version, which is as in DeviceProfile.
+bool trusts_cudnn(const AttentionForm& form, DType dtype, bool backward, int architecture, int version);
+
+inline constexpr int64_t kHopperHeadSize = 64;
+/// Whether our own kernels for Hopper take it.
+bool suits_hopper(const AttentionForm& form, DType dtype, int architecture);
 
 }  // namespace snug

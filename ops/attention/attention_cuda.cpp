@@ -30,8 +30,9 @@ class CudnnAttentions {
 // kernels do: the two directions must agree on it.
 void run(const AttentionForm& form, bool backward, const Call& call, cuda::Context& context) {
   const DType dtype = call.inputs[0].dtype;
-  if (cuda::suits_hopper(context, form, dtype)) return cuda::hopper_attention(context, form, call);
-  if (context.architecture() >= 80 && !context.own_kernels_only() && suits_cudnn(form, dtype)) {
+  if (suits_hopper(form, dtype, context.architecture())) return cuda::hopper_attention(context, form, call);
+  if (!context.own_kernels_only() &&
+      trusts_cudnn(form, dtype, backward, context.architecture(), static_cast<int>(cudnnGetVersion()))) {
     auto& compiled = context.library<CudnnAttentions>();
     const cuda::EngineRun& engine = compiled.find(form, dtype, backward);
     if (engine && (form.dropout == 0 || compiled.find(form, dtype, !backward))) {

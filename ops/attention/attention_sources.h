@@ -9,8 +9,7 @@ namespace snug::cuda {
 /// Any type, size and card, without tensor cores.
 void plain_attention(Context& context, const AttentionForm& form, const Call& call);
 
-/// Whether `hopper_attention` takes this on the context's card.
-bool suits_hopper(const Context& context, const AttentionForm& form, DType dtype);
+/// For what `suits_hopper`.
 void hopper_attention(Context& context, const AttentionForm& form, const Call& call);
 
 }  // namespace snug::cuda

@@ -323,11 +323,25 @@ Factors factors_of(const Tensor& left, const Tensor& right) {
   return {left.as<Element>(), right.as<Element>(), static_cast<int>(left.channels())};
 }
 
+// A card also runs what was compiled for an older one, and in Turing's code Ampere's instructions are traps.
+struct CompiledTiles {
+  cudaFuncAttributes attributes{};
+
+  explicit CompiledTiles(Context& /*context*/) {
+    check(cudaFuncGetAttributes(&attributes, tiled_kernel<__half, 128, Mode::forward>), "describe a kernel");
+  }
+};
+
 }  // namespace
 
-bool tiled_product_runs(const Context& context, const Tensor& left, const Tensor& out) {
+bool tiled_product_runs(int architecture, int compiled_for, const TensorType& left, const TensorType& out) {
   const auto fits = [](int64_t channels) { return channels % kVector == 0 && channels <= 1 << 15; };
-  return context.architecture() >= 80 && is_half(out.dtype) && fits(left.channels()) && fits(out.channels());
+  return std::min(architecture, compiled_for) >= 80 && is_half(out.dtype) && fits(left.channels()) &&
+         fits(out.channels());
+}
+
+bool tiled_product_runs(Context& context, const TensorType& left, const TensorType& out) {
+  return tiled_product_runs(context.architecture(), context.library<CompiledTiles>().attributes.ptxVersion, left, out);
 }
 
 void tiled_forward(Context& context, const Tensor& out, const Tensor& left, const Tensor& filters, const float* bias,

@@ -11,7 +11,9 @@
 namespace snug::cuda {
 
 /// Whether the card and the sizes suit it. The callers have a plain path for the rest.
-bool tiled_product_runs(const Context& context, const Tensor& left, const Tensor& out);
+bool tiled_product_runs(Context& context, const TensorType& left, const TensorType& out);
+/// `compiled_for` is the architecture of the source that the card's code comes from, which may be an older one.
+bool tiled_product_runs(int architecture, int compiled_for, const TensorType& left, const TensorType& out);
 
 /// out = relu(left filters' + bias + residual). The residual may be null, and the mask is null if there is no ReLU.
 void tiled_forward(Context& context, const Tensor& out, const Tensor& left, const Tensor& filters, const float* bias,

@@ -56,7 +56,10 @@ class CudaBackend final : public Backend {
     settle();
     context_ = card_->contexts->take();
     if (!context_) context_ = std::make_unique<Context>(card_->index, card_->options.architecture, card_->cache, [] {});
-    context_->set_after_trial([this] { settle(); });
+    context_->set_after_trial([this] {
+      ++trials_;
+      settle();
+    });
   }
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
@@ -117,6 +120,8 @@ class CudaBackend final : public Backend {
     }
     used_bytes();
   }
+
+  int64_t trials() const override { return trials_; }
 
   void run(const Call& call) override {
     const NamedRange range(call.label);
@@ -189,6 +194,7 @@ class CudaBackend final : public Backend {
   int sharers_;
   MemoryMeter::Reading baseline_;
   Bytes peak_ = 0;
+  int64_t trials_ = 0;
   std::unique_ptr<Context> context_;
   std::unique_ptr<Communicator> communicator_;
 };

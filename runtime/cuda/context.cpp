@@ -5,6 +5,7 @@
 
 #include "snug/runtime/exec/tuning_cache.h"
 #include "snug/runtime/fail.h"
+#include "snug/runtime/gpu_profiles.h"
 
 namespace snug::cuda {
 
@@ -17,7 +18,7 @@ Context::Context(int device, int architecture_limit, TuningCache& cache, std::fu
   };
   multiprocessors_ = attribute(cudaDevAttrMultiProcessorCount);
   architecture_ = 10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
-  if (architecture_limit > 0) architecture_ = std::min(architecture_, architecture_limit);
+  architecture_ = usable_architecture(architecture_, architecture_limit);
 }
 
 void Context::run_tuned(const std::string& key, const Call& call, const std::function<KernelSources()>& sources) {

@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <fstream>
 
 #include "snug/runtime/cuda/card.h"
 #include "snug/runtime/cuda/compiler.h"
 #include "snug/runtime/cuda/handles.h"
+#include "snug/runtime/cuda/overhead.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/gpu_profiles.h"
 
@@ -17,10 +17,6 @@ namespace snug::cuda {
 namespace {
 
 constexpr const char* kOverheadKey = "overhead bytes";
-// For what start-up cannot see yet: streams, the arena's rounding to pages, and what the card counts beyond the
-// process.
-constexpr Bytes kOverheadMargin = 24_MiB;
-constexpr Bytes kMostSurprise = 200_MiB;
 
 // A built-in profile, or else a guess from the card's own figures.
 GpuProfile describe(int index, const cudaDeviceProp& card) {
@@ -49,10 +45,12 @@ class GpuDevice final : public DeviceImpl {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "describe the card");
     base_ = profile_for(describe(index, properties), options);
+    base_.cudnn_version = static_cast<int>(cudnnGetVersion());
+    if (properties.integrated != 0) base_.link_bytes_per_second = 0;  // offloading would free nothing
     uuid_.assign(properties.uuid.bytes, sizeof(properties.uuid.bytes));
     const MemoryMeter meter(index);
-    const std::string setup = fmt::format("{} driver {} cuda {} cudnn {}", base_.description,
-                                          MemoryMeter::driver_version(), CUDART_VERSION, cudnnGetVersion());
+    const std::string setup = fmt::format("{} driver {} cuda {} cudnn {}", base_.description, meter.driver_version(),
+                                          CUDART_VERSION, cudnnGetVersion());
     card_ = std::make_shared<Card>(
         Card{index, options, meter, meter.read(), TuningCache(setup), std::make_unique<ContextPool>(index)});
   }
@@ -84,28 +82,19 @@ class GpuDevice final : public DeviceImpl {
   }
 
   Bytes learn_overhead(Bytes measured) override {
-    // NCCL's part depends on how the ranks are connected, so it is not remembered.
-    if (peers->size() > 1) return measured + kOverheadMargin;
-    const DeviceProfile expected = profile();
-    // A guest cannot tell its own memory from what the application's other threads took meanwhile.
-    const Bytes plausible = card_->options.exclusive ? INT64_MAX : expected.overhead_bytes + kMostSurprise;
-    const Bytes needed = std::min(measured + kOverheadMargin, plausible);
-    const bool enough = expected.overhead_known && needed <= expected.overhead_bytes;
-    // A debugger or a profiler inflates the figure, and must not do so for good.
-    const bool inflated = remembered_overhead() > needed + 2 * kOverheadMargin;
-    // A guest's figure depends on its host, and a figure for the whole card on other processes.
-    if ((!enough || inflated) && card_->options.exclusive && card_->meter.read().own) {
-      card_->cache.set(kOverheadKey, std::to_string(needed));
-    }
-    return enough ? expected.overhead_bytes : needed;
+    const Overhead overhead = judge_overhead({.measured = measured,
+                                              .own = card_->meter.read().own.has_value(),
+                                              .exclusive = card_->options.exclusive,
+                                              .ranks = peers->size() > 1,
+                                              .remembered = remembered_overhead()},
+                                             profile());
+    if (overhead.to_remember) card_->cache.set(kOverheadKey, std::to_string(*overhead.to_remember));
+    return overhead.bytes;
   }
 
  private:
   Bytes remembered_overhead() const {
-    const std::string text = card_->options.exclusive ? card_->cache.find(kOverheadKey) : "";
-    Bytes bytes = 0;
-    std::from_chars(text.data(), text.data() + text.size(), bytes);
-    return bytes <= 4_GiB ? bytes : 0;
+    return card_->options.exclusive ? read_remembered_overhead(card_->cache.find(kOverheadKey)) : 0;
   }
 
   DeviceProfile base_;

@@ -52,6 +52,8 @@ class Backend {
   /// Chooses and loads every kernel that the calls need, on scratch memory no larger than one call's operands.
   /// Operands in `pinned` stay there. Of the other addresses it uses only which are equal.
   virtual void rehearse(std::span<const Call> calls, std::span<const std::byte> pinned) = 0;
+  /// How many rival kernels it has tried so far. Each trial gives back the stack that any kernel had grown.
+  virtual int64_t trials() const { return 0; }
   virtual void run(const Call& call) = 0;
   /// The fastest way to queue these calls again and again. They must outlive the result.
   virtual std::function<void()> record(std::span<const Call> calls) = 0;

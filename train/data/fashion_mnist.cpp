@@ -75,6 +75,10 @@ class GreyImages final : public PackedImages {
     if (classes() == std::ssize(names)) names_ = names;
   }
 
+  Bytes working_bytes(int threads) const override {
+    return PackedImages::working_bytes(threads) + images_.file.memory_bytes();
+  }
+
   void read(int64_t index, const Sample& sample) const override {
     const Size2 stored{images_.shape[1], images_.shape[2]};
     std::vector<uint8_t> bytes(stored.height * stored.width);

@@ -1,5 +1,8 @@
 #include "snug/train/files/input_file.h"
 
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -10,6 +13,28 @@
 #include "snug/runtime/fail.h"
 
 namespace snug {
+namespace {
+
+// A nameless file in the first usable folder that is in memory, or is not. Null if there is none.
+std::FILE* open_scratch(const std::filesystem::path& source, bool in_memory) {
+  const char* chosen = std::getenv("TMPDIR");
+  for (const std::filesystem::path& folder : {std::filesystem::path(chosen ? chosen : ""),
+                                              {"/tmp"},
+                                              {"/var/tmp"},
+                                              std::filesystem::absolute(source).parent_path()}) {
+    struct statfs system {};
+    if (statfs(folder.c_str(), &system) != 0) continue;
+    if (in_memory != (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC)) continue;
+    std::string name = folder / "snug-unzipped-XXXXXX";
+    const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+    if (descriptor < 0) continue;
+    unlink(name.c_str());
+    return fdopen(descriptor, "w+b");
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 InputFile InputFile::open(const std::filesystem::path& path) {
   std::error_code error;
@@ -25,7 +50,9 @@ InputFile InputFile::unzip(const std::filesystem::path& path, Bytes most) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> zipped(gzopen(path.c_str(), "rb"), gzclose);
   if (!zipped) reject("cannot read '{}': {}", path.string(), std::strerror(errno));
   if (gzdirect(zipped.get())) return open(path);
-  InputFile file(path.string(), std::tmpfile());
+  InputFile file(path.string(), open_scratch(path, false));
+  file.on_tmpfs_ = !file.file_;
+  if (file.on_tmpfs_) file.file_.reset(open_scratch(path, true));
   if (!file.file_) fail("cannot make a temporary file for '{}': {}", path.string(), std::strerror(errno));
 
   std::vector<char> buffer(256_KiB);

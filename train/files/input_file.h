@@ -21,6 +21,8 @@ class InputFile {
 
   const std::string& name() const { return name_; }
   Bytes size() const { return size_; }
+  /// What its temporary file takes of the machine's memory, where no folder on a disk could be written.
+  Bytes memory_bytes() const { return on_tmpfs_ ? size_ : 0; }
   void read(Bytes offset, std::span<std::byte> target) const;
 
  private:
@@ -30,6 +32,7 @@ class InputFile {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
   const std::byte* memory_ = nullptr;  // if there is no file
   Bytes size_ = 0;
+  bool on_tmpfs_ = false;
 };
 
 }  // namespace snug

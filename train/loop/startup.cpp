@@ -27,9 +27,15 @@ void check_free(const Plan& plan, const Device& device, Bytes already_held) {
 // Returns what the backend then holds. Collectives come last, as tuning gives back the stack that NCCL's kernels need.
 Bytes rehearse(Backend& backend, const Plan& plan, Peers& peers) {
   const PlanImpl& impl = PlanImpl::of(plan);
-  peers.together(kStarting, [&] {
+  const auto rehearse_variants = [&] {
     for (size_t variant = 0; variant < impl.variant_count(); ++variant)
       Executor::rehearse(backend, impl.step_of(variant));
+  };
+  peers.together(kStarting, [&] {
+    const int64_t trials = backend.trials();
+    rehearse_variants();
+    // Tuning took back the stack of the kernels that were chosen before it. They would grow it again at the first step.
+    if (backend.trials() > trials) rehearse_variants();
   });
   for (size_t variant = 0; variant < impl.variant_count(); ++variant)
     Executor::rehearse_collectives(backend, impl.step_of(variant));
@@ -63,12 +69,18 @@ Startup start_up(const Plan& plan, const Device& device) {
   peers.together(kStarting, [&] { startup.backend = DeviceImpl::of(device).start(); });
   if (!planned.gpu) return startup;
 
-  const Bytes held = rehearse(*startup.backend, plan, peers);
-  const Bytes overhead = std::ranges::max(peers.gather(kStarting, DeviceImpl::of(device).learn_overhead(held)));
-  if (overhead > planned.overhead_bytes || !planned.overhead_known)
-    peers.together(kStarting, [&] { startup.plan = replan(plan, overhead); });
-  agree_on_plan(peers, PlanImpl::of(startup.plan));
-  if (!has_same_nodes(startup.plan, plan)) rehearse(*startup.backend, startup.plan, peers);
+  // Another plan may run other kernels, which are then measured too. The overhead only rises after that, so this ends.
+  Bytes held = 0;
+  for (bool measured = false; !measured;) {
+    const Plan rehearsed = startup.plan;
+    const DeviceProfile& assumed = PlanImpl::of(rehearsed).request.device;
+    held = rehearse(*startup.backend, rehearsed, peers);
+    const Bytes overhead = std::ranges::max(peers.gather(kStarting, DeviceImpl::of(device).learn_overhead(held)));
+    if (overhead > assumed.overhead_bytes || !assumed.overhead_known)
+      peers.together(kStarting, [&] { startup.plan = replan(plan, overhead); });
+    agree_on_plan(peers, PlanImpl::of(startup.plan));
+    measured = has_same_nodes(startup.plan, rehearsed);
+  }
   peers.together(kStarting, [&] { check_free(startup.plan, device, held); });
   return startup;
 }

@@ -282,11 +282,7 @@ void run(Context& context, const AttentionData& data, QueryNote* notes) {
 }  // namespace
 }  // namespace hopper
 
-bool suits_hopper(const Context& context, const AttentionForm& form, DType dtype) {
-  const int64_t sample_elements = (std::max(form.queries, form.keys) + 4 * hopper::kSide) * 3 * form.features();
-  return context.architecture() == 90 && is_half(dtype) && form.head_size <= hopper::kSide &&
-         form.head_size % kVector == 0 && sample_elements <= INT_MAX;
-}
+static_assert(hopper::kSide == kHopperHeadSize);
 
 void hopper_attention(Context& context, const AttentionForm& form, const Call& call) {
   const AttentionData data = attention_data(form, call);

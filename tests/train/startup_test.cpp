@@ -1,0 +1,68 @@
+// Start-up on a card whose driver behaves as CUDA's guide says: a launch grows the stack to what its kernel needs, and
+// only setting the limit shrinks it again.
+
+#include "snug/train/loop/startup.h"
+
+#include <set>
+
+#include "snug/runtime/device_impl.h"
+#include "snug/runtime/gpu_profiles.h"
+#include "snug/runtime/ir/op.h"
+#include "tests/support/fixtures.h"
+
+namespace snug::testing {
+namespace {
+
+constexpr Bytes kContext = 200_MiB;
+constexpr Bytes kStack = 400_MiB;
+
+// "relu" needs a stack, and each op is tuned when it is first met.
+class StackBackend final : public Backend {
+ public:
+  void rehearse(std::span<const Call> calls, std::span<const std::byte> /*pinned*/) override {
+    for (const Call& call : calls) {
+      if (tuned_.insert(call.label).second) stack_ = 0;
+      if (call.op->name() == "relu") stack_ = kStack;
+    }
+  }
+  int64_t trials() const override { return std::ssize(tuned_); }
+  Bytes used_bytes() override { return kContext + stack_; }
+  Bytes peak_bytes() override { return used_bytes(); }
+
+  Allocation allocate(Bytes /*bytes*/) override { return {nullptr, nullptr}; }
+  Allocation allocate_pinned(Bytes bytes) override { return allocate(bytes); }
+  void write(std::byte* /*target*/, std::span<const std::byte> /*host*/) override {}
+  void read(const std::byte* /*source*/, std::span<std::byte> /*host*/) override {}
+  void fill(std::span<std::byte> /*target*/, uint8_t /*value*/) override {}
+  std::unique_ptr<Inbox> make_inbox(std::span<std::byte> /*target*/) override { return {}; }
+  std::unique_ptr<Outbox> make_outbox(std::span<const std::byte> /*source*/) override { return {}; }
+  void run(const Call& /*call*/) override {}
+  std::function<void()> record(std::span<const Call> /*calls*/) override { return {}; }
+  std::vector<double> time(std::span<const Call> /*calls*/) override { return {}; }
+  void wait() override {}
+  Communicator& communicator() override { throw Error("it is alone"); }
+
+ private:
+  std::set<std::string> tuned_;
+  Bytes stack_ = 0;
+};
+
+class StackCard final : public DeviceImpl {
+ public:
+  StackCard() : DeviceImpl("cuda:0") {}
+  DeviceProfile profile() const override { return gpu_profiles().back().device; }
+  std::unique_ptr<Backend> start() override { return std::make_unique<StackBackend>(); }
+  Bytes learn_overhead(Bytes measured) override { return measured; }
+};
+
+TEST(Startup, TheOverheadHoldsAStackThatLaterTuningGaveBack) {
+  const Device card = DeviceImpl::wrap(std::make_shared<StackCard>());
+  const Model model =
+      loss_model([](const Scope& s) { return mean(relu(s.input("x", {2}) * s.parameter("w", {2}, {}))); });
+  const Plan plan =
+      make_evaluation_plan(model, card, {.batch = 2, .budget = 1_GiB, .rewrite = false, .offload = false});
+  EXPECT_GE(start_up(plan, card).plan.summary().breakdown.overhead, kContext + kStack);
+}
+
+}  // namespace
+}  // namespace snug::testing
