@@ -10,7 +10,7 @@ namespace snug {
 struct EmbeddingOptions {
   int64_t count = 0;  // of rows in the table
   int64_t features = 0;
-  /// The row that gets no gradient, as PyTorch's padding_idx.
+  /// The row that starts as zeros and gets no gradient, as PyTorch's padding_idx.
   std::optional<int64_t> padding;
   Init init = Init::normal(1);
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "snug/planner/same_model.h"
 #include "snug/planner/verify/verify.h"
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/parallel.h"
@@ -20,6 +21,25 @@ void check_options(const PlanOptions& options) {
   }
   if (options.offload_limit < 0 || options.data_bytes < 0) reject("a number of bytes cannot be negative");
   if (!(options.loss_scale > 0) || !std::isfinite(options.loss_scale)) reject("the loss scale must be positive");
+}
+
+// Falling. `exact` says that a split keeps the mathematics.
+std::vector<int64_t> micro_batch_sizes(const Request& request, bool exact) {
+  const PlanOptions& options = request.options;
+  const int64_t batch = request.rank_batch();
+  const int64_t fewest = options.micro_batch > 0 ? ceil_div(batch, options.micro_batch) : 1;
+  const int64_t least_size = options.min_micro_batch > 0 ? options.min_micro_batch : exact ? 1 : batch;
+  const int64_t most = std::max(fewest, batch / least_size);
+  // Each split costs a search, and recomputation bridges the gaps between them. Those that keep the mathematics are
+  // often the fastest way to save memory, so the first few of them are all tried.
+  const auto after = [&](int64_t pieces) {
+    return exact && pieces < 6 ? pieces + 1 : exact && pieces == 6 ? 8 : 2 * pieces;
+  };
+  std::vector<int64_t> sizes;
+  for (int64_t pieces = fewest;; pieces = std::min(most, after(pieces))) {
+    if (sizes.empty() || ceil_div(batch, pieces) < sizes.back()) sizes.push_back(ceil_div(batch, pieces));
+    if (pieces == most) return sizes;
+  }
 }
 
 void search_together(std::array<Split*, 2> splits) {
@@ -42,23 +62,13 @@ std::optional<Bytes> fixed_budget(const Budget& budget, const DeviceProfile& dev
 }
 
 Chooser::Chooser(Request request) : request_(std::move(request)) {
-  const PlanOptions& options = request_.options;
-  check_options(options);
-  const int64_t batch = request_.rank_batch();
-  const int64_t fewest = options.micro_batch > 0 ? ceil_div(batch, options.micro_batch) : 1;
-  const bool exact = split(ceil_div(batch, fewest)).coupling().empty();
-  const int64_t least_size = options.min_micro_batch > 0 ? options.min_micro_batch : exact ? 1 : batch;
-  const int64_t most = std::max(fewest, batch / least_size);
-  // Each split costs a search, and recomputation bridges the gaps between them. Those that keep the mathematics are
-  // often the fastest way to save memory, so the first few of them are all tried.
-  const auto after = [&](int64_t pieces) {
-    return exact && pieces < 6 ? pieces + 1 : exact && pieces == 6 ? 8 : 2 * pieces;
-  };
-  for (int64_t pieces = fewest;; pieces = std::min(most, after(pieces))) {
-    if (piece_sizes_.empty() || ceil_div(batch, pieces) < piece_sizes_.back())
-      piece_sizes_.push_back(ceil_div(batch, pieces));
-    if (pieces == most) break;
-  }
+  check_options(request_.options);
+  piece_sizes_ = micro_batch_sizes(request_, false);
+  const bool exact = split(piece_sizes_.front()).coupling().empty();
+  if (exact) piece_sizes_ = micro_batch_sizes(request_, true);
+  size_coupling_ = compare_traces(request_, piece_sizes_);
+  if (!size_coupling_.empty()) piece_sizes_ = micro_batch_sizes(request_, false);
+  input_uses_ = find_input_uses(request_);
   if (const std::string obstacle = split(piece_sizes_.back()).obstacle(); !obstacle.empty()) {
     reject("{}; use a smaller batch or input, or micro-batches", obstacle);
   }
@@ -119,6 +129,8 @@ PlanImpl Chooser::choose_own(Bytes budget) {
   if (!best) fail("no plan fits {}, although the minimum is {}", format_bytes(budget), format_bytes(minimum_bytes()));
 
   PlanImpl plan = best->make_plan(best_rung);
+  plan.input_uses = input_uses_;
+  if (plan.coupling.empty()) plan.coupling = size_coupling_;
   Split& whole = split(request_.rank_batch());
   plan.summary.budget_bytes = budget;
   plan.summary.minimum_budget_bytes = minimum_bytes();

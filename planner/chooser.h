@@ -28,6 +28,8 @@ class Chooser {
 
   Request request_;
   std::vector<int64_t> piece_sizes_;  // falling
+  std::string size_coupling_;         // what is another op or shape at one of those sizes
+  std::vector<InputUses> input_uses_;
   std::map<int64_t, Split> splits_;
   std::unique_ptr<Chooser> sharded_;  // the rival of these, if the choice is the planner's
 };

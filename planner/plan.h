@@ -125,7 +125,8 @@ class Plan {
 };
 
 /// The fastest training step that fits the budget. It needs no data and launches nothing. Throws BudgetError if none
-/// fits. The plan keeps the model, and may call it again until a Trainer has been made.
+/// fits. The plan keeps the model, and may call it again until a Trainer has been made. After that only making another
+/// Trainer from it, or `compare_with_no_saving`, does.
 Plan make_plan(const Model& model, const Optimizer& optimizer, const Device& device, const PlanOptions& options = {});
 
 /// A plan that only evaluates, and so holds no gradients and splits the batch freely.
@@ -138,7 +139,8 @@ std::vector<Plan> sweep(const Model& model, const Optimizer& optimizer, const De
 /// For people: the peak, what fills it, what was done to fit, and the expected cost.
 std::string report(const Plan& plan);
 
-/// The same as one self-contained page, with memory over the step, a map of the arena, and the trade-off curve.
+/// The same as one self-contained page, with memory over the step, a map of the arena, and the trade-off curve. The
+/// curve needs the model, so it is left out once a Trainer has been made from the plan.
 std::string html_report(const Plan& plan);
 
 /// An SVG picture of a sweep's memory against time.

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
+#include "snug/planner/input_uses.h"
 #include "snug/planner/request.h"
 #include "snug/runtime/exec/step_plan.h"
 
@@ -30,6 +32,9 @@ class PlanImpl {
   StepPlan step;  // of the first variant
   // These have the same arena, and the same slots at the same offsets. Only sizes of slots and the programs differ.
   std::vector<StepPlan> other_steps;
+  std::vector<InputUses> input_uses;  // by variant
+  /// Once it is set, what the model captured may be gone.
+  std::shared_ptr<std::atomic<bool>> has_trainer = std::make_shared<std::atomic<bool>>();
   size_t fullest = 0;  // the variant that holds the peak
   PlanSummary summary;
   std::vector<LiveTensor> peak_tensors;  // the largest first

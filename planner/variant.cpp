@@ -26,6 +26,7 @@ std::string obstacle_of(const Node& node, const DeviceProfile& device) {
 Variant::Variant(StepGraphs step, const Request& request)
     : step_(std::move(step)), searched_phase_(request.optimizer ? Phase::piece : Phase::evaluate) {
   for (const Phase phase : kPhases) {
+    step_.graphs[phase]->seal();
     const Lowering& lowering = lowerings_[phase].emplace(step_.graphs[phase], request);
     if (phase != searched_phase_) plain_layouts_[phase] = lowering.lay_out(lowering.graph_order());
   }

@@ -10,7 +10,7 @@ class Cast final : public Op {
 
   std::string_view name() const override { return "cast"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.linearity = Linearity::all_inputs}; }
+  Traits traits() const override { return {.linearity = Linearity::all_inputs, .moves = true}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

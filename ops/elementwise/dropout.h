@@ -22,6 +22,8 @@ class DropoutMask {
     return pick(random_bits(piece.random_key ^ key_, place / 4), place % 4);
   }
 
+  float scale() const { return scale_; }
+
   /// The same for `Count` elements from `index` on. `Count` is a multiple of 4.
   template <int Count>
   constexpr void factors(const PieceInfo& piece, int64_t index, float (&result)[Count]) const {  // NOLINT(*-c-arrays)
@@ -54,6 +56,7 @@ class Dropout final : public Op {
   std::string_view name() const override { return "dropout"; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override { return {.overwrites = {{0, 0}, {0, adds ? 1 : 0}}}; }
+  std::vector<double> numbers() const override { return {mask.scale()}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

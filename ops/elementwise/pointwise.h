@@ -35,6 +35,7 @@ class Pointwise final : public Op {
   std::string_view name() const override { return name_; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
+  std::vector<double> numbers() const override { return {slots_[0].number, slots_[1].number, slots_[2].number}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

@@ -58,6 +58,7 @@ class CrossEntropy final : public Op {
   std::string_view name() const override { return backward_ ? "cross_entropy_gradient" : "cross_entropy"; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
+  std::vector<double> numbers() const override { return {target_.kept}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

@@ -30,7 +30,7 @@ class Concat final : public Op {
 
   std::string_view name() const override { return "concat"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.linearity = Linearity::all_inputs}; }
+  Traits traits() const override { return {.linearity = Linearity::all_inputs, .moves = true}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 
@@ -49,7 +49,7 @@ class Section final : public Op {
 
   std::string_view name() const override { return "section"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.linearity = Linearity::all_inputs, .picks = true}; }
+  Traits traits() const override { return {.linearity = Linearity::all_inputs, .picks = true, .moves = true}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

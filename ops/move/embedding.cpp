@@ -39,7 +39,9 @@ Value embedding(const Scope& scope, Value ids, const EmbeddingOptions& options) 
   });
   Graph& graph = Graph::of(ids);
   graph.limit_labels(graph.storage(ids), {.classes = options.count});
-  const Value table = scope.parameter("weight", {options.count, options.features}, options.init);
+  Init init = options.init;
+  if (init.kind != Init::Kind::values) init.zero_row = options.padding.value_or(-1);
+  const Value table = scope.parameter("weight", {options.count, options.features}, init);
   return emit(Embedding(graph.settings.precision, options.padding.value_or(-1)), {table, ids}, scope.path());
 }
 

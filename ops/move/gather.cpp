@@ -13,11 +13,7 @@ Value as_index(Value labels, const LabelRange& range, std::string_view name) {
   if (range.classes < 1 || range.classes > kExact) {
     reject_op("", name, {labels}, fmt::format("the axis must have 1 to {} places, not {}", kExact, range.classes));
   }
-  Graph& graph = Graph::of(labels);
-  const int state = graph.info(graph.storage(labels)).state;
-  if (labels.dtype() == DType::i32 && state >= 0 && !graph.states()[state].labels) {
-    graph.limit_labels(graph.storage(labels), range);
-  }
+  Graph::of(labels).limit_labels(labels, range, true);
   return detach(cast(whole(labels, name), DType::f32));
 }
 

@@ -67,7 +67,7 @@ class Transpose final : public Op {
 
   std::string_view name() const override { return "transpose"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.linearity = Linearity::all_inputs}; }
+  Traits traits() const override { return {.linearity = Linearity::all_inputs, .moves = true}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

@@ -76,8 +76,8 @@ Bytes Reduce::workspace(Types /*inputs*/, const DeviceProfile& device) const {
 }
 
 Traits Repeat::traits() const {
-  if (axis_.per_sample) return {.samples = Samples::leading_axis};
-  return {.linearity = Linearity::all_inputs};
+  if (axis_.per_sample) return {.samples = Samples::leading_axis, .moves = true};
+  return {.linearity = Linearity::all_inputs, .moves = true};
 }
 
 void Repeat::gradient(Backprop& step) const {

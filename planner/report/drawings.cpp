@@ -106,6 +106,10 @@ std::string draw_sweep(const std::vector<Plan>& plans) { return draw_trade_off(p
 std::string html_report(const Plan& plan) {
   const PlanImpl& impl = PlanImpl::of(plan);
   const Timeline timeline(impl);
+  // A sweep calls the model.
+  const std::string trade_off = *impl.has_trainer ? ""
+                                                  : "<h2>Memory against time</h2>\n<p>This plan is orange.</p>\n" +
+                                                        draw_trade_off(sweep_request(impl.request, 16), &plan);
   return fmt::format(
       "<!doctype html>\n<html lang='en'>\n<meta charset='utf-8'>\n<title>snug plan</title>\n"
       "<style>body{{font-family:sans-serif;max-width:900px;margin:1em auto;color:#222;background:white}}"
@@ -114,9 +118,8 @@ std::string html_report(const Plan& plan) {
       "<h2>The arena</h2>\n<p>Blue is computed once, orange is recomputed, green is back from the host, and grey is "
       "state or workspace. Hover for "
       "names.</p>\n{}"
-      "<h2>Memory against time</h2>\n<p>This plan is orange.</p>\n{}<pre>{}</pre>\n</html>\n",
-      draw_memory(timeline, impl.summary), draw_arena(timeline, impl.summary),
-      draw_trade_off(sweep_request(impl.request, 16), &plan), escape_markup(report(plan)));
+      "{}<pre>{}</pre>\n</html>\n",
+      draw_memory(timeline, impl.summary), draw_arena(timeline, impl.summary), trade_off, escape_markup(report(plan)));
 }
 
 }  // namespace snug

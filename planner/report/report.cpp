@@ -26,14 +26,15 @@ std::string technique_table(const PlanImpl& plan) {
     text += fmt::format("    {:<32}{:>12}{:>9.1f} ms\n", name, format_bytes(bytes), ms);
   };
   const auto stage = [&](bool used, const std::string& name, const std::string& detail = "") {
-    if (!used) {
-      text += fmt::format("    {:<32}{:>12}\n", name, "not used");
+    // Pricing a stage calls the model.
+    if (!used || *plan.has_trainer) {
+      text += fmt::format("    {:<32}{:>12}\n", used ? name + detail : name, used ? "used" : "not used");
       return;
     }
     const Split split(request, piece);
     row(name + detail, split.plain_peak_bytes(), 1e3 * split.least_seconds());
   };
-  stage(true, "none (FP32)");
+  if (!*plan.has_trainer) stage(true, "none (FP32)");
   request.options.precision = chosen.precision;
   stage(is_half(request.precision()), request.precision() == DType::bf16 ? "BF16" : "FP16");
   stage(request.options.rewrite = chosen.rewrite, "fused ops");

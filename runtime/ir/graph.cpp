@@ -1,12 +1,35 @@
 #include "snug/runtime/ir/graph.h"
 
 #include <algorithm>
+#include <atomic>
+#include <mutex>
 
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ir/limits.h"
 
 namespace snug {
+
+// Values point here, and not at their graph. Anchors are used again but never freed, so a Value that has outlived its
+// graph finds another generation instead of freed memory.
+struct GraphAnchor {
+  Graph* graph = nullptr;
+  std::atomic<uint32_t> generation = 0;
+  GraphAnchor* next_spare = nullptr;
+};
+
 namespace {
+
+std::mutex spare_anchors_mutex;
+GraphAnchor* spare_anchors = nullptr;
+
+GraphAnchor* take_anchor() {
+  const std::lock_guard lock(spare_anchors_mutex);
+  return spare_anchors ? std::exchange(spare_anchors, spare_anchors->next_spare) : new GraphAnchor;
+}
+
+[[noreturn]] void refuse_kept() {
+  reject("a Value or Scope was kept from another trace; each is valid only during the call of the model that made it");
+}
 
 void check_extents(const Shape& shape) {
   double elements = 1;
@@ -31,14 +54,31 @@ std::string parent_of(const std::string& scope) {
 
 std::string Node::label() const { return make_label(scope, op->name()); }
 
+Graph::Graph(TraceSettings settings) : settings(settings), anchor_(take_anchor()), generation_(anchor_->generation) {
+  anchor_->graph = this;
+}
+
+Graph::~Graph() {
+  ++anchor_->generation;
+  const std::lock_guard lock(spare_anchors_mutex);
+  anchor_->next_spare = std::exchange(spare_anchors, anchor_);
+}
+
 Graph& Graph::of(Value value) {
   if (!value) reject("an op was given an empty Value");
-  return *value.graph_;
+  if (value.anchor_->generation != value.generation_) refuse_kept();
+  return *value.anchor_->graph;
+}
+
+const ValueInfo& Graph::info(Value value) const {
+  if (&of(value) != this) refuse_kept();
+  return values_[id(value)];
 }
 
 std::vector<Value> Graph::add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& scope) {
+  if (sealed_) refuse_kept();
   for (const Value input : inputs) {
-    if (input.graph_ != this) reject("{}: a Value is empty, or kept from another trace", make_label(scope, op->name()));
+    if (!owns(input)) reject("{}: a Value is empty, or kept from another trace", make_label(scope, op->name()));
   }
   const std::string block = scope.empty() ? block_of(inputs) : parent_of(scope);
   Node node{std::move(op), scope.empty() ? block : scope, std::move(inputs), {}};
@@ -80,6 +120,12 @@ Value Graph::state(const State& state) {
     }
     return latest_[known->second];
   }
+  if (sealed_) refuse_kept();
+  // Files and Trainer::weight know both kinds by their names alone.
+  if ((state.role == Role::parameter && state_by_name_.contains({Role::statistic, state.name})) ||
+      (state.role == Role::statistic && state_by_name_.contains({Role::parameter, state.name}))) {
+    reject("{}: a parameter and a running statistic cannot share a name", state.name);
+  }
   try {
     check_extents(state.type.shape);
   } catch (const InputError& error) {
@@ -116,11 +162,14 @@ Value Graph::storage(Value value) const {
   return node && node->op->traits().view ? storage(node->inputs[0]) : value;
 }
 
-void Graph::limit_labels(Value input, LabelRange range) {
-  const int state = info(input).state;
-  if (state < 0) return;
+void Graph::limit_labels(Value labels, LabelRange range, bool lenient) {
+  if (sealed_) refuse_kept();
+  const int state = info(storage(labels)).state;
+  label_uses_.push_back({labels, range, lenient});
+  if (state < 0 || labels.dtype() != DType::i32) return;
   // An input that several ops read may hold only what all of them take.
   LabelRange other = states_[state].labels.value_or(range);
+  if (lenient) range.ignored = other.ignored;
   if (other.classes < range.classes) std::swap(range, other);
   if (range.ignored != other.ignored && (range.ignored < 0 || range.ignored >= other.classes)) range.ignored = 0;
   states_[state].labels = range;
@@ -144,12 +193,12 @@ void Graph::restore(Node node) {
 
 Value Graph::add_value(ValueInfo info) {
   values_.push_back(std::move(info));
-  return {this, value_count() - 1};
+  return value_at(value_count() - 1);
 }
 
 // The newest input's block, unless another input's encloses it: "layer2.0" rather than "layer2.0.downsample".
 std::string Graph::block_of(std::vector<Value> inputs) const {
-  std::erase_if(inputs, [&](Value input) { return input.graph_ != this; });
+  std::erase_if(inputs, [&](Value input) { return !owns(input); });
   const auto older = [&](Value a, Value b) { return info(a).producer < info(b).producer; };
   std::string block = info(*std::max_element(inputs.begin(), inputs.end(), older)).block;
   for (const Value input : inputs) {

@@ -45,18 +45,30 @@ struct BatchTotal {
   State state;
 };
 
+/// An op takes these integers for classes or places.
+struct LabelUse {
+  Value labels;
+  LabelRange range;
+  bool lenient = false;  // it also passes over what any other use of the same input ignores
+};
+
 /// Ops over immutable values, in a valid order.
 class Graph {
  public:
-  explicit Graph(TraceSettings settings = {}) : settings(settings) {}
+  explicit Graph(TraceSettings settings = {});
+  ~Graph();
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
+  /// Throws InputError if that graph is gone.
   static Graph& of(Value value);
-  static Graph& of(const Scope& scope) { return *scope.graph_; }
+  static Graph& of(const Scope& scope) { return of(scope.trace_); }
   static int id(Value value) { return value.id_; }
 
-  Scope root() { return {this, ""}; }
+  Scope root() { return {value_at(-1), ""}; }
+  bool owns(Value value) const { return value == value_at(id(value)); }
+  /// From now on it refuses new nodes and states, which only a Value that the model has kept could bring.
+  void seal() { sealed_ = true; }
 
   /// Appends a node. With no scope it takes its inputs' block.
   std::vector<Value> add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& scope = "");
@@ -72,7 +84,8 @@ class Graph {
   const std::vector<State>& states() const { return states_; }
   const std::vector<BatchTotal>& batch_totals() const { return batch_totals_; }
   int value_count() const { return static_cast<int>(values_.size()); }
-  const ValueInfo& info(Value value) const { return values_[id(value)]; }
+  const std::vector<LabelUse>& label_uses() const { return label_uses_; }
+  const ValueInfo& info(Value value) const;
   /// The node that makes `value`, or null. Adding a node invalidates the pointer.
   const Node* producer(Value value) const;
   /// The value whose bytes `value` views, or itself.
@@ -80,7 +93,8 @@ class Graph {
   /// The scope of an op on `inputs` that is given none.
   std::string block_of(std::vector<Value> inputs) const;
 
-  void limit_labels(Value input, LabelRange range);
+  /// Has each batch checked, as far as `labels` are elements of an input.
+  void limit_labels(Value labels, LabelRange range, bool lenient = false);
   /// Changes the type in which an input is stored. The caller replaces every reader.
   void retype_input(Value input, DType dtype);
 
@@ -93,14 +107,19 @@ class Graph {
   bool differentiating = false;
 
  private:
+  Value value_at(int id) const { return {anchor_, generation_, id}; }
   Value add_value(ValueInfo info);
 
+  GraphAnchor* anchor_;
+  uint32_t generation_;
+  bool sealed_ = false;
   std::vector<Node> nodes_;
   std::vector<ValueInfo> values_;
   std::vector<State> states_;
   std::vector<Value> latest_;  // by state
   std::map<std::pair<Role, std::string>, int> state_by_name_;
   std::vector<BatchTotal> batch_totals_;
+  std::vector<LabelUse> label_uses_;
   std::map<int, Value> casts_;
 };
 

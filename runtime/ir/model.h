@@ -20,13 +20,13 @@ struct ModelResult {
 };
 
 /// A function from the root scope to outputs and losses. The planner calls it several times, for each micro-batch size
-/// and for evaluation, so it must build the same model each time.
+/// and for evaluation, and refuses one that builds another model each time.
 class Model {
  public:
   explicit Model(std::function<ModelResult(Scope)> function) : functions_{std::move(function)} {}
 
-  /// Traces the first variant.
-  ModelResult operator()(Scope root) const { return functions_.front()(std::move(root)); }
+  /// Traces the first variant. Throws InputError for two outputs of one name, or a result that is not of this trace.
+  ModelResult operator()(const Scope& root) const;
   /// Those given to `any_of`, or else the model itself.
   std::vector<Model> variants() const;
 

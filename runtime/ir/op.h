@@ -47,6 +47,9 @@ struct Traits {
   bool stops_gradient = false;
   /// Reads no more of its first input than it writes to its first output.
   bool picks = false;
+  /// Each element of the output is one of the inputs' elements, perhaps in another type, or 0. Labels are followed
+  /// through such ops.
+  bool moves = false;
   /// Takes its inputs in whatever order they lie. Other ops get a copy in the standard order.
   bool any_order = false;
   /// Its gradient rule takes an FP32 gradient for a 16-bit output. Other rules get that narrowed.
@@ -77,6 +80,8 @@ class Op {
   /// The outputs' types. Throws InputError for inputs that do not fit; the graph adds the scope and the op's name.
   virtual std::vector<TensorType> infer(Types inputs) const = 0;
   virtual Traits traits() const { return {}; }
+  /// The numbers in its arithmetic that the model chose. They must be the same at every size of micro-batch.
+  virtual std::vector<double> numbers() const { return {}; }
   /// Adds the ops that make the inputs' gradients from the first output's.
   virtual void gradient(Backprop& step) const;
 

@@ -28,6 +28,8 @@ enum class Role : uint8_t {
 struct LabelRange {
   int64_t classes = 0;
   int64_t ignored = 0;
+
+  bool operator==(const LabelRange&) const = default;
 };
 
 /// How ranks divide a state: as it is stored, into equal runs, with zeros after its end.

@@ -23,27 +23,30 @@ Shape Value::shape() const { return type_of(*this).shape; }
 DType Value::dtype() const { return type_of(*this).dtype; }
 
 Scope Scope::operator/(std::string_view name) const {
-  return {graph_, path_.empty() ? std::string(name) : path_ + '.' + std::string(name)};
+  return {trace_, path_.empty() ? std::string(name) : path_ + '.' + std::string(name)};
 }
 
 Scope Scope::operator/(int index) const { return *this / std::to_string(index); }
 
-bool Scope::training() const { return graph_->settings.training; }
+bool Scope::training() const { return Graph::of(*this).settings.training; }
 
 Value Scope::input(std::string_view name, const Shape& sample_shape, DType dtype) const {
+  if (name.empty() || name == kPieceInfo) reject("an input cannot be named '{}'", name);
+  Graph& graph = Graph::of(*this);
   Shape shape = sample_shape;
-  if (graph_->settings.halve_images && shape.size() == (dtype == DType::i64 ? 2 : 3)) {
+  if (graph.settings.halve_images && shape.size() == (dtype == DType::i64 ? 2 : 3)) {
     for (int64_t& side : std::span(shape).last(2)) side = (side + 1) / 2;
   }
-  shape.insert(shape.begin(), graph_->settings.samples);
+  shape.insert(shape.begin(), graph.settings.samples);
   // Labels arrive as PyTorch's int64, and are half the size on the device.
   const DType stored = dtype == DType::i64 ? DType::i32 : dtype;
-  return graph_->state({.role = graph_->settings.input_role, .name = std::string(name), .type = {shape, stored}});
+  return graph.state({.role = graph.settings.input_role, .name = std::string(name), .type = {shape, stored}});
 }
 
 Value Scope::parameter(std::string_view name, const Shape& shape, const Init& init) const {
   const std::string path = (*this / name).path_;
-  const Value value = graph_->state({.role = Role::parameter, .name = path, .type = {shape}, .init = init});
+  if (path.empty()) reject("a parameter needs a name");
+  const Value value = Graph::of(*this).state({.role = Role::parameter, .name = path, .type = {shape}, .init = init});
   check_filled(path, shape, init);
   return value;
 }
@@ -53,7 +56,7 @@ Value Scope::constant(const Shape& shape, std::vector<float> values) const {
   uint64_t key = random_key(0, to_string(shape));
   for (const float value : values) key = random_bits(key, std::bit_cast<uint32_t>(value));
   const Init init = Init::values(std::move(values));
-  const Value value = graph_->state(
+  const Value value = Graph::of(*this).state(
       {.role = Role::constant, .name = fmt::format("constant {:016x}", key), .type = {shape}, .init = init});
   check_filled((*this / "constant").path_, shape, init);
   return value;

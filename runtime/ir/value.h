@@ -10,22 +10,25 @@
 namespace snug {
 
 class Graph;
+struct GraphAnchor;
 
-/// A tensor in the model being traced. It has a shape and no data, and is valid only during that call of the model.
+/// A tensor in the model being traced. It has a shape and no data. It belongs to that call of the model, and using it
+/// after the call throws an InputError.
 class Value {
  public:
   Value() = default;
 
   Shape shape() const;
   DType dtype() const;
-  explicit operator bool() const { return graph_ != nullptr; }
+  explicit operator bool() const { return anchor_ != nullptr; }
   bool operator==(const Value&) const = default;
 
  private:
   friend class Graph;
-  Value(Graph* graph, int id) : graph_(graph), id_(id) {}
+  Value(const GraphAnchor* anchor, uint32_t generation, int id) : anchor_(anchor), generation_(generation), id_(id) {}
 
-  Graph* graph_ = nullptr;
+  const GraphAnchor* anchor_ = nullptr;
+  uint32_t generation_ = 0;
   int id_ = -1;
 };
 
@@ -35,6 +38,7 @@ struct Init {
   Kind kind = Kind::constant;
   float amount = 0;
   std::shared_ptr<const std::vector<float>> given;
+  int64_t zero_row = -1;  // a place on the first axis that starts as zeros instead
 
   static Init constant(float value) { return {Kind::constant, value}; }
   static Init normal(float deviation) { return {Kind::normal, deviation}; }
@@ -64,9 +68,9 @@ class Scope {
 
  private:
   friend class Graph;
-  Scope(Graph* graph, std::string path) : graph_(graph), path_(std::move(path)) {}
+  Scope(Value trace, std::string path) : trace_(trace), path_(std::move(path)) {}
 
-  Graph* graph_;
+  Value trace_;  // names the graph, and none of its tensors
   std::string path_;
 };
 

@@ -8,23 +8,6 @@
 #include "snug/train/data/layout.h"
 
 namespace snug {
-namespace {
-
-void check_labels(const Field& field, const TensorView& tensor) {
-  const auto* labels = static_cast<const int64_t*>(tensor.data());
-  const int64_t count = element_count(tensor.shape());
-  for (int64_t i = 0; i < count; ++i) {
-    if ((labels[i] < 0 || labels[i] >= field.classes) && labels[i] != field.ignored_label) {
-      if (field.ignored_label >= 0 && field.ignored_label < field.classes) {
-        reject("'{}' holds {}, but the model takes only 0 to {}", field.name, labels[i], field.classes - 1);
-      }
-      reject("'{}' holds the label {}, but the model has {} classes (0 to {}; {} is ignored)", field.name, labels[i],
-             field.classes, field.classes - 1, field.ignored_label);
-    }
-  }
-}
-
-}  // namespace
 
 std::vector<Field> fields_of(const StepPlan& plan) {
   std::vector<Field> fields;
@@ -74,7 +57,6 @@ int64_t check_batch(const Batch& batch, const std::vector<Field>& fields, const 
       reject("the batch's '{}' is {} {}, but the model takes {} {}", field.name, to_string(tensor.dtype()),
              to_string(tensor.shape()), to_string(field.dtype), to_string(expected));
     }
-    if (field.classes > 0) check_labels(field, tensor);
   }
   const int64_t count = samples.value_or(plan.rank_batch());
   const int64_t least = plan.ranks > 1 ? 0 : 1;

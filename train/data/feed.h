@@ -12,7 +12,7 @@ std::vector<Field> fields_of(const StepPlan& plan);
 /// The variant whose shapes the batch's tensors have. Throws InputError if there are several, and it is for none.
 size_t choose_variant(const Batch& batch, const std::vector<std::vector<Field>>& variants);
 
-/// The number of samples in a batch. Throws InputError if it does not match the fields or holds a label out of range.
+/// The number of samples in a batch. Throws InputError if it does not match the fields.
 int64_t check_batch(const Batch& batch, const std::vector<Field>& fields, const StepPlan& plan);
 
 /// Sends samples to the slots of one inbox role, in the device's layout. The variants share one inbox, so that an

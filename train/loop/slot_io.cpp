@@ -93,11 +93,14 @@ void SlotIo::write_alike(const std::string& what, const std::function<void()>& w
 void SlotIo::initialise(const Slot& slot, uint64_t seed) const {
   if (slot.init.amount == 0 && !slot.init.given) return;  // slots start as zeros
   const uint64_t key = random_key(seed, slot.name);
+  const int64_t row = entry_elements(slot.type);
   write(slot, [&](int64_t first, int64_t count, void* values) {
     cpu::parallel_for(count, 1 << 13, [&](int64_t begin, int64_t length) {
       for (int64_t i = begin; i < begin + length; ++i)
         static_cast<float*>(values)[i] = initial_value(slot.init, key, first + i);
     });
+    const int64_t zeros = slot.init.zero_row * row - first;
+    if (zeros >= 0 && zeros < count) std::fill_n(static_cast<float*>(values) + zeros, row, 0);
   });
 }
 

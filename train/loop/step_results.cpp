@@ -9,6 +9,7 @@
 namespace snug {
 
 const StepReport& PendingStep::get() {
+  const std::lock_guard lock(mutex_);
   if (Outbox* outbox = std::exchange(outbox_, nullptr)) {
     report_.loss = NAN;  // what remains if the device has failed
     const std::byte* report = outbox->wait();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 
 #include "snug/runtime/exec/executor.h"
 
@@ -14,6 +15,7 @@ class PendingStep {
   const StepReport& get();
 
  private:
+  std::mutex mutex_;  // a Step may be read on one thread while the trainer goes on in another
   Outbox* outbox_;
   const Peers& peers_;
   StepReport report_;

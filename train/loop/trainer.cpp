@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <mutex>
 
 #include "snug/planner/cost_model.h"
 #include "snug/planner/plan_impl.h"
@@ -12,6 +13,7 @@
 #include "snug/train/data/feed.h"
 #include "snug/train/data/layout.h"
 #include "snug/train/files/state_file.h"
+#include "snug/train/loop/input_checks.h"
 #include "snug/train/loop/startup.h"
 #include "snug/train/loop/step_results.h"
 
@@ -24,6 +26,32 @@ std::deque<Executor> make_executors(Backend& backend, const PlanImpl& plan) {
     executors.emplace_back(backend, plan.step_of(variant), variant == 0 ? nullptr : &executors.front());
   return executors;
 }
+
+void check_weight_names(const StepPlan& plan) {
+  for (const auto& [name, slot] : weight_slots(plan)) {
+    if (name == "__metadata__" || name.starts_with(kStatePrefix))
+      reject("a weight cannot be named '{}': saved files use that name for something else", name);
+  }
+}
+
+// For what never changes.
+template <typename Impl>
+Impl& alive(const std::unique_ptr<Impl>& impl) {
+  if (!impl) reject("this Trainer has been moved from");
+  return *impl;
+}
+
+// The trainer, for one thread at a time.
+template <typename Impl>
+class Turn {
+ public:
+  explicit Turn(const std::unique_ptr<Impl>& impl) : impl_(alive(impl)), lock_(impl_.mutex) {}
+  Impl* operator->() const { return &impl_; }
+
+ private:
+  Impl& impl_;
+  std::lock_guard<std::mutex> lock_;
+};
 
 }  // namespace
 
@@ -94,6 +122,14 @@ class Trainer::Impl {
     return {results->request(), batch_samples_};
   }
 
+  Evaluation evaluate(const Batch& batch) {
+    run_batch(batch, Phase::evaluate, false, [&](Phase phase, bool last) { executor().run(phase, last); });
+    Evaluation evaluation;
+    if (const Slot* loss = plan.find(Role::control, kLoss)) evaluation.loss = io.read_array(*loss).values[0];
+    for (const Slot* output : running().slots_of(Role::output)) evaluation.outputs[output->name] = read_output(*output);
+    return evaluation;
+  }
+
   const Slot& find(std::initializer_list<Role> roles, const std::string& name, const char* kind) const {
     for (const Role role : roles) {
       if (const Slot* slot = running().find(role, name)) return *slot;
@@ -111,6 +147,7 @@ class Trainer::Impl {
     return array;
   }
 
+  std::mutex mutex;
   Startup startup;
   Peers& peers;
   const StepPlan& plan;  // the first variant's, which serves for all that they share
@@ -132,6 +169,7 @@ class Trainer::Impl {
     try {
       own.variant = choose_variant(batch, fields);
       own.samples = check_batch(batch, fields[own.variant], plan);
+      check_integers(batch, fields[own.variant], whole().input_uses[own.variant]);
     } catch (const InputError&) {
       std::rethrow_exception(peers.share(std::current_exception()));
     }
@@ -175,6 +213,7 @@ float Step::loss_scale() const { return pending_->get().loss_scale; }
 bool Step::skipped() const { return pending_->get().skipped != 0; }
 
 Trainer::Trainer(const Plan& plan, const Device& device, const TrainerOptions& options) {
+  check_weight_names(PlanImpl::of(plan).step);
   Peers& peers = peers_of(device);
   peers.agree("starting", fmt::format("seed {}", options.seed));
   std::optional<SafetensorsFile> weights;
@@ -183,6 +222,7 @@ Trainer::Trainer(const Plan& plan, const Device& device, const TrainerOptions& o
   });
   peers.together("starting", [&] { impl_ = std::make_unique<Impl>(start_up(plan, device), options.seed); });
   impl_->io.write_alike("weights", [&] { impl_->initialise(weights, options); });
+  *PlanImpl::of(plan).has_trainer = *impl_->whole().has_trainer = true;
 }
 
 Trainer::Trainer(Trainer&& other) noexcept = default;
@@ -190,15 +230,17 @@ Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
 Trainer::~Trainer() = default;
 
 Step Trainer::step(const Batch& batch) {
-  return impl_->step(batch, [&](Phase phase, bool last) { impl_->executor().run(phase, last); });
+  const Turn self(impl_);
+  return self->step(batch, [&](Phase phase, bool last) { self->executor().run(phase, last); });
 }
 
 std::vector<OpProfile> Trainer::profile_step(const Batch& batch) {
-  if (impl_->plan.guarded) reject("a plan in the checking mode cannot be profiled");
+  const Turn self(impl_);
+  if (self->plan.guarded) reject("a plan in the checking mode cannot be profiled");
   std::vector<OpProfile> profile;
-  impl_->step(batch, [&](Phase phase, bool last) {
-    const Program& program = impl_->running().programs[phase];
-    const auto [seconds, waiting] = impl_->executor().time(phase, last);
+  self->step(batch, [&](Phase phase, bool last) {
+    const Program& program = self->running().programs[phase];
+    const auto [seconds, waiting] = self->executor().time(phase, last);
     const bool meets = last && !program.collectives.empty();
     if (meets || !program.transfers.empty())
       profile.push_back({.op = meets ? "wait_for_ranks" : "wait_for_transfers", .ms = 1e3 * waiting});
@@ -211,101 +253,99 @@ std::vector<OpProfile> Trainer::profile_step(const Batch& batch) {
   return profile;
 }
 
-Evaluation Trainer::evaluate(const Batch& batch) {
-  impl_->run_batch(batch, Phase::evaluate, false, [&](Phase phase, bool last) { impl_->executor().run(phase, last); });
-  Evaluation evaluation;
-  if (const Slot* loss = impl_->plan.find(Role::control, kLoss))
-    evaluation.loss = impl_->io.read_array(*loss).values[0];
-  for (const Slot* output : impl_->running().slots_of(Role::output))
-    evaluation.outputs[output->name] = impl_->read_output(*output);
-  return evaluation;
-}
+Evaluation Trainer::evaluate(const Batch& batch) { return Turn(impl_)->evaluate(batch); }
 
 std::map<std::string, Array> Trainer::predict(Batch batch) {
-  const Shape first = batch.empty() ? Shape() : batch.begin()->second.shape();
-  std::vector<std::vector<int64_t>> ignored;
-  for (const Field& field : fields(choose_variant(batch, impl_->fields))) {
-    if (field.classes == 0 || batch.contains(field.name) || first.empty()) continue;
-    Shape shape = field.sample_shape;
-    shape.insert(shape.begin(), first[0]);
-    batch.emplace(field.name, TensorView(ignored.emplace_back(element_count(shape), field.ignored_label), shape));
-  }
-  return evaluate(batch).outputs;
+  const Turn self(impl_);
+  const size_t variant = choose_variant(batch, self->fields);
+  const FilledBatch filled(std::move(batch), self->fields[variant], self->whole().input_uses[variant]);
+  std::map<std::string, Array> outputs = self->evaluate(filled.batch).outputs;
+  for (const std::string& name : filled.meaningless) outputs.erase(name);
+  return outputs;
 }
 
 std::vector<std::string> Trainer::weight_names() const {
   std::vector<std::string> names;
-  for (const auto& [name, slot] : weight_slots(impl_->plan)) names.push_back(name);
+  for (const auto& [name, slot] : weight_slots(alive(impl_).plan)) names.push_back(name);
   return names;
 }
 
 Array Trainer::weight(const std::string& name) const {
-  return impl_->io.read_array(impl_->find({Role::parameter, Role::statistic}, name, "weight"));
+  const Turn self(impl_);
+  return self->io.read_array(self->find({Role::parameter, Role::statistic}, name, "weight"));
 }
 
 void Trainer::set_weight(const std::string& name, std::span<const float> values) {
-  const Slot& slot = impl_->find({Role::parameter, Role::statistic}, name, "weight");
+  const Turn self(impl_);
+  const Slot& slot = self->find({Role::parameter, Role::statistic}, name, "weight");
   if (std::ssize(values) != slot.type.elements()) {
     reject("{}: {} values do not fill the shape {}", name, values.size(), to_string(slot.type.shape));
   }
-  impl_->io.write_alike(name, [&] {
-    impl_->io.write(slot, [&](int64_t first, int64_t count, void* target) {
+  self->io.write_alike(name, [&] {
+    self->io.write(slot, [&](int64_t first, int64_t count, void* target) {
       cpu::convert(&values[first], DType::f32, target, slot.type.host_dtype(), count);
     });
   });
 }
 
 Array Trainer::gradient(const std::string& name) const {
-  Array array = impl_->io.read_array(impl_->find({Role::gradient}, name, "trained parameter"));
-  PendingStep* last = impl_->results->latest();
+  const Turn self(impl_);
+  Array array = self->io.read_array(self->find({Role::gradient}, name, "trained parameter"));
+  PendingStep* last = self->results->latest();
   if (!last) reject("there is no gradient before the first step");
   for (float& value : array.values) value /= last->get().loss_scale;
   return array;
 }
 
 Array Trainer::watched(const std::string& name) const {
+  const Turn self(impl_);
   const std::vector<std::string>& names = PlanImpl::of(plan()).request.options.watch;
   if (std::find(names.begin(), names.end(), name) == names.end()) reject("'{}' is not in PlanOptions::watch", name);
-  return impl_->read_output(impl_->find({Role::output}, name, "output"));
+  return self->read_output(self->find({Role::output}, name, "output"));
 }
 
 void Trainer::load_weights(const std::filesystem::path& path) {
-  impl_->io.write_alike("weights", [&] {
+  const Turn self(impl_);
+  self->io.write_alike("weights", [&] {
     const SafetensorsFile file(path);
-    read_slots(file, match_all_weights(file, impl_->plan), impl_->io);
+    read_slots(file, match_all_weights(file, self->plan), self->io);
   });
 }
 
 void Trainer::save_weights(const std::filesystem::path& path, const WeightsInfo& info) const {
-  write_slots(path, weight_slots(impl_->plan), to_metadata(info), impl_->io);
+  const Turn self(impl_);
+  write_slots(path, weight_slots(self->plan), to_metadata(info), self->io);
 }
 
-const std::vector<std::string>& Trainer::new_weights() const { return impl_->new_weights; }
+const std::vector<std::string>& Trainer::new_weights() const { return alive(impl_).new_weights; }
 
 void Trainer::save_state(const std::filesystem::path& path, const WeightsInfo& info, const std::string& notes) const {
-  write_state(path, PlanImpl::of(plan()), {steps(), seed(), notes}, info, impl_->io);
+  const Turn self(impl_);
+  write_state(path, PlanImpl::of(plan()), {self->position.steps, self->position.seed, notes}, info, self->io);
 }
 
 std::string Trainer::load_state(const std::filesystem::path& path, const WeightsInfo& info) {
-  impl_->io.write_alike("a state", [&] { impl_->position = read_state(path, PlanImpl::of(plan()), info, impl_->io); });
-  return impl_->position.notes;
+  const Turn self(impl_);
+  self->io.write_alike("a state", [&] { self->position = read_state(path, PlanImpl::of(plan()), info, self->io); });
+  return self->position.notes;
 }
 
-int64_t Trainer::steps() const { return impl_->position.steps; }
-uint64_t Trainer::seed() const { return impl_->position.seed; }
-const Plan& Trainer::plan() const { return impl_->startup.plan; }
-const Device& Trainer::device() const { return impl_->startup.device; }
-size_t Trainer::variant_count() const { return impl_->fields.size(); }
+int64_t Trainer::steps() const { return Turn(impl_)->position.steps; }
+uint64_t Trainer::seed() const { return Turn(impl_)->position.seed; }
+const Plan& Trainer::plan() const { return alive(impl_).startup.plan; }
+const Device& Trainer::device() const { return alive(impl_).startup.device; }
+size_t Trainer::variant_count() const { return alive(impl_).fields.size(); }
 
 const std::vector<Field>& Trainer::fields(size_t variant) const {
   if (variant >= variant_count()) reject("the model's variants are 0 to {}, not {}", variant_count() - 1, variant);
-  return impl_->fields[variant];
+  return alive(impl_).fields[variant];
 }
 
-int64_t Trainer::batch_size() const { return impl_->plan.batch; }
+int64_t Trainer::batch_size() const { return alive(impl_).plan.batch; }
 
 MemoryUse Trainer::memory() const {
-  const Startup& startup = impl_->startup;
+  const Turn self(impl_);
+  const Startup& startup = self->startup;
   const PlanSummary summary = startup.plan.summary();
   return {summary.budget_bytes, summary.peak_bytes, startup.backend->used_bytes(), startup.backend->peak_bytes(),
           startup.device.free_bytes()};

@@ -58,7 +58,8 @@ struct MemoryUse {
   Bytes free_bytes = 0;  // on the device
 };
 
-/// Runs a plan. It takes all its device memory when it is made, so a run that has started cannot run out.
+/// Runs a plan. It takes all its device memory when it is made, so a run that has started cannot run out. Threads
+/// may share it: their calls take turns.
 ///
 /// On a device from `join_ranks`, every rank makes the same calls in the same order. A batch is then the rank's own
 /// share, whose tensors may hold no samples; a Loader gives it. Losses and weights are the whole batch's, and rank 0
@@ -78,7 +79,8 @@ class Trainer {
   std::vector<OpProfile> profile_step(const Batch& batch);
   /// Runs the model in evaluation mode, in the same arena.
   Evaluation evaluate(const Batch& batch);
-  /// The outputs alone, for a batch that may lack its labels.
+  /// The outputs alone. The batch may lack the inputs that only a loss reads. If it lacks "labels", outputs that are
+  /// computed from them are left out.
   std::map<std::string, Array> predict(Batch batch);
 
   /// The names of parameters and running statistics, as in a PyTorch state dict.
