@@ -7,16 +7,23 @@
 // The ops of dense prediction. Names, shapes and formulas are PyTorch's.
 namespace snug {
 
-enum class Interpolation : uint8_t { bilinear, nearest };
+/// `linear`, `bilinear` and `trilinear` are one mode, under PyTorch's name for each number of sides.
+enum class Interpolation : uint8_t { bilinear = 0, nearest = 1, linear = bilinear, trilinear = bilinear };
 
-struct ResizeOptions {
-  Size2 size;
-  Interpolation mode = Interpolation::bilinear;
-  /// For bilinear: lines up the centres of the corner pixels, rather than their outer edges.
+template <typename Size>
+struct ResizeOptionsOf {
+  Size size{};
+  Interpolation mode = Interpolation::linear;
+  /// Not for nearest: lines up the centres of the corner pixels, rather than their outer edges.
   bool align_corners = false;
 };
-/// PyTorch's `interpolate` to a size, larger or smaller, without antialiasing.
+using Resize1dOptions = ResizeOptionsOf<int64_t>;
+using ResizeOptions = ResizeOptionsOf<Size2>;
+using Resize3dOptions = ResizeOptionsOf<Size3>;
+/// PyTorch's `interpolate` to a size, larger or smaller, without antialiasing. For [N,C,L], [N,C,H,W] and [N,C,D,H,W].
+Value resize1d(Value x, const Resize1dOptions& options);
 Value resize(Value x, const ResizeOptions& options);
+Value resize3d(Value x, const Resize3dOptions& options);
 
 enum class Border : uint8_t { constant, replicate, reflect };
 
@@ -35,26 +42,32 @@ Value pad(Value x, const PadOptions& options);
 /// Along any axis but the samples'. Parts of different types are widened.
 Value concat(const std::vector<Value>& parts, int axis = 1);
 
-struct ConvTranspose2dOptions {
+template <typename Size>
+struct ConvTransposeOptions {
   int64_t channels = 0;
-  Size2 kernel = 1;
-  Size2 stride = 1;
-  Size2 padding = 0;
-  Size2 output_padding = 0;  // less than the stride
-  Size2 dilation = 1;
+  Size kernel = 1;
+  Size stride = 1;
+  Size padding = 0;
+  Size output_padding = 0;  // less than the stride
+  Size dilation = 1;
   int64_t groups = 1;
   bool bias = false;
 };
-/// Declares "weight", of shape [input channels, channels / groups, height, width], and "bias" if asked. They start as
-/// PyTorch's do.
+using ConvTranspose1dOptions = ConvTransposeOptions<int64_t>;
+using ConvTranspose2dOptions = ConvTransposeOptions<Size2>;
+using ConvTranspose3dOptions = ConvTransposeOptions<Size3>;
+/// They declare "weight", of shape [input channels, channels / groups, the kernel's sides], and "bias" if asked. Both
+/// start as PyTorch's do.
+Value conv_transpose1d(const Scope& scope, Value x, const ConvTranspose1dOptions& options);
 Value conv_transpose2d(const Scope& scope, Value x, const ConvTranspose2dOptions& options);
+Value conv_transpose3d(const Scope& scope, Value x, const ConvTranspose3dOptions& options);
 
 struct GroupNormOptions {
   int64_t groups = 32;
   float epsilon = 1e-5F;
 };
-/// For [N,C] or [N,C,H,W]. Declares "weight" and "bias". Each sample has its own statistics, so the batch splits
-/// freely.
+/// For [N,C] and up to three more axes. Declares "weight" and "bias". Each sample has its own statistics, so the batch
+/// splits freely. With as many groups as channels it is instance norm.
 Value group_norm(const Scope& scope, Value x, const GroupNormOptions& options = {});
 
 }  // namespace snug

@@ -11,17 +11,39 @@
 // InputError that names the scope, the op and the shapes.
 namespace snug {
 
-struct Conv2dOptions {
+/// A depth, a height and a width. One number means all three.
+struct Size3 {
+  int64_t depth = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+
+  constexpr Size3(int64_t all = 0) : depth(all), height(all), width(all) {}
+  constexpr Size3(int64_t depth, int64_t height, int64_t width) : depth(depth), height(height), width(width) {}
+  bool operator==(const Size3&) const = default;
+};
+
+template <typename Size>
+struct ConvOptions {
   int64_t channels = 0;
-  Size2 kernel = 1;
-  Size2 stride = 1;
-  Size2 padding = 0;
-  Size2 dilation = 1;
+  Size kernel = 1;
+  Size stride = 1;
+  Size padding = 0;
+  Size dilation = 1;
   int64_t groups = 1;
   bool bias = false;
 };
-/// Declares "weight", which starts as Kaiming normal over the fan-out, and "bias" if asked.
+using Conv1dOptions = ConvOptions<int64_t>;
+using Conv2dOptions = ConvOptions<Size2>;
+using Conv3dOptions = ConvOptions<Size3>;
+/// For [N,C,L], [N,C,H,W] and [N,C,D,H,W]. They declare "weight", which starts as Kaiming normal over the fan-out, and
+/// "bias" if asked.
+Value conv1d(const Scope& scope, Value x, const Conv1dOptions& options);
 Value conv2d(const Scope& scope, Value x, const Conv2dOptions& options);
+Value conv3d(const Scope& scope, Value x, const Conv3dOptions& options);
+/// With parameters that the caller declared. `weight` gives the channels and the kernel, and `bias` may be empty.
+Value conv1d(Value x, Value weight, Value bias = {}, const Conv1dOptions& options = {});
+Value conv2d(Value x, Value weight, Value bias = {}, const Conv2dOptions& options = {});
+Value conv3d(Value x, Value weight, Value bias = {}, const Conv3dOptions& options = {});
 
 /// A convolution of each channel alone with the options' window, in the scope "depthwise", and then a 1x1 one with
 /// their channels, groups and bias, in "pointwise".
@@ -38,19 +60,29 @@ struct BatchNormOptions {
   float momentum = 0.1F;
   float epsilon = 1e-5F;
 };
-/// For [N,C] or [N,C,H,W]. Uses the batch's statistics in training, and the running ones in evaluation.
+/// For [N,C] and up to three more axes. Uses the batch's statistics in training, and the running ones in evaluation.
 Value batch_norm(const Scope& scope, Value x, const BatchNormOptions& options = {});
 
-struct PoolOptions {
-  Size2 kernel = 2;
-  Size2 stride = 0;  // 0 means the kernel's size
-  Size2 padding = 0;
+template <typename Size>
+struct PoolOptionsOf {
+  Size kernel = 2;
+  Size stride = 0;  // 0 means the kernel's size
+  Size padding = 0;
 };
+using Pool1dOptions = PoolOptionsOf<int64_t>;
+using PoolOptions = PoolOptionsOf<Size2>;
+using Pool3dOptions = PoolOptionsOf<Size3>;
+Value max_pool1d(Value x, const Pool1dOptions& options);
 Value max_pool2d(Value x, const PoolOptions& options);
+Value max_pool3d(Value x, const Pool3dOptions& options);
 /// Padding counts as zeros.
+Value avg_pool1d(Value x, const Pool1dOptions& options);
 Value avg_pool2d(Value x, const PoolOptions& options);
-/// [N,C,H,W] to [N,C,1,1].
+Value avg_pool3d(Value x, const Pool3dOptions& options);
+/// To [N,C,1], [N,C,1,1] and [N,C,1,1,1].
+Value global_avg_pool1d(Value x);
 Value global_avg_pool2d(Value x);
+Value global_avg_pool3d(Value x);
 
 Value relu(Value x);
 Value relu6(Value x);
@@ -77,8 +109,8 @@ struct CrossEntropyOptions {
   /// One for each class, or none.
   std::vector<float> class_weights;
 };
-/// The weighted mean over the whole batch's counted labels, and 0 if they weigh nothing. Takes [N,C] with [N], or
-/// [N,C,H,W] with [N,H,W].
+/// The weighted mean over the whole batch's counted labels, and 0 if they weigh nothing. Takes [N,C] and up to three
+/// more axes, with labels of the same shape but for C.
 Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& options = {});
 
 enum class Reduction : uint8_t { mean, sum, none };
@@ -87,7 +119,7 @@ Value mse_loss(Value prediction, Value target, Reduction reduction = Reduction::
 Value binary_cross_entropy_with_logits(Value logits, Value target, Reduction reduction = Reduction::mean);
 
 /// Makes a model of a network from the input "inputs" to the output "logits", with cross-entropy against "labels".
-/// Logits of [N,C,H,W] take a label for each pixel.
+/// Logits with more axes than [N,C] take a label for each position.
 Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Value)> network,
                  DType input_dtype = DType::f32, const CrossEntropyOptions& loss = {});
 

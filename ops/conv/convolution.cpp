@@ -1,62 +1,65 @@
 #include "snug/ops/conv/convolution.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 
 #include "snug/ops/checks.h"
-#include "snug/ops/dense.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/linear/product_cpu.h"
-#include "snug/ops/move/reshape.h"
-#include "snug/ops/ops.h"
-#include "snug/ops/reduce/batch_sums.h"
 #include "snug/runtime/arithmetic.h"
 
 namespace snug {
+
 namespace {
 
-// Products run in the plan's precision, on a cast of the FP32 master weights.
-Value convolve(const Scope& scope, Value x, Value weight, const Convolution& op) {
-  const DType precision = Graph::of(x).settings.precision;
-  return emit(op, {cast(whole(x, "conv2d"), precision), cast(weight, precision)}, scope.path());
+constexpr int64_t kChannelVector = 8;
+
+bool in_whole_vectors(const ConvShape& s) {
+  return s.input_channels % kChannelVector == 0 && s.output_channels % kChannelVector == 0;
 }
 
-Init fan_in_uniform(int64_t fan_in) { return Init::uniform(1 / std::sqrt(static_cast<float>(fan_in))); }
-
-Value add_bias(const Scope& scope, Value y, const Init& init) {
-  const int64_t channels = y.shape()[1];
-  return y + reshape(scope.parameter("bias", {channels}, init), {channels, 1, 1});
-}
-
-void check_channels(Value x, int64_t channels, int64_t groups) {
-  if (channels < 1) reject("needs at least 1 output channel, not {}", channels);
-  if (groups < 1 || x.shape()[1] % groups != 0 || channels % groups != 0) {
-    reject("{} groups do not divide the channels of {} and the {} outputs", groups, to_string(x.shape()), channels);
-  }
-}
-
-Shape filters_of(const ConvShape& s) { return {s.output_channels, s.group_inputs(), s.y.kernel, s.x.kernel}; }
-
-// The side that a convolution with these options takes to `length`. `slide` checks the options themselves.
-int64_t transposed_side(int64_t length, const ConvTranspose2dOptions& options, int64_t Size2::*side) {
-  const auto bounded = [&](Size2 size) { return std::clamp<int64_t>(size.*side, 0, 1 << 16); };
-  const int64_t extra = options.output_padding.*side;
-  if (extra < 0 || (extra > 0 && extra >= bounded(options.stride))) {
-    reject("the output padding {} must be at least 0 and less than the stride {}", extra, options.stride.*side);
-  }
-  const int64_t result = (length - 1) * bounded(options.stride) - 2 * bounded(options.padding) +
-                         (bounded(options.kernel) - 1) * bounded(options.dilation) + extra + 1;
-  if (result < 1 && options.padding.*side > 0) reject("a padding of {} leaves no output", options.padding.*side);
-  return result;
+// Tensor cores work on tiles of about 64 channels that are made by 32 that are summed.
+double share_of_tiles(const ConvShape& s, Convolution::Pass pass) {
+  const auto share = [](int64_t channels, int64_t tile) {
+    return static_cast<double>(channels) / static_cast<double>(round_up(channels, tile));
+  };
+  const bool transposed = pass == Convolution::Pass::input_gradient;
+  return share(s.input_channels, transposed ? 64 : 32) * share(s.output_channels, transposed ? 32 : 64);
 }
 
 }  // namespace
 
+int64_t ConvShape::bundled_groups() const {
+  const int64_t narrower = std::min(group_inputs(), group_outputs());
+  const bool fast = group_inputs() == group_outputs() && narrower >= 4 && std::has_single_bit<uint64_t>(narrower);
+  if (groups == 1 || depthwise() || fast) return 0;
+  // The fewest that fill the tensor cores' tiles, and start on a vector.
+  constexpr int64_t kWideEnough = 64;
+  for (int64_t count = 1; count < groups; ++count) {
+    if (groups % count == 0 && count * narrower >= kWideEnough && count * group_inputs() % kChannelVector == 0 &&
+        count * group_outputs() % kChannelVector == 0) {
+      return count;
+    }
+  }
+  return groups;
+}
+
+ConvShape ConvShape::bundle() const {
+  const int64_t count = bundled_groups();
+  return {{samples, y, x}, count * group_inputs(), count * group_outputs(), 1, z};
+}
+
+Bytes bundled_filter_bytes(const ConvShape& shape, DType dtype) {
+  const int64_t count = shape.bundled_groups();
+  return count > 1 ? round_up(count * shape.output_channels * shape.patch() * size_of(dtype), 256) : 0;
+}
+
 std::string_view Convolution::name() const {
+  const bool volume = shape.volumetric();
   switch (pass) {
-    case Pass::input_gradient: return "conv2d_input_gradient";
-    case Pass::weight_gradient: return "conv2d_weight_gradient";
-    default: return "conv2d";
+    case Pass::input_gradient: return volume ? "conv3d_input_gradient" : "conv2d_input_gradient";
+    case Pass::weight_gradient: return volume ? "conv3d_weight_gradient" : "conv2d_weight_gradient";
+    default: return volume ? "conv3d" : "conv2d";
   }
 }
 
@@ -78,39 +81,60 @@ void Convolution::gradient(Backprop& step) const {
 }
 
 double Convolution::flops() const {
-  return 2 * static_cast<double>(shape.output_pixels()) * static_cast<double>(shape.output_channels * shape.patch());
+  return 2 * static_cast<double>(shape.output_voxels()) * static_cast<double>(shape.output_channels * shape.patch());
+}
+
+// The shares are those measured on an H100.
+Efficiency Convolution::efficiency(Types inputs, const DeviceProfile& device) const {
+  const bool half = is_half(inputs[0].dtype);
+  if (!device.gpu || shape.pointwise()) return {};
+  if (shape.depthwise()) {
+    const double of_tensor_cores = half ? device.fp32_flops_per_second / device.fp16_flops_per_second : 1;
+    return {shape.filter_taps() <= 9 ? 0.85 : 0.7, 0.85 * of_tensor_cores};
+  }
+  if (const int64_t count = shape.bundled_groups(); count > 0) {
+    Efficiency bundled = Convolution(pass, shape.bundle(), {}).efficiency(inputs, device);
+    bundled.of_arithmetic /= static_cast<double>(count);
+    if (shape.group_inputs() == 1) bundled.slow = "its filters or strides are too large for the depthwise kernels";
+    return bundled;
+  }
+  if (shape.groups > 1) return {0.38, 1};
+  if (!half) return {};
+  // cuDNN first copies channels that are not in whole vectors.
+  const bool thin = std::min(shape.input_channels, shape.output_channels) < 64;
+  return {!in_whole_vectors(shape) ? 0.2 : thin ? 0.4 : 0.9, share_of_tiles(shape, pass)};
 }
 
 Bytes Convolution::workspace(Types inputs, const DeviceProfile& device) const {
   if (!device.gpu) {
     if (pass != Pass::weight_gradient) return 0;
-    return cpu::product_workspace({shape.group_outputs(), shape.patch(), shape.output_pixels(), shape.groups});
+    return cpu::product_workspace({shape.group_outputs(), shape.patch(), shape.output_voxels(), shape.groups});
   }
-  if (shape.common_depthwise()) {
+  if (shape.depthwise()) {
     // Our own kernels need room only for each block's part of the weights' gradient.
     constexpr Bytes kPartsOfAllBlocks = 4_MiB;
-    const Bytes one_part = shape.output_channels * shape.taps() * size_of(DType::f32);
+    const Bytes one_part = shape.output_channels * shape.filter_taps() * size_of(DType::f32);
     return pass == Pass::weight_gradient ? std::max(one_part, std::min(device.workspace_limit, kPartsOfAllBlocks)) : 0;
   }
-  constexpr int64_t kVector = 8;
-  const int64_t inputs_padded = round_up(shape.input_channels, kVector);
-  const int64_t outputs_padded = round_up(shape.output_channels, kVector);
-  const Bytes padded_operands =
-      size_of(inputs[0].dtype) * (shape.input_pixels() * inputs_padded + shape.output_pixels() * outputs_padded +
-                                  outputs_padded * shape.taps() * round_up(shape.group_inputs(), kVector));
+  const int64_t inputs_padded = round_up(shape.input_channels, kChannelVector);
+  const int64_t outputs_padded = round_up(shape.output_channels, kChannelVector);
+  const Bytes padded_operands = size_of(inputs[0].dtype) *
+                                (shape.input_voxels() * inputs_padded + shape.output_voxels() * outputs_padded +
+                                 outputs_padded * shape.filter_taps() * round_up(shape.group_inputs(), kChannelVector));
   // Room for the partial sums of a product that is split along its depth.
   const Bytes partial_sums =
       std::max(kLeastProductWorkspace, std::min(device.workspace_limit, 1_MiB + 4 * padded_operands));
   // cuDNN's kernels work on padded or reordered copies, unless the tensors are 16-bit in whole vectors of channels.
-  const bool copies =
-      !is_half(inputs[0].dtype) || inputs_padded != shape.input_channels || outputs_padded != shape.output_channels;
-  return partial_sums + (copies && !shape.pointwise() ? padded_operands : 0);
+  const bool copies = !is_half(inputs[0].dtype) || !in_whole_vectors(shape);
+  // Bundled filters may be copied too.
+  const Bytes bundled = bundled_filter_bytes(shape, inputs[0].dtype);
+  return partial_sums + bundled + (copies && !shape.pointwise() ? padded_operands + 2 * bundled : 0);
 }
 
 // Many cuDNN engines index with 32 bits.
 std::string Convolution::obstacle(const DeviceProfile& device) const {
   const int64_t largest =
-      std::max(shape.input_pixels() * shape.input_channels, shape.output_pixels() * shape.output_channels);
+      std::max(shape.input_voxels() * shape.input_channels, shape.output_voxels() * shape.output_channels);
   return device.gpu && largest > INT32_MAX
              ? fmt::format("a tensor of {} elements is past the GPU's limit of 2^31", largest)
              : "";
@@ -123,43 +147,6 @@ std::shared_ptr<const Op> Convolution::over_samples(int64_t before, int64_t samp
   Shape result = result_;
   result[0] = samples;
   return std::make_shared<Convolution>(pass, fewer, result);
-}
-
-Value conv2d(const Scope& scope, Value x, const Conv2dOptions& options) {
-  const ConvShape shape = checked(scope.path(), "conv2d", {x}, [&] {
-    const Window window = slide(type_of(x), options.kernel, options.stride, options.padding, options.dilation);
-    check_channels(x, options.channels, options.groups);
-    return ConvShape{window, x.shape()[1], options.channels, options.groups};
-  });
-  const float deviation = std::sqrt(2 / static_cast<float>(shape.output_channels * shape.taps()));
-  const Value weight = scope.parameter("weight", filters_of(shape), Init::normal(deviation));
-  const Shape result{shape.samples, options.channels, shape.y.output, shape.x.output};
-  const Value y = convolve(scope, x, weight, {Convolution::Pass::forward, shape, result});
-  return options.bias ? add_bias(scope, y, fan_in_uniform(shape.patch())) : y;
-}
-
-Value depthwise_separable_conv2d(const Scope& scope, Value x, const Conv2dOptions& options) {
-  Conv2dOptions each = options;
-  each.channels = each.groups = type_of(x).channels();
-  each.bias = false;
-  return conv2d(scope / "pointwise", conv2d(scope / "depthwise", x, each),
-                {.channels = options.channels, .groups = options.groups, .bias = options.bias});
-}
-
-Value conv_transpose2d(const Scope& scope, Value x, const ConvTranspose2dOptions& options) {
-  Shape result = x.shape();
-  const ConvShape shape = checked(scope.path(), "conv_transpose2d", {x}, [&] {
-    expect_image(type_of(x));
-    check_channels(x, options.channels, options.groups);
-    result = {result[0], options.channels, transposed_side(result[2], options, &Size2::height),
-              transposed_side(result[3], options, &Size2::width)};
-    const Window window = slide({result}, options.kernel, options.stride, options.padding, options.dilation);
-    return ConvShape{window, options.channels, x.shape()[1], options.groups};
-  });
-  const Init init = fan_in_uniform(shape.patch());
-  const Value weight = scope.parameter("weight", filters_of(shape), init);
-  const Value y = convolve(scope, x, weight, {Convolution::Pass::input_gradient, shape, result});
-  return options.bias ? add_bias(scope, y, init) : y;
 }
 
 }  // namespace snug

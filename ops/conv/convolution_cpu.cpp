@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "snug/ops/conv/convolution.h"
@@ -14,20 +15,27 @@ using cpu::RowMajor;
 using cpu::Strided;
 using cpu::Tile;
 
-// Fills a tile whose rows are pixels and whose columns are runs of `channels`, one for each tap.
-// `find(pixel, tap row, tap column)` gives the run's first element in `tensor`, or -1 for zeros.
-template <typename Find>
-RowMajor gather_taps(const Tensor& tensor, const Tile& tile, Size2 pixels, int taps_across, int64_t channels,
-                     const Find& find, float* scratch) {
+// The taps that a gather walks through, the last axis fastest.
+struct TapGrid {
+  int down = 1;
+  int across = 1;
+};
+
+// Fills a tile whose rows are pixels and whose columns are runs of `channels`, one for each tap. `finder(pixel)` gives
+// `find(tap plane, tap row, tap column)`, which gives the run's first element in `tensor`, or -1 for zeros.
+template <typename Finder>
+RowMajor gather_taps(const Tensor& tensor, const Tile& tile, Size2 pixels, TapGrid taps, int64_t channels,
+                     const Finder& finder, float* scratch) {
   const int first_tap = static_cast<int>(tile.column / channels);
+  const std::array first{first_tap / taps.across / taps.down, first_tap / taps.across % taps.down,
+                         first_tap % taps.across};
   for (int64_t row = 0; row < tile.rows; ++row) {
-    const Pixel pixel = Pixel::at(tile.row + row, pixels.height, pixels.width);
+    const auto find = finder(Pixel::at(tile.row + row, pixels.height, pixels.width));
     float* target = scratch + row * tile.columns;
-    int tap_y = first_tap / taps_across;
-    int tap_x = first_tap % taps_across;
+    auto [tap_z, tap_y, tap_x] = first;
     for (int64_t channel = tile.column - first_tap * channels, left = tile.columns; left > 0; channel = 0) {
       const int64_t run = std::min(left, channels - channel);
-      const int64_t source = find(pixel, tap_y, tap_x);
+      const int64_t source = find(tap_z, tap_y, tap_x);
       if (source < 0) {
         std::fill_n(target, run, 0.0F);
       } else {
@@ -35,7 +43,8 @@ RowMajor gather_taps(const Tensor& tensor, const Tile& tile, Size2 pixels, int t
       }
       target += run;
       left -= run;
-      if (++tap_x == taps_across) tap_x = 0, ++tap_y;
+      if (++tap_x == taps.across) tap_x = 0, ++tap_y;
+      if (tap_y == taps.down) tap_y = 0, ++tap_z;
     }
   }
   return {scratch, tile.columns};
@@ -46,12 +55,13 @@ Operand patches(const ConvShape& s, const Tensor& x) {
   if (s.pointwise()) return {Strided{&x, s.input_channels}};
   return {[&s, &x](const Tile& tile, float* scratch) {
     const int64_t group_start = tile.product * s.group_inputs();
-    const auto find = [&](const Pixel& pixel, int tap_y, int tap_x) -> int64_t {
-      const int row = s.y.source(pixel.row, tap_y);
-      const int column = s.x.source(pixel.column, tap_x);
-      return row < 0 || column < 0 ? -1 : s.input_pixel(pixel.sample, row, column) * s.input_channels + group_start;
+    const auto finder = [&](const Pixel& pixel) {
+      return [&, voxel = Voxel::of(pixel, s.z.output)](int tap_z, int tap_y, int tap_x) {
+        const int64_t source = s.source_voxel(voxel, tap_z, tap_y, tap_x);
+        return source < 0 ? -1 : source * s.input_channels + group_start;
+      };
     };
-    return gather_taps(x, tile, {s.y.output, s.x.output}, s.x.kernel, s.group_inputs(), find, scratch);
+    return gather_taps(x, tile, {s.y.output, s.x.output}, {s.y.kernel, s.x.kernel}, s.group_inputs(), finder, scratch);
   }};
 }
 
@@ -78,25 +88,29 @@ struct StridePhase {
   int tap(int index) const { return first_tap + index * tap_step; }
 };
 
-void input_gradient_phase(const ConvShape& s, const StridePhase& down, const StridePhase& across, const Call& call) {
-  const auto position = [&](const Pixel& p) {
-    return Pixel{p.sample, down.offset + p.row * s.y.stride, across.offset + p.column * s.x.stride};
+void input_gradient_phase(const ConvShape& s, const StridePhase& deep, const StridePhase& down,
+                          const StridePhase& across, const Call& call) {
+  const auto position = [&](const Pixel& pixel) {
+    const Voxel v = Voxel::of(pixel, deep.positions);
+    return Voxel{v.sample, deep.offset + v.plane * s.z.stride, down.offset + v.row * s.y.stride,
+                 across.offset + v.column * s.x.stride};
   };
   const auto load_gradients = [&](const Tile& tile, float* scratch) {
-    const auto find = [&](const Pixel& pixel, int tap_y, int tap_x) -> int64_t {
-      const int row = s.y.reader(position(pixel).row, down.tap(tap_y));
-      const int column = s.x.reader(position(pixel).column, across.tap(tap_x));
-      if (row < 0 || column < 0) return -1;
-      return s.output_pixel(pixel.sample, row, column) * s.output_channels + tile.product * s.group_outputs();
+    const auto finder = [&](const Pixel& pixel) {
+      return [&, voxel = position(pixel)](int tap_z, int tap_y, int tap_x) {
+        const int64_t reader = s.reader_voxel(voxel, deep.tap(tap_z), down.tap(tap_y), across.tap(tap_x));
+        return reader < 0 ? -1 : reader * s.output_channels + tile.product * s.group_outputs();
+      };
     };
-    return gather_taps(call.inputs[0], tile, {down.positions, across.positions}, across.taps, s.group_outputs(), find,
-                       scratch);
+    return gather_taps(call.inputs[0], tile, {down.positions, across.positions}, {down.taps, across.taps},
+                       s.group_outputs(), finder, scratch);
   };
   const auto load_filters = [&](const Tile& tile, float* scratch) {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      const auto index = static_cast<int>((tile.row + row) / s.group_outputs());
+      const Pixel index = Pixel::at((tile.row + row) / s.group_outputs(), down.taps, across.taps);
       const int64_t filter = tile.product * s.group_outputs() + (tile.row + row) % s.group_outputs();
-      const int tap = down.tap(index / across.taps) * s.x.kernel + across.tap(index % across.taps);
+      const int tap = deep.tap(static_cast<int>(index.sample)) * s.taps() + down.tap(index.row) * s.x.kernel +
+                      across.tap(index.column);
       cpu::load_run(call.inputs[1], filter * s.patch() + tap * s.group_inputs() + tile.column, tile.columns,
                     scratch + row * tile.columns);
     }
@@ -104,14 +118,14 @@ void input_gradient_phase(const ConvShape& s, const StridePhase& down, const Str
   };
   const auto store = [&](const Tile& tile, const float* result) {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      const Pixel p = position(Pixel::at(tile.row + row, down.positions, across.positions));
-      const int64_t first = s.input_pixel(p.sample, p.row, p.column) * s.input_channels;
+      const Voxel v = position(Pixel::at(tile.row + row, down.positions, across.positions));
+      const int64_t first = s.input_pixel(v.sample * s.z.input + v.plane, v.row, v.column) * s.input_channels;
       cpu::store_run(call.outputs[0], first + tile.product * s.group_inputs() + tile.column, tile.columns,
                      result + row * tile.columns);
     }
   };
-  cpu::multiply({s.samples * down.positions * across.positions, s.group_inputs(),
-                 s.group_outputs() * down.taps * across.taps, s.groups},
+  cpu::multiply({s.samples * deep.positions * down.positions * across.positions, s.group_inputs(),
+                 s.group_outputs() * deep.taps * down.taps * across.taps, s.groups},
                 {load_gradients}, {load_filters}, store);
 }
 
@@ -121,9 +135,10 @@ void input_gradient(const ConvShape& s, const Call& call) {
                   {filters(s, call.inputs[1])}, Strided{call.outputs.data(), s.input_channels});
     return;
   }
-  for (int row = 0; row < std::min(s.y.stride, s.y.input); ++row) {
-    for (int column = 0; column < std::min(s.x.stride, s.x.input); ++column) {
-      input_gradient_phase(s, {s.y, row}, {s.x, column}, call);
+  for (int plane = 0; plane < std::min(s.z.stride, s.z.input); ++plane) {
+    for (int row = 0; row < std::min(s.y.stride, s.y.input); ++row) {
+      for (int column = 0; column < std::min(s.x.stride, s.x.input); ++column)
+        input_gradient_phase(s, {s.z, plane}, {s.y, row}, {s.x, column}, call);
     }
   }
 }
@@ -134,11 +149,11 @@ void Convolution::run_cpu(const Call& call) const {
   const ConvShape& s = shape;
   switch (pass) {
     case Pass::forward:
-      return cpu::multiply({s.output_pixels(), s.group_outputs(), s.patch(), s.groups}, patches(s, call.inputs[0]),
+      return cpu::multiply({s.output_voxels(), s.group_outputs(), s.patch(), s.groups}, patches(s, call.inputs[0]),
                            {filters(s, call.inputs[1]), true}, outputs(s, call.outputs[0]));
     case Pass::input_gradient: return input_gradient(s, call);
     case Pass::weight_gradient:
-      return cpu::multiply({s.group_outputs(), s.patch(), s.output_pixels(), s.groups},
+      return cpu::multiply({s.group_outputs(), s.patch(), s.output_voxels(), s.groups},
                            {outputs(s, call.inputs[0]), true}, patches(s, call.inputs[1]), filters(s, call.outputs[0]),
                            call.workspace);
   }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "snug/ops/conv/convolution_sources.h"
+#include "snug/ops/conv/depthwise.h"
 #include "snug/ops/cuda/cublas.h"
 
 namespace snug {
@@ -23,17 +24,24 @@ cuda::Product as_product(const Convolution& op, DType dtype) {
 }  // namespace
 
 std::string cuda::tuning_key(std::string_view op, DType dtype, const ConvShape& shape) {
-  return fmt::format("{} {} n{} c{} k{} g{} [{}] [{}]", op, to_string(dtype), shape.samples, shape.input_channels,
-                     shape.output_channels, shape.groups, describe(shape.y), describe(shape.x));
+  return fmt::format("{} {} n{} c{} k{} g{} [{}] [{}]{}", op, to_string(dtype), shape.samples, shape.input_channels,
+                     shape.output_channels, shape.groups, describe(shape.y), describe(shape.x),
+                     shape.volumetric() ? fmt::format(" depth [{}]", describe(shape.z)) : "");
+}
+
+std::vector<std::string> Convolution::cuda_sources(const Call& call, cuda::Context& /*context*/) const {
+  if (!shape.depthwise()) return {};
+  return {cuda::DepthwiseKernel({shape, pass, call.outputs[0].dtype}).source()};
 }
 
 void Convolution::run_cuda(const Call& call, cuda::Context& context) const {
   const DType dtype = call.outputs[0].dtype;
+  if (shape.depthwise()) return cuda::DepthwiseKernel({shape, pass, dtype}).run(call, context);
   context.run_tuned(cuda::tuning_key(name(), dtype, shape), call, [&] {
     cuda::KernelSources sources;
-    if (shape.common_depthwise()) sources.push_back(cuda::depthwise_convolutions(context, shape, pass));
     if (shape.pointwise())
       sources.push_back(cuda::cublas_products(context, as_product(*this, dtype), std::ssize(call.workspace)));
+    if (shape.bundled_groups() > 0) sources.push_back(cuda::bundled_convolutions(context, *this, dtype));
     for (const bool fallback : {false, true})
       sources.push_back(cuda::cudnn_convolutions(context, *this, dtype, fallback));
     sources.push_back(cuda::direct_convolution(context, *this));

@@ -16,11 +16,9 @@ struct DirectElement {
   Pass pass;
 
   __device__ int64_t patch_start(const Pixel& pixel, int tap, int64_t group) const {
-    const int row = s.y.source(pixel.row, tap / s.x.kernel);
-    const int column = s.x.source(pixel.column, tap % s.x.kernel);
-    return row < 0 || column < 0
-               ? -1
-               : s.input_pixel(pixel.sample, row, column) * s.input_channels + group * s.group_inputs();
+    const int64_t voxel =
+        s.source_voxel(Voxel::of(pixel, s.z.output), tap / s.taps(), tap / s.x.kernel % s.y.kernel, tap % s.x.kernel);
+    return voxel < 0 ? -1 : voxel * s.input_channels + group * s.group_inputs();
   }
 
   __device__ static float dot(const T* left, const T* right, int64_t right_step, int64_t count) {
@@ -33,7 +31,7 @@ struct DirectElement {
     const int64_t filter = index % s.output_channels;
     const Pixel pixel = Pixel::at(index / s.output_channels, s.y.output, s.x.output);
     float sum = 0;
-    for (int tap = 0; tap < s.taps(); ++tap) {
+    for (int tap = 0; tap < s.filter_taps(); ++tap) {
       const int64_t start = patch_start(pixel, tap, filter / s.group_outputs());
       if (start >= 0) sum += dot(a + start, b + filter * s.patch() + tap * s.group_inputs(), 1, s.group_inputs());
     }
@@ -45,11 +43,11 @@ struct DirectElement {
     const int64_t first_filter = channel / s.group_inputs() * s.group_outputs();
     const Pixel pixel = Pixel::at(index / s.input_channels, s.y.input, s.x.input);
     float sum = 0;
-    for (int tap = 0; tap < s.taps(); ++tap) {
-      const int row = s.y.reader(pixel.row, tap / s.x.kernel);
-      const int column = s.x.reader(pixel.column, tap % s.x.kernel);
-      if (row < 0 || column < 0) continue;
-      sum += dot(a + s.output_pixel(pixel.sample, row, column) * s.output_channels + first_filter,
+    for (int tap = 0; tap < s.filter_taps(); ++tap) {
+      const int64_t voxel =
+          s.reader_voxel(Voxel::of(pixel, s.z.input), tap / s.taps(), tap / s.x.kernel % s.y.kernel, tap % s.x.kernel);
+      if (voxel < 0) continue;
+      sum += dot(a + voxel * s.output_channels + first_filter,
                  b + first_filter * s.patch() + tap * s.group_inputs() + channel % s.group_inputs(), s.patch(),
                  s.group_outputs());
     }
@@ -60,7 +58,7 @@ struct DirectElement {
     const int64_t filter = index / s.patch();
     const auto tap = static_cast<int>(index % s.patch() / s.group_inputs());
     double sum = 0;
-    for (int64_t number = 0; number < s.output_pixels(); ++number) {
+    for (int64_t number = 0; number < s.output_voxels(); ++number) {
       const int64_t start = patch_start(Pixel::at(number, s.y.output, s.x.output), tap, filter / s.group_outputs());
       if (start >= 0) sum += dot(a + number * s.output_channels + filter, b + start + index % s.group_inputs(), 1, 1);
     }

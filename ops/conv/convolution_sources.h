@@ -12,9 +12,10 @@ std::string tuning_key(std::string_view op, DType dtype, const ConvShape& shape)
 /// cuDNN's graph API: the engines that its heuristics favour, or with `fallback` the slow ones that take any shape.
 std::unique_ptr<KernelSource> cudnn_convolutions(Context& context, const Convolution& op, DType dtype, bool fallback);
 
-/// For a `common_depthwise` shape. Given a Gate's call, the input's gradient also applies the mask and sums the
-/// channels.
-std::unique_ptr<KernelSource> depthwise_convolutions(Context& context, const ConvShape& shape, Convolution::Pass pass);
+/// cuDNN's engines for one `bundle()`, whose channels lie among those of all the groups.
+std::unique_ptr<KernelSource> cudnn_bundle(Context& context, const Convolution& op, DType dtype);
+/// Those engines, run for each bundle.
+std::unique_ptr<KernelSource> bundled_convolutions(Context& context, const Convolution& op, DType dtype);
 
 /// A plain kernel that needs no workspace, for when the libraries offer nothing.
 std::unique_ptr<KernelSource> direct_convolution(Context& context, const Convolution& op);

@@ -1,6 +1,6 @@
 #include "snug/ops/conv/resample.h"
 
-#include "snug/ops/checks.h"
+#include "snug/ops/conv/spatial.h"
 #include "snug/ops/dense.h"
 #include "snug/ops/reduce/batch_sums.h"
 
@@ -17,7 +17,8 @@ int side(int64_t length) {
   return static_cast<int>(length);
 }
 
-AxisMap resized_axis(int64_t input, int64_t output, const ResizeOptions& options) {
+template <typename Options>
+AxisMap resized_axis(int64_t input, int64_t output, const Options& options) {
   AxisMap axis{options.mode == Interpolation::nearest ? Rule::nearest : Rule::linear, side(input), side(output)};
   if (options.align_corners) {
     axis.scale = output > 1 ? static_cast<float>(input - 1) / static_cast<float>(output - 1) : 0;
@@ -41,6 +42,31 @@ AxisMap padded_axis(int64_t input, int64_t before, int64_t after, Border mode) {
 
 Value resample(Value x, const ImageMap& map) {
   return map.y.identity() && map.x.identity() ? x : emit(Resample(map, false), {x});
+}
+
+template <typename Size>
+Value resize_sides(const char* name, Value x, const ResizeOptionsOf<Size>& options) {
+  constexpr int kSides = kSidesOf<Size>;
+  const Size3 to = lifted(options.size, 1);
+  const std::array<AxisMap, 3> axes = checked("", name, {x}, [&] {
+    expect_sides(type_of(x), kSides);
+    if (options.align_corners && options.mode == Interpolation::nearest) reject("align_corners is not for nearest");
+    const Size3 from = sides_of(x.shape());
+    side(from.depth * from.height);
+    return std::array{resized_axis(from.depth, to.depth, options), resized_axis(from.height, to.height, options),
+                      resized_axis(from.width, to.width, options)};
+  });
+  if (kSides < 3)
+    return reshape(resample(as_image(x), {axes[1], axes[2]}), with_sides(x.shape()[0], x.shape()[1], to, kSides));
+  const int rows = axes[0].input * axes[1].input;
+  return along_each_side(
+      x,
+      [&](Value image) {
+        return resample(image, {{axes[2].rule, rows, rows}, axes[2]});
+      },
+      [&](Value image) {
+        return resample(image, {axes[0], axes[1]});
+      });
 }
 
 }  // namespace
@@ -71,16 +97,9 @@ std::vector<TensorType> ResampleGradient::infer(Types inputs) const {
   return {dx};
 }
 
-Value resize(Value x, const ResizeOptions& options) {
-  const Shape shape = x.shape();
-  const ImageMap map = checked("", "resize", {x}, [&] {
-    expect_image(type_of(x));
-    if (options.align_corners && options.mode != Interpolation::bilinear) reject("align_corners is for bilinear only");
-    return ImageMap{resized_axis(shape[2], options.size.height, options),
-                    resized_axis(shape[3], options.size.width, options)};
-  });
-  return resample(x, map);
-}
+Value resize1d(Value x, const Resize1dOptions& options) { return resize_sides("resize1d", x, options); }
+Value resize(Value x, const ResizeOptions& options) { return resize_sides("resize", x, options); }
+Value resize3d(Value x, const Resize3dOptions& options) { return resize_sides("resize3d", x, options); }
 
 Value pad(Value x, const PadOptions& options) {
   const ImageMap map = checked("", "pad", {x}, [&] {

@@ -1,30 +1,49 @@
 #include "snug/ops/conv/window.h"
 
-#include "snug/ops/checks.h"
+#include <fmt/ranges.h>
+
+#include "snug/ops/conv/spatial.h"
 
 namespace snug {
 
-Window slide(const TensorType& image, Size2 kernel, Size2 stride, Size2 padding, Size2 dilation) {
-  expect_image(image);
-  const auto axis = [&](int64_t input, int64_t Size2::*side) {
+std::array<WindowAxis, 3> slide_axes(const Shape& shape, Size3 kernel, Size3 stride, Size3 padding, Size3 dilation) {
+  const Size3 extents = sides_of(shape);
+  const auto axis = [&](int64_t Size3::*side) {
     constexpr int64_t kLimit = 1 << 15;
-    const auto bounded = [&](const char* name, Size2 size, int64_t least) {
+    const auto bounded = [&](const char* name, Size3 size, int64_t least) {
       if (size.*side < least || size.*side > kLimit)
         reject("{} {} is outside {} to {}", name, size.*side, least, kLimit);
       return static_cast<int>(size.*side);
     };
-    if (input > (1 << 30)) reject("{} has a side longer than 2^30", to_string(image.shape));
-    WindowAxis result{.input = static_cast<int>(input),
+    if (extents.*side > (1 << 30)) reject("{} has a side longer than 2^30", to_string(shape));
+    WindowAxis result{.input = static_cast<int>(extents.*side),
                       .kernel = bounded("kernel", kernel, 1),
                       .stride = bounded("stride", stride, 1),
                       .padding = bounded("padding", padding, 0),
                       .dilation = bounded("dilation", dilation, 1)};
     const int slack = result.input + 2 * result.padding - (result.kernel - 1) * result.dilation - 1;
-    if (slack < 0) reject("a {}x{} kernel does not fit {}", kernel.height, kernel.width, to_string(image.shape));
+    if (slack < 0) {
+      const Shape sizes = with_sides(0, 0, kernel, static_cast<int>(shape.size()) - 2);
+      reject("a {}{} kernel does not fit {}", fmt::join(sizes.begin() + 2, sizes.end(), "x"),
+             shape.size() == 3 ? "-tap" : "", to_string(shape));
+    }
     result.output = slack / result.stride + 1;
     return result;
   };
-  return {image.shape[0], axis(image.shape[2], &Size2::height), axis(image.shape[3], &Size2::width)};
+  const std::array axes{axis(&Size3::depth), axis(&Size3::height), axis(&Size3::width)};
+  const auto& [z, y, x] = axes;
+  if (std::max(int64_t{z.input} * y.input, int64_t{z.output} * y.output) > INT32_MAX ||
+      int64_t{z.kernel} * y.kernel * x.kernel > INT32_MAX) {
+    reject("{} has 2^31 rows or more, or its kernel as many taps", to_string(shape));
+  }
+  return axes;
+}
+
+Window slide(const TensorType& image, Size2 kernel, Size2 stride, Size2 padding, Size2 dilation) {
+  expect_image(image);
+  const auto [z, y, x] =
+      slide_axes(image.shape, lifted(kernel, 1), lifted(stride, 1), lifted(padding, 0), lifted(dilation, 1));
+  return {image.shape[0], y, x};
 }
 
 }  // namespace snug

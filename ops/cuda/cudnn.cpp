@@ -207,13 +207,19 @@ cudnnDataType_t cudnn_type(DType dtype) {
   return dtype == DType::f16 ? CUDNN_DATA_HALF : dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
 }
 
-Descriptor describe_tensor(int64_t id, const Shape& shape, DType dtype) {
+Descriptor describe_tensor(int64_t id, const Shape& shape, int64_t pitch, DType dtype) {
+  Shape strides(shape.size(), 1);
+  strides[0] = pitch;
+  for (size_t axis = shape.size() - 1; axis > 1; --axis) {
+    strides[axis] = strides[0];
+    strides[0] *= shape[axis];
+  }
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, std::vector{cudnn_type(dtype)})
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
-      .set(CUDNN_ATTR_TENSOR_STRIDES, {shape[1] * shape[2] * shape[3], 1, shape[1] * shape[3], shape[1]})
+      .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
-      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {32})
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {pitch == shape[1] ? 32 : 16})
       .finalize();
 }
 

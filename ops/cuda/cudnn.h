@@ -62,8 +62,8 @@ class Descriptor {
 
 cudnnDataType_t cudnn_type(DType dtype);
 
-/// A channels-last tensor of shape [N,C,H,W].
-Descriptor describe_tensor(int64_t id, const Shape& shape, DType dtype);
+/// A channels-last tensor of shape [N,C,H,W] or [N,C,D,H,W], with `pitch` elements from one pixel to the next.
+Descriptor describe_tensor(int64_t id, const Shape& shape, int64_t pitch, DType dtype);
 
 /// The deterministic, full-precision engines for a graph whose tensors' ids number the call's inputs and then its
 /// outputs.

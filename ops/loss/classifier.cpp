@@ -7,7 +7,8 @@ Model classifier(const Shape& sample_shape, std::function<Value(const Scope&, Va
   return Model([sample_shape, input_dtype, loss, network = std::move(network)](const Scope& root) {
     const Value logits = network(root, root.input("inputs", sample_shape, input_dtype));
     const Shape shape = logits.shape();
-    const Value labels = root.input("labels", shape.size() == 4 ? Shape{shape[2], shape[3]} : Shape{}, DType::i64);
+    const Value labels =
+        root.input("labels", shape.size() > 2 ? Shape(shape.begin() + 2, shape.end()) : Shape{}, DType::i64);
     return ModelResult{.outputs = {{"logits", logits}}, .losses = {{"loss", cross_entropy(logits, labels, loss)}}};
   });
 }

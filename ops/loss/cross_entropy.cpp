@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "snug/ops/checks.h"
+#include "snug/ops/conv/spatial.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
 
@@ -51,21 +51,24 @@ Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& optio
   const Target target = checked("", "cross_entropy", {logits, labels}, [&] {
     expect_float(type);
     if (labels.dtype() != DType::i32) reject("labels must be integers, not {}", to_string(labels.dtype()));
-    if (type.rank() != 2 && type.rank() != 4) {
-      reject("needs logits of [samples,classes] or [samples,classes,height,width], not {}", to_string(type.shape));
+    if (type.rank() < 2 || type.rank() > 4) {
+      reject("needs logits of [samples,classes] and up to 2 more axes, not {}", to_string(type.shape));
     }
     Shape per_label = type.shape;
     per_label.erase(per_label.begin() + 1);
     if (per_label != labels.shape()) {
       reject("logits {} and labels {} do not match", to_string(type.shape), to_string(labels.shape()));
     }
-    return target_for(type.channels(), options);
+    return target_for(type.shape[1], options);
   });
   Graph& graph = Graph::of(logits);
   graph.limit_labels(graph.storage(labels), target.range);
+  if (type.rank() % 2 == 1) {
+    logits = as_image(logits);
+    labels = reshape(labels, {type.shape[0], logits.shape()[2], logits.shape()[3]});
+  }
   const auto with_weights = [&](std::vector<Value> inputs) {
-    if (!options.class_weights.empty())
-      inputs.push_back(graph.root().constant({type.channels()}, options.class_weights));
+    if (!options.class_weights.empty()) inputs.push_back(graph.root().constant({type.shape[1]}, options.class_weights));
     return inputs;
   };
   const Value weight = whole(sum(emit(WeighLabels(target.range), with_weights({labels}))), "cross_entropy");

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "snug/ops/checks.h"
+#include "snug/ops/conv/spatial.h"
 #include "snug/ops/ops.h"
 #include "snug/runtime/arithmetic.h"
 
@@ -86,17 +86,18 @@ Bytes NormGradientSums::workspace(Types inputs, const DeviceProfile& device) con
 }
 
 Value batch_norm(const Scope& scope, Value x, const BatchNormOptions& options) {
-  const TensorType type = type_of(x);
+  const Shape shape = x.shape();
   Graph& graph = Graph::of(x);
   const bool batch_statistics = scope.training() && !graph.settings.freeze_norm;
   checked(scope.path(), "batch_norm", {x}, [&] {
-    expect_float(type);
-    if (type.rank() != 2 && type.rank() != 4) reject("needs rank 2 or 4, not {}", to_string(type.shape));
-    if (samples_of(x) != Samples::leading_axis) reject("{} does not hold the batch's samples", to_string(type.shape));
+    expect_channels(type_of(x));
+    if (samples_of(x) != Samples::leading_axis) reject("{} does not hold the batch's samples", to_string(shape));
     expect_epsilon(options.epsilon);
     expect_share("momentum", options.momentum);
   });
 
+  x = as_image(x);
+  const TensorType type{x.shape(), x.dtype()};
   const Value gamma = scope.parameter("weight", {type.channels()}, Init::constant(1));
   const Value beta = scope.parameter("bias", {type.channels()}, Init::constant(0));
   const auto statistics = [&](Role role) {
@@ -112,7 +113,8 @@ Value batch_norm(const Scope& scope, Value x, const BatchNormOptions& options) {
     tracked.insert(tracked.end(), {used[0], used[1], graph.piece_info()});
     emit(NormTrack({options.momentum, type.rows() / type.shape[0]}), tracked, scope.path());
   }
-  return emit(NormApply({options.epsilon, batch_statistics}), {x, used[0], used[1], gamma, beta}, scope.path());
+  const NormApply apply({options.epsilon, batch_statistics});
+  return reshape(emit(apply, {x, used[0], used[1], gamma, beta}, scope.path()), shape);
 }
 
 }  // namespace snug

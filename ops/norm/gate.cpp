@@ -14,7 +14,7 @@ std::string_view Gate::name() const {
 TensorType Gate::gated_type(Types inputs) const {
   TensorType type = inputs[0];
   if (form.product) type.shape[1] = inputs[1].channels();
-  if (const auto& s = form.depthwise) type.shape = {s->samples, s->groups, s->y.input, s->x.input};
+  if (form.depthwise) type.shape = form.depthwise->input_shape();
   return type;
 }
 
@@ -31,9 +31,19 @@ Traits Gate::traits() const {
   return traits;
 }
 
+double Gate::flops() const { return form.depthwise ? ungated().flops() : flops_; }
+
+Efficiency Gate::efficiency(Types inputs, const DeviceProfile& device) const {
+  return form.depthwise ? ungated().efficiency(inputs, device) : Efficiency{};
+}
+
 Bytes Gate::workspace(Types inputs, const DeviceProfile& device) const {
-  return std::max(partial_sums_bytes(gated_type(inputs), device),
-                  form.product && device.gpu ? kLeastProductWorkspace : 0);
+  const Bytes sums = partial_sums_bytes(gated_type(inputs), device);
+  if (!device.gpu) return sums;
+  // Each phase of a stride may have partial sums of its own.
+  if (const auto& s = form.depthwise)
+    return std::max(sums, s->input_channels * s->y.stride * s->x.stride * size_of(DType::f32));
+  return std::max(sums, form.product ? kLeastProductWorkspace : 0);
 }
 
 }  // namespace snug

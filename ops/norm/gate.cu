@@ -1,4 +1,4 @@
-#include "snug/ops/conv/convolution_sources.h"
+#include "snug/ops/conv/depthwise.h"
 #include "snug/ops/cuda/cublas.h"
 #include "snug/ops/cuda/pixels.cuh"
 #include "snug/ops/cuda/row_sweep.cuh"
@@ -43,16 +43,19 @@ __global__ void __launch_bounds__(kThreads)
   sums.write(partial, matrix.channels);
 }
 
+DepthwiseKernel gated_depthwise(const ConvShape& shape, const Call& call) {
+  return DepthwiseKernel({shape, Convolution::Pass::input_gradient, call.inputs[0].dtype, true});
+}
+
 }  // namespace
 
+std::vector<std::string> Gate::cuda_sources(const Call& call, Context& /*context*/) const {
+  if (!form.depthwise) return {};
+  return {gated_depthwise(*form.depthwise, call).source()};
+}
+
 void Gate::run_cuda(const Call& call, Context& context) const {
-  if (form.depthwise) {
-    return context.run_tuned(tuning_key(name(), call.inputs[0].dtype, *form.depthwise), call, [&] {
-      KernelSources sources;
-      sources.push_back(depthwise_convolutions(context, *form.depthwise, Convolution::Pass::input_gradient));
-      return sources;
-    });
-  }
+  if (form.depthwise) return gated_depthwise(*form.depthwise, call).run(call, context);
   const Tensor& g = form.masked ? call.outputs[kGated] : call.inputs[0];
   const Tensor* addend = form.adds ? &call.inputs[form.addend_input()] : nullptr;
   const uint8_t* mask = form.masked ? call.inputs.back().as<uint8_t>() : nullptr;

@@ -29,14 +29,22 @@ class Gate final : public Op {
   std::string_view name() const override;
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
-  double flops() const override { return flops_; }
+  double flops() const override;
+  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
   SNUG_KERNELS;
+#ifdef SNUG_WITH_CUDA
+  std::vector<std::string> cuda_sources(const Call& call, cuda::Context& context) const override;
+#endif
 
   const Form form;
 
  private:
   TensorType gated_type(Types inputs) const;
+  /// For a depthwise form.
+  Convolution ungated() const {
+    return {Convolution::Pass::input_gradient, *form.depthwise, form.depthwise->input_shape()};
+  }
 
   double flops_;
 };

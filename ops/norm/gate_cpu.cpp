@@ -26,10 +26,7 @@ void Gate::run_cpu(const Call& call) const {
              });
   }
 
-  if (form.depthwise) {
-    const Convolution ungated(Convolution::Pass::input_gradient, *form.depthwise, gated.shape);
-    ungated.run_cpu({.inputs = call.inputs, .outputs = {gated}});
-  }
+  if (form.depthwise) ungated().run_cpu({.inputs = call.inputs, .outputs = {gated}});
 
   const PartialSums partial(call, gated);
   for_patches(gated, gated.rows(), [&](const Patch& patch) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "snug/ops/checks.h"
+#include "snug/ops/conv/spatial.h"
 #include "snug/ops/dense.h"
 #include "snug/ops/norm/batch_norm.h"
 #include "snug/ops/reduce/batch_sums.h"
@@ -43,18 +43,18 @@ Bytes GroupNormGradient::workspace(Types inputs, const DeviceProfile& device) co
 }
 
 Value group_norm(const Scope& scope, Value x, const GroupNormOptions& options) {
-  const TensorType type = type_of(x);
+  const Shape shape = x.shape();
   checked(scope.path(), "group_norm", {x}, [&] {
-    expect_float(type);
-    if (type.rank() != 2 && type.rank() != 4) reject("needs rank 2 or 4, not {}", to_string(type.shape));
-    if (options.groups < 1 || type.channels() % options.groups != 0) {
-      reject("{} groups do not divide the channels of {}", options.groups, to_string(type.shape));
+    expect_channels(type_of(x));
+    if (options.groups < 1 || shape[1] % options.groups != 0) {
+      reject("{} groups do not divide the channels of {}", options.groups, to_string(shape));
     }
     expect_epsilon(options.epsilon);
   });
-  const Value gamma = scope.parameter("weight", {type.channels()}, Init::constant(1));
-  const Value beta = scope.parameter("bias", {type.channels()}, Init::constant(0));
-  return emit(GroupNorm(options.groups, options.epsilon), {whole(x, "group_norm"), gamma, beta}, scope.path());
+  const Value gamma = scope.parameter("weight", {shape[1]}, Init::constant(1));
+  const Value beta = scope.parameter("bias", {shape[1]}, Init::constant(0));
+  const GroupNorm op(options.groups, options.epsilon);
+  return reshape(emit(op, {as_image(whole(x, "group_norm")), gamma, beta}, scope.path()), shape);
 }
 
 }  // namespace snug

@@ -29,6 +29,7 @@ bool is_foldable(Value convolved, const Request& request) {
   const auto* convolution = made_by<Convolution>(convolved);
   if (!convolution || convolution->pass != Convolution::Pass::forward) return false;
   const ConvShape& s = convolution->shape;
+  if (s.volumetric()) return false;
   if (s.taps() > 1 || s.y.padding > 0 || s.x.padding > 0 || s.groups > 1 || s.output_channels <= s.input_channels)
     return false;
   if (request.options.fold != Fold::automatic) return request.options.fold == Fold::always;

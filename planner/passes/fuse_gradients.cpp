@@ -34,7 +34,7 @@ const ConvShape* convolution_behind(Value gradient, const Readers& readers) {
 
 std::vector<Value> fuse_into_gate(const Node& node, const Readers& readers) {
   const Graph& graph = Graph::of(node.inputs[0]);
-  if (const ConvShape* shape = convolution_behind(node.inputs[0], readers); shape && shape->common_depthwise()) {
+  if (const ConvShape* shape = convolution_behind(node.inputs[0], readers); shape && shape->depthwise()) {
     const std::vector<Value> factors = graph.producer(node.inputs[0])->inputs;
     return emit_all(Gate({.masked = true, .depthwise = *shape}), {factors[0], factors[1], node.inputs.back()},
                     node.scope);

@@ -58,7 +58,7 @@ class Hoister {
     const std::vector<Value> parts = sources_of(x);
     const auto sums = std::count_if(parts.begin(), parts.end(), [&](Value v) { return !enlargement_behind(v); }) - 1;
     // Joining and parting make 4 passes over x, and each sum adds 6 over the output.
-    const int64_t outputs = shape_.output_channels * (shape_.pointwise() ? type_of(x).rows() : shape_.output_pixels());
+    const int64_t outputs = shape_.output_channels * (shape_.pointwise() ? type_of(x).rows() : shape_.output_voxels());
     return 4 * type_of(x).elements() > 6 * sums * outputs ? concat : nullptr;
   }
 
@@ -66,7 +66,7 @@ class Hoister {
     ConvShape s = shape_;
     s.input_channels = x.shape()[1];
     if (s.pointwise()) static_cast<Window&>(s) = slide(type_of(x), 1, 1, 0);
-    const Convolution op(Convolution::Pass::forward, s, {s.samples, s.output_channels, s.y.output, s.x.output});
+    const Convolution op(Convolution::Pass::forward, s, s.output_shape());
     return emit(op, {x, filters}, scope_);
   }
 

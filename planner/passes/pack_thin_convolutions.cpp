@@ -24,6 +24,7 @@ void pack_thin_convolutions(Graph& graph) {
     const auto* convolution = dynamic_cast<const Convolution*>(node.op.get());
     if (!convolution || convolution->pass != Convolution::Pass::forward) return {};
     const ConvShape& s = convolution->shape;
+    if (s.volumetric() || s.depthwise()) return {};
     const bool overlapping = s.y.kernel >= s.y.stride && s.x.kernel >= s.x.stride && s.taps() > 1;
     if (s.input_channels >= kVector || s.groups > 1 || s.y.dilation > 1 || s.x.dilation > 1 || !overlapping) return {};
 

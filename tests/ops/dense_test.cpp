@@ -67,7 +67,7 @@ TEST(DenseErrors, NameTheOpAndTheCause) {
   EXPECT_EQ(error_of([&] {
               resize(x, {4, Interpolation::nearest, true});
             }),
-            "resize: align_corners is for bilinear only");
+            "resize: align_corners is not for nearest");
   EXPECT_EQ(error_of([&] { pad(x, {.top = 8, .mode = Border::reflect}); }),
             "pad: a side of 8 is too short to reflect 8");
   EXPECT_EQ(error_of([&] { pad(x, {.left = -9, .right = 4}); }), "pad: cannot pad a side of 8 by -9");

@@ -43,7 +43,7 @@ TEST(ShapeErrors, NameWhatAnOpCannotTake) {
   EXPECT_EQ(error_from([](const Scope& s, Value x) {
               return cross_entropy(reshape(x, {-1, 6, 64}), s.input("labels", {6}, DType::i64));
             }),
-            "cross_entropy: needs logits of [samples,classes] or [samples,classes,height,width], not [2,6,64]");
+            "cross_entropy: logits [2,6,64] and labels [2,6] do not match");
   EXPECT_EQ(error_from([](const Scope&, Value x) {
               return normalize(x, {.mean = {0, std::numeric_limits<float>::infinity(), 0}});
             }),

@@ -120,6 +120,7 @@ Value shared_weights(const Scope& s, const Values& x) {
 std::vector<OpCase> with_other_cases(std::vector<OpCase> cases) {
   std::ranges::move(sequence_op_cases(), std::back_inserter(cases));
   std::ranges::move(attention_op_cases(), std::back_inserter(cases));
+  std::ranges::move(spatial_op_cases(), std::back_inserter(cases));
   std::ranges::move(dense_op_cases(), std::back_inserter(cases));
   std::ranges::move(math_op_cases(), std::back_inserter(cases));
   return cases;

@@ -22,6 +22,8 @@ inline std::ostream& operator<<(std::ostream& out, const OpCase& op) { return ou
 const std::vector<OpCase>& op_cases();
 /// The part of that list that covers ops/dense.h.
 std::vector<OpCase> dense_op_cases();
+/// The part of that list that covers signals and volumes.
+std::vector<OpCase> spatial_op_cases();
 /// The part of that list that covers ops/transformer.h, but for attention.
 std::vector<OpCase> sequence_op_cases();
 std::vector<OpCase> attention_op_cases();

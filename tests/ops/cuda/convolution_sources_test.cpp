@@ -2,6 +2,11 @@
 
 #include "snug/ops/conv/convolution_sources.h"
 
+#include <tuple>
+
+#include "snug/ops/conv/depthwise.h"
+#include "snug/ops/conv/spatial.h"
+#include "snug/runtime/cuda/compiler.h"
 #include "snug/runtime/exec/tuning_cache.h"
 #include "tests/ops/cuda/twins.h"
 
@@ -9,14 +14,19 @@ namespace snug::testing {
 namespace {
 
 using Pass = Convolution::Pass;
-using MakeSource = std::function<std::unique_ptr<cuda::KernelSource>(cuda::Context&, const Convolution&)>;
+using RunPass = std::function<void(const Convolution&, const Call&, cuda::Context&)>;
 
-void compare_with_cpu(const MakeSource& make_source, const ConvShape& s, DType dtype) {
+ConvShape shape_of(const Shape& input, const Conv3dOptions& o) {
+  const auto [z, y, x] = slide_axes(input, o.kernel, o.stride, o.padding, o.dilation);
+  return {{input[0], y, x}, input[1], o.channels, o.groups, z};
+}
+
+void compare_with_cpu(const RunPass& run, const ConvShape& s, DType dtype) {
   cuda::TuningCache cache("test");
   cuda::Context context(0, 0, cache, [] {});
-  const Shape x{s.samples, s.input_channels, s.y.input, s.x.input};
-  const Shape w{s.output_channels, s.group_inputs(), s.y.kernel, s.x.kernel};
-  const Shape y{s.samples, s.output_channels, s.y.output, s.x.output};
+  const Shape x = s.input_shape();
+  const Shape w{s.output_channels, s.group_inputs(), int64_t{s.z.kernel} * s.y.kernel, s.x.kernel};
+  const Shape y = s.output_shape();
   for (const auto& [pass, shapes] : std::map<Pass, std::array<Shape, 3>>{
            {Pass::forward, {x, w, y}}, {Pass::input_gradient, {y, w, x}}, {Pass::weight_gradient, {y, x, w}}}) {
     const Convolution op(pass, s, shapes[2]);
@@ -28,37 +38,82 @@ void compare_with_cpu(const MakeSource& make_source, const ConvShape& s, DType d
 
     // So small that each thread has several patches.
     const Twins workspace({{3, element_count(w)}}, 3);
-    const auto source = make_source(context, op);
-    for (const std::string& name : source->candidates()) {
-      Twins result(expected.type, 4);
-      source->build(name, workspace.type.bytes())({.inputs = {a.on_gpu(), b.on_gpu()},
-                                                   .outputs = {result.on_gpu()},
-                                                   .workspace = {workspace.device.get(), workspace.host.size()}});
-      EXPECT_LT(relative_error(result.fetch(), expected.values()), dtype == DType::f32 ? 1e-5 : 1e-3)
-          << name << ": " << cuda::tuning_key(op.name(), dtype, s);
-    }
+    Twins result(expected.type, 4);
+    run(op,
+        {.inputs = {a.on_gpu(), b.on_gpu()},
+         .outputs = {result.on_gpu()},
+         .workspace = {workspace.device.get(), workspace.host.size()}},
+        context);
+    EXPECT_LT(relative_error(result.fetch(), expected.values()), dtype == DType::f32 ? 1e-5 : 1e-3)
+        << cuda::tuning_key(op.name(), dtype, s);
   }
 }
 
 TEST(DirectConvolution, CudaMatchesItsCpuTwin) {
   if (!has_gpu()) GTEST_SKIP() << "no GPU";
-  compare_with_cpu(cuda::direct_convolution, {slide({{2, 6, 9, 8}}, {3, 2}, {2, 1}, {2, 1}, {2, 3}), 6, 9, 3},
-                   DType::f32);
+  const auto direct = [](const Convolution& op, const Call& call, cuda::Context& context) {
+    cuda::direct_convolution(context, op)->build("direct", 0)(call);
+  };
+  compare_with_cpu(direct, shape_of({2, 6, 5, 9, 8}, {9, {2, 3, 2}, {3, 2, 1}, {1, 2, 1}, {2, 2, 3}, 3}), DType::f32);
+}
+
+TEST(BundledConvolution, CudaMatchesItsCpuTwin) {
+  if (!has_gpu()) GTEST_SKIP() << "no GPU";
+  const auto bundled = [](const Convolution& op, Call call, cuda::Context& context) {
+    const Twins workspace({{1 << 22}}, 3);
+    call.workspace = {workspace.device.get(), workspace.host.size()};
+    const auto source = cuda::bundled_convolutions(context, op, call.inputs[0].dtype);
+    for (const std::string& name : source->candidates()) {
+      if (const cuda::Kernel kernel = source->build(name, workspace.type.bytes())) return kernel(call);
+    }
+  };
+  for (const auto& [inputs, outputs, groups, count] : {std::tuple{144, 240, 6, 3}, {144, 160, 2, 1}, {9, 6, 3, 3}}) {
+    const ConvShape shape = shape_of({2, inputs, 7, 6}, {.channels = outputs, .kernel = {1, 3, 2}, .groups = groups});
+    ASSERT_EQ(shape.bundled_groups(), count);
+    compare_with_cpu(bundled, shape, DType::f16);
+  }
+}
+
+// Each is an input, and the outputs, kernel, stride, padding and dilation. The groups are the input's channels.
+std::vector<ConvShape> depthwise_shapes() {
+  const std::vector<std::pair<Shape, Conv3dOptions>> cases{
+      {{1, 4, 1, 1}, {4, {1, 3, 3}, 1, {0, 2, 2}}},
+      {{3, 148, 22, 17}, {148, {1, 3, 3}, {1, 2, 2}, {0, 1, 1}}},
+      {{3, 20, 11, 8}, {20, {1, 5, 5}, 1, {0, 1, 2}}},
+      {{2, 6, 6, 7}, {6, {1, 5, 5}, {1, 2, 2}, {0, 5, 3}}},
+      {{5, 70, 15, 23}, {70, {1, 7, 7}, 1, {0, 3, 3}}},
+      {{2, 5, 20, 19}, {5, {1, 17, 13}, {1, 2, 1}, {0, 8, 2}}},
+      {{2, 8, 21, 26}, {8, {1, 3, 4}, {1, 1, 2}, {0, 3, 1}, {1, 3, 2}}},
+      {{2, 3, 31, 40}, {9, {1, 2, 9}, {1, 5, 4}, {0, 1, 7}, {1, 2, 3}}},
+      {{3, 16, 301}, {16, {1, 1, 75}, 1, {0, 0, 37}}},
+      {{2, 1, 9, 9}, {1, {1, 4, 4}}},
+      {{2, 8, 7, 6, 9}, {8, 3, {2, 1, 2}, 1}}};
+  std::vector<ConvShape> shapes;
+  for (auto [input, options] : cases) {
+    options.groups = input[1];
+    shapes.push_back(shape_of(input, options));
+  }
+  return shapes;
+}
+
+constexpr std::array kFloatTypes{DType::f32, DType::f16, DType::bf16};
+
+TEST(DepthwiseConvolution, EveryKindOfKernelCompilesForTheOldestCard) {
+  const std::vector<ConvShape> shapes = depthwise_shapes();
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const auto pass = static_cast<Pass>(i % 3);
+    const cuda::DepthwiseKernel kernel(
+        {shapes[i], pass, kFloatTypes[i / 3 % 3], pass == Pass::input_gradient && i % 2 == 1});
+    EXPECT_TRUE(cuda::compile_cubin(kernel.source(), 75).starts_with("\177ELF")) << i;
+  }
 }
 
 TEST(DepthwiseConvolution, CudaMatchesItsCpuTwin) {
   if (!has_gpu()) GTEST_SKIP() << "no GPU";
-  const auto source = [](cuda::Context& context, const Convolution& op) {
-    return cuda::depthwise_convolutions(context, op.shape, op.pass);
-  };
-  const std::vector<std::pair<Shape, Size2>> images_and_paddings{
-      {{1, 4, 1, 1}, 2}, {{2, 8, 5, 6}, 0}, {{3, 20, 11, 8}, {1, 2}}, {{2, 12, 6, 7}, {5, 3}}, {{3, 148, 22, 17}, 1}};
-  for (const auto& [image, padding] : images_and_paddings) {
-    for (const auto& [kernel, stride] : {std::pair{3, 1}, {3, 2}, {5, 1}, {5, 2}}) {
-      const ConvShape shape{slide({image}, kernel, stride, padding), image[1], image[1], image[1]};
-      ASSERT_TRUE(shape.common_depthwise());
-      for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) compare_with_cpu(source, shape, dtype);
-    }
+  size_t turn = 0;
+  for (const ConvShape& shape : depthwise_shapes()) {
+    ASSERT_TRUE(shape.depthwise());
+    compare_with_cpu(&Convolution::run_cuda, shape, kFloatTypes[turn++ % 3]);
   }
 }
 
