@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "snug/ops/conv/depthwise.h"
 #include "snug/ops/conv/depthwise_kernels.h"

@@ -17,6 +17,17 @@ Size2 chunk_of(const ConvShape& s) {
   return {std::min<int64_t>({s.y.kernel, kMost / width, kMostInLine}), width};
 }
 
+// Registers that spill make the driver keep a stack for every thread of the card, which costs the budget tens of MiB.
+int blocks_without_spills(const DepthwisePass& pass, const DepthwiseTiling& t) {
+  constexpr int64_t kRegisters = 1 << 16;
+  constexpr int64_t kForIndices = 24;
+  const int64_t targets = t.patch.height * t.patch.width;
+  const int64_t sources = (t.patch.width + t.chunk.width - 1) * (t.chunk.height > 1 ? 2 : 1);
+  const int64_t needed =
+      t.channels * (t.chunk.height * t.chunk.width + targets) + (pass.gated ? targets : 0) + sources + kForIndices;
+  return static_cast<int>(std::max<int64_t>(1, kRegisters / t.threads / needed));
+}
+
 }  // namespace
 
 DepthwiseTiling depthwise_tiling(const DepthwisePass& pass) {
@@ -45,7 +56,7 @@ DepthwiseTiling depthwise_tiling(const DepthwisePass& pass) {
     tiling.patch = s.strided() ? Size2{4, 4} : Size2{7, 2};
     tiling.rows_ahead = 6;
   } else if (taps == s.filter_taps()) {
-    tiling = {1, s.strided() ? 8 : 7, chunk, 2, 128, 3};
+    tiling = {1, !s.strided() ? 7 : pass.transposed() ? 4 : 8, chunk, 2, 128, 3};
   } else {
     tiling = {word, {4, 7}, chunk, 2, 128, 2};
     tiling.waves = 4;
@@ -61,6 +72,7 @@ DepthwiseTiling depthwise_tiling(const DepthwisePass& pass) {
   tiling.patch = {outputs(tiling.patch.height, s.y), outputs(tiling.patch.width, s.x)};
   const bool one_channel = s.group_outputs() > 1 || s.filter_taps() > 1000;  // which leaves room in shared memory
   tiling.channels = one_channel ? 1 : static_cast<int>(std::gcd(tiling.channels, pass.channels()));
+  if (!small) tiling.blocks = std::min(tiling.blocks, blocks_without_spills(pass, tiling));
   return tiling;
 }
 

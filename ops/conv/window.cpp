@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "snug/ops/conv/spatial.h"
 
 namespace snug {
