@@ -13,9 +13,9 @@ namespace {
 // Takes an op's readers into it. It stays where it is, since its other outputs may be read before them.
 class Absorber {
  public:
-  explicit Absorber(Graph& graph) : graph_(graph) {
-    for (const Node& node : graph.nodes()) {
-      for (const Value input : node.inputs) readers_[Graph::id(input)].push_back(node);
+  explicit Absorber(Graph& graph) : graph_(graph), nodes_(graph.nodes()) {
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      for (const Value input : nodes_[i].inputs) readers_[Graph::id(input)].push_back(i);
     }
   }
 
@@ -34,8 +34,8 @@ class Absorber {
  private:
   template <typename OpType>
   const Node* reader(Value value) {
-    for (const Node& node : readers_[Graph::id(value)]) {
-      if (dynamic_cast<const OpType*>(node.op.get())) return &node;
+    for (const size_t i : readers_[Graph::id(value)]) {
+      if (dynamic_cast<const OpType*>(nodes_[i].op.get())) return &nodes_[i];
     }
     return nullptr;
   }
@@ -44,9 +44,10 @@ class Absorber {
 
   // The other term of the sum that alone reads `value`, if that has been made by now.
   Value ready_addend(Value value) {
-    const std::vector<Node>& readers = readers_[Graph::id(value)];
-    if (readers.size() != 1 || !adds_equal_shapes(readers[0])) return {};
-    const Value other = readers[0].inputs[readers[0].inputs[0] == value ? 1 : 0];
+    const std::vector<size_t>& readers = readers_[Graph::id(value)];
+    if (readers.size() != 1 || !adds_equal_shapes(nodes_[readers[0]])) return {};
+    const std::vector<Value>& terms = nodes_[readers[0]].inputs;
+    const Value other = terms[terms[0] == value ? 1 : 0];
     if (const auto done = replacements_.find(Graph::id(other)); done != replacements_.end()) return done->second;
     return graph_.producer(other) ? other : Value();
   }
@@ -73,7 +74,8 @@ class Absorber {
   }
 
   Graph& graph_;
-  std::map<int, std::vector<Node>> readers_;
+  std::vector<Node> nodes_;  // as they were
+  std::map<int, std::vector<size_t>> readers_;
   std::map<int, Value> replacements_;
 };
 
