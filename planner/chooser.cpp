@@ -95,29 +95,33 @@ Bytes Chooser::fastest_bytes() {
       {own_minimum_bytes(), split(piece_sizes_.front()).peak_bytes(0), sharded_ ? sharded_->fastest_bytes() : 0});
 }
 
-PlanImpl Chooser::choose(Bytes budget) {
-  if (!sharded_ || budget < sharded_->minimum_bytes()) return choose_own(budget);
-  PlanImpl plan = sharded_->choose(budget);
+PlanImpl Chooser::choose(Bytes budget, bool again) {
+  if (!sharded_ || budget < sharded_->minimum_bytes()) return choose_own(budget, again);
+  PlanImpl plan = sharded_->choose(budget, again);
   if (budget >= own_minimum_bytes()) {
-    if (PlanImpl own = choose_own(budget); own.summary.step_ms <= plan.summary.step_ms) plan = std::move(own);
+    PlanImpl own = choose_own(budget, again);
+    if (own.summary.step_ms <= plan.summary.step_ms) plan = std::move(own);
   }
   plan.request = request_;
   plan.summary.minimum_budget_bytes = minimum_bytes();
   return plan;
 }
 
-PlanImpl Chooser::choose_own(Bytes budget) {
+PlanImpl Chooser::choose_own(Bytes budget, bool again) {
+  const Bytes unconstrained_bytes = split(request_.rank_batch()).peak_bytes(0);
+  const double unconstrained_seconds = split(request_.rank_batch()).seconds(0);
   Split* best = nullptr;
   size_t best_rung = 0;
   const auto promising = [&](const Split& candidate) {
     return candidate.least_peak_bytes() <= budget && (!best || candidate.least_seconds() < best->seconds(best_rung));
   };
   for (auto size = piece_sizes_.begin(); size != piece_sizes_.end(); ++size) {
+    if (!again) std::erase_if(splits_, [&](const auto& known) { return known.first > *size && &known.second != best; });
     Split& candidate = split(*size);
     if (!promising(candidate)) continue;
     if (!candidate.is_searched()) {
       // The next one is usually needed too, and another core can search it meanwhile.
-      const bool more = size + 1 != piece_sizes_.end() && promising(split(size[1]));
+      const bool more = cpu::thread_count() > 1 && size + 1 != piece_sizes_.end() && promising(split(size[1]));
       search_together({&candidate, more ? &split(size[1]) : &candidate});
     }
     const std::optional<size_t> rung = candidate.fastest_within(budget);
@@ -131,11 +135,10 @@ PlanImpl Chooser::choose_own(Bytes budget) {
   PlanImpl plan = best->make_plan(best_rung);
   plan.input_uses = input_uses_;
   if (plan.coupling.empty()) plan.coupling = size_coupling_;
-  Split& whole = split(request_.rank_batch());
   plan.summary.budget_bytes = budget;
   plan.summary.minimum_budget_bytes = minimum_bytes();
-  plan.summary.unconstrained_peak_bytes = whole.peak_bytes(0);
-  plan.unconstrained_ms = 1e3 * whole.seconds(0);
+  plan.summary.unconstrained_peak_bytes = unconstrained_bytes;
+  plan.unconstrained_ms = 1e3 * unconstrained_seconds;
   verify(plan.step, request_.device, budget - plan.summary.breakdown.overhead, plan.other_steps);
   return plan;
 }

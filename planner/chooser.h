@@ -18,12 +18,13 @@ class Chooser {
   Bytes minimum_bytes();
   /// Of the fastest plan that the options allow.
   Bytes fastest_bytes();
-  /// The fastest plan within a budget that is no less than the minimum, verified.
-  PlanImpl choose(Bytes budget);
+  /// The fastest plan within a budget that is no less than the minimum, verified. It drops each split that loses,
+  /// as a budget on the CPU covers planning too, unless it will be asked `again`.
+  PlanImpl choose(Bytes budget, bool again = false);
 
  private:
   Bytes own_minimum_bytes();
-  PlanImpl choose_own(Bytes budget);
+  PlanImpl choose_own(Bytes budget, bool again);
   Split& split(int64_t piece_samples);
 
   Request request_;

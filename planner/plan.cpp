@@ -84,7 +84,7 @@ std::vector<Plan> sweep_request(const Request& request, int count) {
   std::vector<Plan> plans;
   for (int i = 0; i < count; ++i) {
     // Evenly on a log scale, as the curve bends near the minimum.
-    PlanImpl plan = chooser.choose(std::llround(least * std::pow(most / least, i / (count - 1.0))));
+    PlanImpl plan = chooser.choose(std::llround(least * std::pow(most / least, i / (count - 1.0))), true);
     if (!plans.empty() && plans.back().summary().peak_bytes == plan.summary.peak_bytes) continue;
     plan.request.options.budget = plan.summary.budget_bytes;
     plans.push_back(finish(std::move(plan), started));

@@ -27,11 +27,13 @@ Bytes& part_for(Breakdown& breakdown, Role role) {
   }
 }
 
-// The loader's two batches and one result, as the host holds them. They count only where the host is the device.
+// The loader's two batches, one result and the model's own values, as the host holds them. They count only where the
+// host is the device.
 Bytes host_batch_bytes(const Slots& slots, int64_t batch) {
   Bytes bytes = 0;
   for (const Slot& slot : slots.all()) {
     if (slot.role == Role::output) bytes += slot.type.bytes();
+    if (slot.init.given) bytes += std::ssize(*slot.init.given) * size_of(DType::f32);
     if (slot.role != Role::input || slot.name == kPieceInfo) continue;
     bytes += 2 * batch * (slot.type.elements() / slot.type.shape[0]) * size_of(slot.type.host_dtype());
   }

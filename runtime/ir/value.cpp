@@ -1,6 +1,8 @@
 #include "snug/runtime/ir/value.h"
 
 #include <bit>
+#include <map>
+#include <mutex>
 
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ir/graph.h"
@@ -14,6 +16,25 @@ void check_filled(const std::string& name, const Shape& shape, const Init& init)
   if (init.kind == Init::Kind::values && count != element_count(shape)) {
     reject("{}: {} values do not fill the shape {}", name, count, to_string(shape));
   }
+}
+
+// The planner holds many traces of a model at once, and each would otherwise hold its own copy of large values.
+Init shared_between_traces(Init init) {
+  if (!init.given || init.given->size() < 1024) return init;
+  const auto bytes_of = [](const std::vector<float>& values) {
+    return std::string_view(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  };
+  const size_t hash = std::hash<std::string_view>()(bytes_of(*init.given));
+  static std::mutex mutex;
+  static std::map<size_t, std::weak_ptr<const std::vector<float>>> known;
+  const std::lock_guard lock(mutex);
+  if (const auto earlier = known[hash].lock(); earlier && bytes_of(*earlier) == bytes_of(*init.given)) {
+    init.given = earlier;
+  } else {
+    known[hash] = init.given;
+    std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+  }
+  return init;
 }
 
 }  // namespace
@@ -46,7 +67,8 @@ Value Scope::input(std::string_view name, const Shape& sample_shape, DType dtype
 Value Scope::parameter(std::string_view name, const Shape& shape, const Init& init) const {
   const std::string path = (*this / name).path_;
   if (path.empty()) reject("a parameter needs a name");
-  const Value value = Graph::of(*this).state({.role = Role::parameter, .name = path, .type = {shape}, .init = init});
+  const Value value = Graph::of(*this).state(
+      {.role = Role::parameter, .name = path, .type = {shape}, .init = shared_between_traces(init)});
   check_filled(path, shape, init);
   return value;
 }
@@ -55,7 +77,7 @@ Value Scope::constant(const Shape& shape, std::vector<float> values) const {
   // Named by its contents, so that every trace of the model means the same tensor by one name.
   uint64_t key = random_key(0, to_string(shape));
   for (const float value : values) key = random_bits(key, std::bit_cast<uint32_t>(value));
-  const Init init = Init::values(std::move(values));
+  const Init init = shared_between_traces(Init::values(std::move(values)));
   const Value value = Graph::of(*this).state(
       {.role = Role::constant, .name = fmt::format("constant {:016x}", key), .type = {shape}, .init = init});
   check_filled((*this / "constant").path_, shape, init);
