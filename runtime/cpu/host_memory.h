@@ -14,6 +14,9 @@ struct HostMemory {
 /// The machine's memory, within this process's cgroup limits. `root` holds /proc and /sys.
 HostMemory host_memory(const std::filesystem::path& root = "/");
 
+/// How many cores' time its cgroups allow, rounded up. A container sees all the machine's cores whatever its quota.
+int64_t core_quota(const std::filesystem::path& root = "/");
+
 /// What this process has in memory now, and the most that it has had.
 Bytes resident_bytes();
 Bytes peak_resident_bytes();

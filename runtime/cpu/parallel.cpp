@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
 #include <mutex>
 #include <optional>
 
 #include "snug/runtime/arithmetic.h"
+#include "snug/runtime/cpu/host_memory.h"
 #include "snug/runtime/cpu/team.h"
 #include "snug/runtime/device.h"
 #include "snug/runtime/fail.h"
@@ -31,7 +33,8 @@ namespace snug::cpu {
 
 int thread_count() {
   const int chosen = chosen_threads;
-  return chosen > 0 ? chosen : omp_get_max_threads();
+  static const int64_t most = std::getenv("OMP_NUM_THREADS") ? INT64_MAX : core_quota();
+  return chosen > 0 ? chosen : static_cast<int>(std::min<int64_t>(omp_get_max_threads(), most));
 }
 
 void parallel_for(int64_t items, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {

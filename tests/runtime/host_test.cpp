@@ -14,17 +14,22 @@
 namespace snug::testing {
 namespace {
 
-cpu::HostMemory memory_with(std::map<std::string, std::string> files) {
+using Files = std::map<std::string, std::string>;
+
+template <typename Read>
+auto read_from(Files files, const Read& read) {
   const std::filesystem::path root = ::testing::TempDir() + "snug-root-" + std::to_string(getpid());
   files["proc/meminfo"] = "MemTotal:       1000 kB\nMemFree:         100 kB\nMemAvailable:    900 kB\n";
   for (const auto& [name, text] : files) {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text;
   }
-  const cpu::HostMemory memory = cpu::host_memory(root);
+  const auto result = read(root);
   std::filesystem::remove_all(root);
-  return memory;
+  return result;
 }
+
+cpu::HostMemory memory_with(const Files& files) { return read_from(files, cpu::host_memory); }
 
 // The files are as the kernel's guides to the two versions describe them. Shared memory counts as "file" and as
 // "cache", but is on neither list of file pages, and cannot be dropped.
@@ -49,6 +54,22 @@ TEST(HostMemory, APageCacheDoesNotFillAContainer) {
     EXPECT_EQ(first.free_bytes, 8500);
   }
   EXPECT_EQ(memory_with({}).free_bytes, 900_KiB);
+}
+
+TEST(HostCores, AContainersQuotaLimitsThem) {
+  const auto second = [](const char* limit) {
+    return read_from({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", limit}}, cpu::core_quota);
+  };
+  const auto first = [](const char* quota) {
+    return read_from({{"proc/self/cgroup", "5:cpuset:/docker/1f\n4:cpu,cpuacct:/docker/1f\n"},
+                      {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", quota},
+                      {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"}},
+                     cpu::core_quota);
+  };
+  EXPECT_EQ(second("150000 100000\n"), 2);
+  EXPECT_EQ(second("max 100000\n"), INT64_MAX);
+  EXPECT_EQ(first("50000\n"), 1);
+  EXPECT_EQ(first("-1\n"), INT64_MAX);
 }
 
 class Threads : public ::testing::Test {
