@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 # The archive holds every layer's objects, so an installed snug::snug needs only what those call.
-set(needs fmt::fmt JPEG::JPEG PNG::PNG ZLIB::ZLIB Threads::Threads OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+set(needs fmt::fmt ${SNUG_PICTURE_LIBRARIES} ZLIB::ZLIB Threads::Threads OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 if(SNUG_WITH_CUDA)
   list(APPEND needs snug::cuda)
 endif()
@@ -26,6 +26,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/snug)
 configure_file(cmake/snugConfig.cmake.in package/snugConfig.cmake @ONLY)
 write_basic_package_version_file(package/snugConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT snug_targets NAMESPACE snug:: FILE snugTargets.cmake DESTINATION ${package_dir})
+install(FILES cmake/pictures.cmake DESTINATION ${package_dir})
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_dir})
 
 set(CPACK_GENERATOR DEB TGZ)
@@ -35,7 +36,8 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 # CUDA and cuDNN come in too many ways for a dependency to name them.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "g++, libfmt-dev, libjpeg-dev, libpng-dev, zlib1g-dev")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "g++, libfmt-dev, zlib1g-dev, pkg-config, libjpeg-dev, libpng-dev, libwebp-dev, \
+libtiff-dev, libgif-dev, libexif-dev, libutf8proc-dev, libgraphicsmagick-q16-3 | libgraphicsmagick-q16-3t64")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(SNUG_NATIVE)
   include(cmake/portable.cmake)

@@ -54,12 +54,19 @@ def pngs():
     yield encode("P", "PNG", transparency=3, exif=turned(">"))
 
 
-def pictures():
+def masks():
     yield from pngs()
-    yield from (encode("RGB", "JPEG", subsampling=kind, progressive=way) for kind in range(3) for way in (False, True))
-    yield from (encode(mode, "JPEG", exif=turned("<"), restart_marker_rows=1) for mode in ("L", "CMYK"))
     yield from (encode(mode, "BMP") for mode in ("1", "P", "RGB", "RGBA"))
     yield from (encode("P", "GIF", transparency=3, interlace=way) for way in (False, True))
+    yield from (encode(mode, "TIFF") for mode in ("1", "P", "I;16", "I", "RGBA", "CMYK"))
+    yield from (encode("RGB", "TIFF", compression=way) for way in ("tiff_lzw", "tiff_deflate", "packbits", "jpeg"))
+    yield from (encode("RGBA", "WEBP", lossless=way, exif=turned("<")) for way in (False, True))
+
+
+def pictures():
+    yield from masks()
+    yield from (encode("RGB", "JPEG", subsampling=kind, progressive=way) for kind in range(3) for way in (False, True))
+    yield from (encode(mode, "JPEG", exif=turned("<"), restart_marker_rows=1) for mode in ("L", "CMYK"))
 
 
 SEEDS = {
@@ -69,7 +76,7 @@ SEEDS = {
     "idx": idx_files(),
     "cifar": [bytes(3073), b"\t" * 2 * 3073],
     "picture": pictures(),
-    "mask": pngs(),
+    "mask": masks(),
     "budget": [b"3GiB", b" 1.5 g", b"512MB", b"3221225472", b"50%", b"min", b"1e9b", b"224", b"800x1333, 1333X800"],
     "cache": [b"cudnn 3 1 2", b"cublas 130000 1f 0\nkey\ncard\n0123456789abcdef\n"],
 }

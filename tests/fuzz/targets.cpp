@@ -1,5 +1,6 @@
 // libFuzzer's entry, for the parser that SNUG_FUZZ names. Each must end in a result or an InputError.
 
+#include <png.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -11,7 +12,7 @@
 #include "snug/cli/values.h"
 #include "snug/runtime/exec/tuning_cache.h"
 #include "snug/snug.h"
-#include "snug/train/data/images/mask.h"
+#include "snug/train/data/images/legend.h"
 #include "snug/train/data/images/picture.h"
 #include "snug/train/files/weights.h"
 
@@ -22,6 +23,11 @@ namespace fs = std::filesystem;
 
 // Past this many pixels only the header is read, since a valid picture can take seconds.
 constexpr int64_t kMostDrawn = 1 << 18;
+
+// A GIF's frame or a TIFF's tile can be far larger than the picture.
+bool is_quick(Size2 stored, images::DecodingMemory memory) {
+  return stored.height * stored.width <= kMostDrawn && memory.total() <= 32_MiB;
+}
 
 const fs::path& scratch() {
   static const fs::path folder = fs::temp_directory_path() / ("snug-fuzz-" + std::to_string(getpid()));
@@ -91,7 +97,7 @@ struct Showing {
   explicit Showing(const std::string& input)
       : key(std::hash<std::string>()(input.substr(input.size() - std::min<size_t>(4, input.size())))),
         size(1 + key % 23, 1 + key % 19),
-        transform{static_cast<Augment>(key % 3), static_cast<Resize>(key / 3 % 3)} {}
+        transform{static_cast<Augment>(key % 4), static_cast<Resize>(key / 4 % 3)} {}
 
   uint64_t key;
   Size2 size;
@@ -140,8 +146,10 @@ void cifar(const std::string& input) {
 void picture(const std::string& input) {
   const std::string contents = with_checksums(input);
   const InputFile file = InputFile::in_memory("picture", std::as_bytes(std::span(contents)));
-  const Size2 stored = images::inspect_picture(file).frame.stored;
-  if (stored.height * stored.width > kMostDrawn) return;
+  images::ByteStream stream(file);
+  const images::Decoder::Header header = images::open_decoder(stream)->header();
+  if (!is_quick(header.size, header.memory)) return;
+  images::inspect_picture(file);
   const auto [key, size, transform] = Showing(input);
   Array array{{3, size.height, size.width}, std::vector<float>(3 * size.height * size.width)};
   images::draw_picture(file, Canvas(array), transform, key);
@@ -150,11 +158,16 @@ void picture(const std::string& input) {
 void mask(const std::string& input) {
   const fs::path path = write("mask", with_checksums(input));
   const auto [key, size, transform] = Showing(input);
-  const images::Frame frame{images::inspect_picture(InputFile::open(path)).frame.stored, static_cast<int>(1 + key % 8)};
-  if (frame.stored.height * frame.stored.width > kMostDrawn) return;
-  images::Mask(path, frame).count();
+  images::Mask surveyed(path);
+  const images::Frame frame{surveyed.frame().stored, static_cast<int>(1 + key % 8)};
+  if (!is_quick(frame.stored, surveyed.memory())) return;
+  images::MaskSurvey survey;
+  survey.add("mask", surveyed.survey());
+  const images::Legend legend(survey, {});
   std::vector<int64_t> labels(size.height * size.width);
-  images::Mask(path, frame).draw({"labels", {size.height, size.width}}, labels, transform, key);
+  images::Mask(path).draw(
+      choose_view(frame, size, transform, key), [&](images::Shade shade) { return legend.class_of(shade); }, size.width,
+      labels);
 }
 
 // What parses is planned with too, since its sums could overflow. That is slow, so it is done once for each magnitude.

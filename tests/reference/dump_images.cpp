@@ -1,5 +1,5 @@
 // Writes what a loader gives for a folder, as raw floats, for test_images.py to compare with torchvision.
-// dump_images FOLDER HEIGHT WIDTH none|flip|crop crop|whole EPOCHS
+// dump_images FOLDER HEIGHT WIDTH AUGMENT crop|whole EPOCHS
 
 #include <iostream>
 
@@ -8,7 +8,7 @@
 int main(int /*argc*/, char** argv) try {
   using namespace snug;
   const std::map<std::string, Augment> augments{
-      {"none", Augment::none}, {"flip", Augment::flip}, {"crop", Augment::crop}};
+      {"none", Augment::none}, {"flip", Augment::flip}, {"zoom", Augment::zoom}, {"crop", Augment::crop}};
   const Data data = open_folder(argv[1], {.augment = augments.at(argv[4]),
                                           .resize = argv[5] == std::string("whole") ? Resize::whole : Resize::crop});
   const Model model = classifier({3, std::stoll(argv[2]), std::stoll(argv[3])},

@@ -1,5 +1,5 @@
 // Writes what a loader gives for a folder of images and masks, for test_masks.py: a line with the classes' pixel
-// counts, and then each sample's bytes and int64 labels. dump_masks FOLDER HEIGHT WIDTH none|flip|crop crop|whole|pad
+// counts, and then each sample's bytes and int64 labels. dump_masks FOLDER HEIGHT WIDTH AUGMENT crop|whole|pad
 // EPOCHS train|held VAL_SPLIT strict|skip
 
 #include <iostream>
@@ -9,7 +9,7 @@
 int main(int /*argc*/, char** argv) try {
   using namespace snug;
   const std::map<std::string, Augment> augments{
-      {"none", Augment::none}, {"flip", Augment::flip}, {"crop", Augment::crop}};
+      {"none", Augment::none}, {"flip", Augment::flip}, {"zoom", Augment::zoom}, {"crop", Augment::crop}};
   const std::map<std::string, Resize> resizes{{"crop", Resize::crop}, {"whole", Resize::whole}, {"pad", Resize::pad}};
   ImageOptions options{.augment = augments.at(argv[4]), .resize = resizes.at(argv[5]), .val_split = std::stod(argv[8])};
   if (argv[9] == std::string("skip")) options.on_bad_image = [](const std::string& /*message*/) {};

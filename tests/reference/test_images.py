@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 import pytest
 import skimage.data
+import tifffile
 import torch
 from PIL import Image, ImageOps
 from torchvision import transforms
@@ -85,6 +86,11 @@ def test_each_kind_of_file_gives_what_a_viewer_shows(load):
     files += [encode(PHOTO.quantize(16), kind, transparency=3) for kind in ("PNG", "GIF")]
     files += [encode(PHOTO.convert(mode), "BMP") for mode in ("1", "P", "RGB")]
     files += [png(np.asarray(faded), 6, interlaced=True)]
+    files += [encode(image, "WEBP", lossless=way) for image in (PHOTO, faded) for way in (False, True)]
+    files += [encode(PHOTO, kind, save_all=True, append_images=[PHOTO.rotate(9)]) for kind in ("WEBP", "TIFF")]
+    files += [encode(faded.convert(mode), "TIFF") for mode in ("1", "L", "LA", "P", "RGBA", "CMYK")]
+    files += [encode(PHOTO, "TIFF", compression=way) for way in ("tiff_lzw", "tiff_deflate", "packbits", "jpeg")]
+    files += [encode(PHOTO.convert("1"), "TIFF", compression="group4")]
     assert_close(load(files, (112, 112)), [prepared(shown(file), 112) for file in files], most=1.6)
 
     # PIL clips 16-bit grey, and takes every CMYK file for Adobe's.
@@ -93,6 +99,49 @@ def test_each_kind_of_file_gives_what_a_viewer_shows(load):
     files = [png((np.asarray(image, np.uint16) * 257).astype(">u2"), kind) for image, kind in ((grey, 0), (PHOTO, 2))]
     expected = [prepared(image.convert("RGB"), 112) for image in (grey, PHOTO, cmyk)]
     assert_close(load([*files, plain], (112, 112)), expected, most=2)
+
+
+def tiff(pixels, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, pixels, **options)
+    return file.getvalue()
+
+
+def test_the_same_pixels_stored_otherwise_give_the_same_floats(load):
+    small = PHOTO.resize((60, 40))
+    rgb, grey = np.asarray(small), np.asarray(small.convert("L"))
+    deep = rgb.astype(np.uint16) * 257
+    bmp = encode(small, "BMP")
+    spare_palette = bmp[:10] + struct.pack("<I", 62) + bmp[14:46] + struct.pack("<II", 2, 0) + bytes(8) + bmp[54:]
+    files = [encode(small, "PNG"), png(deep.astype(">u2"), 2), encode(small, "WEBP", lossless=True), bmp, spare_palette]
+    files += [tiff(deep, byteorder=order, tile=(16, 32), compression="zlib", predictor=True) for order in "<>"]
+    files += [tiff(rgb.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", rowsperstrip=7, bigtiff=True)]
+    files += [tiff(np.dstack([rgb, grey]), photometric="rgb", extrasamples=["unspecified"])]
+    greys = [png(grey, 0), tiff(255 - grey, photometric="miniswhite"), encode(small.convert("L"), "GIF")]
+    for first, *others in (load(files), load(greys)):
+        assert_close(others, [first] * len(others), most=0)
+
+
+def test_levels_finer_than_a_bytes_are_kept(load):
+    levels = np.random.default_rng(0).integers(0, 4096, (6, 8)).astype(np.uint16)
+    bits = np.unpackbits(levels.astype(">u2").view(np.uint8).reshape(-1, 2), axis=1)[:, 4:]
+    packed = tiff(np.packbits(bits).reshape(6, 12))
+    for tag, old, new in ((256, 12, 8), (258, 8, 12)):  # the width and the depth
+        entry = tifffile.TiffFile(io.BytesIO(packed)).pages[0].tags[tag]
+        assert entry.value == old
+        packed = packed[: entry.valueoffset] + bytes([new]) + packed[entry.valueoffset + 1 :]
+    expected = [np.dstack([levels * 255.0 / white] * 3) for white in (65535, 65535, 4095)]
+    assert_close(
+        load([png(levels.astype(">u2"), 0), tiff(levels), packed], (6, 8), resize="whole"), expected, most=1e-3
+    )
+
+
+def test_a_gifs_background_lies_beside_its_frame(load):
+    frame = Image.new("P", (4, 6), 0)
+    frame.putpalette([0, 200, 0, 255, 0, 0])
+    file = encode(frame, "GIF", background=1, optimize=False)
+    (pixels,) = load([file[:6] + b"\x08" + file[7:]], (6, 8), resize="whole")
+    np.testing.assert_allclose(pixels[0], [[0, 200, 0]] * 4 + [[255, 0, 0]] * 4, atol=1e-3)
 
 
 @pytest.mark.parametrize("size", [1, 21, 224])
@@ -110,7 +159,7 @@ def test_each_exif_orientation_is_turned_upright(load):
         exif = Image.Exif()
         exif.endian = "<>"[orientation % 2]
         exif[0x10F], exif[0x112] = "maker", orientation
-        files += [encode(PHOTO.resize((153, 100)), kind, exif=exif) for kind in ("JPEG", "PNG")]
+        files += [encode(PHOTO.resize((153, 100)), kind, exif=exif) for kind in ("JPEG", "PNG", "WEBP")]
     # A picture on its side is resized before it is turned, so the two passes round in the other order.
     assert_close(load(files), [prepared(shown(file)) for file in files], mean=0.3)
     whole = [shown(file).resize((70, 40), Image.BILINEAR) for file in files]
@@ -153,6 +202,10 @@ def test_random_crops_are_spread_as_torchvisions_are(load):
     np.testing.assert_allclose(quantiles(crops), quantiles(expected), atol=7)
     assert 0.45 < np.mean(crops[:, 0, 0, 0] > crops[:, 0, -1, 0]) < 0.55
 
+    # The default takes the same crops, and mirrors none.
+    zoomed = load([encode(image, "PNG")] * 40, (8, 8), "zoom")
+    assert_close(zoomed, [crop if crop[0, 0, 0] < crop[0, -1, 0] else crop[:, ::-1] for crop in crops[:40]], most=0)
+
 
 def test_decoding_only_a_jpegs_crop_changes_no_pixel(load):
     files = [encode(PHOTO, "JPEG", subsampling=kind, progressive=way) for kind in range(3) for way in (False, True)]
@@ -177,7 +230,8 @@ def test_harmless_faults_of_cameras_files_pass(load):
 
 def test_a_bad_file_is_named_with_its_fault(load):
     tall = PHOTO.resize((100, 600))  # the crop ends well above the cut
-    whole = [encode(tall, kind) for kind in ("JPEG", "PNG", "BMP", "GIF")] + [encode(tall, "JPEG", progressive=True)]
+    whole = [encode(tall, kind) for kind in ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")]
+    whole.append(encode(tall, "JPEG", progressive=True))
     faults = [(file[:cut], "cut off") for file in whole for cut in (30, len(file) * 9 // 10)]
     faults += [
         (whole[-1][: whole[-1].rindex(b"\xff\xc4")], "cut off"),  # between two scans
@@ -186,8 +240,9 @@ def test_a_bad_file_is_named_with_its_fault(load):
         (whole[1][:1000] + bytes(8) + whole[1][1008:], "cannot decode the PNG"),
         (b"", "is empty"),
         (b"<html>Not found</html>", "not a JPEG"),
-        (encode(tall, "WEBP"), "WebP"),
-        (encode(tall, "TIFF"), "TIFF"),
+        (encode(tall.convert("F"), "TIFF"), "32-bit floats"),
+        (tiff(np.zeros((8, 8), np.int16)), "16-bit signed"),
+        (tiff(np.asarray(tall), subfiletype=1), "camera raw"),
         (b"\0\0\0\x18ftypheic", "HEIC"),
         (png(np.zeros((8, 8), np.uint8), 0, interlaced=True, size=(90000, 90000)), "90000x90000 pixels"),
     ]

@@ -66,24 +66,44 @@ def test_a_palette_gives_indices_resized_by_nearest_and_255_is_ignored(load, sav
     assert counts == [np.sum(mask == number) for number in range(6)]
 
 
-def test_every_kind_of_png(load, save):
+def test_every_kind_of_file(load, save):
     grey = Image.fromarray(MASK)
-    kinds = [
-        (grey, {}, MASK),
-        (grey.convert("LA"), {}, MASK),
-        (grey.convert("RGB"), {}, MASK),
-        (grey.convert("RGBA"), {}, MASK),
-        (palette(MASK), {"bits": 2}, MASK),
-        (palette(MASK), {"transparency": 0}, MASK),
-        (Image.fromarray(MASK > 1), {}, MASK > 1),
-        (Image.fromarray(MASK.astype(np.uint16) * 100), {}, MASK.astype(np.uint16) * 100),
-    ]
-    for number, (image, options, _) in enumerate(kinds):
-        save(f"Images/day.1/{number}.x.JPG", MASK)
-        save(f"Masks/day.1/{number}.x.PNG", image, **options)
+    wide = MASK.astype(np.uint16) * 85 + 45  # 45, 130, 215 and 300
+    kinds = [(grey.convert(mode), "PNG", {}, MASK) for mode in ("L", "LA", "RGB", "RGBA")]
+    kinds += [(grey.convert(mode), "tif", {}, MASK) for mode in ("L", "I", "F")]
+    kinds += [(grey, "bmp", {}, MASK), (grey, "webp", {"lossless": True}, MASK)]
+    kinds += [(palette(MASK), "PNG", options, MASK) for options in ({"bits": 2}, {"transparency": 0})]
+    kinds += [(palette(MASK), extension, {}, MASK) for extension in ("tif", "bmp", "gif")]
+    kinds += [(Image.fromarray(wide), extension, {}, wide) for extension in ("png", "tif")]
+    for number, (image, extension, options, _) in enumerate(kinds):
+        save(f"Images/day.1/{number:02}.x.JPG", MASK)
+        save(f"Masks/day.1/{number:02}.x.{extension}", image, **options)
     _, labels, counts = load()
-    assert np.array_equal(labels, [expected for _, _, expected in kinds])
+    assert np.array_equal(labels, [expected for *_, expected in kinds])
     assert len(counts) == 301
+
+
+def test_binary_masks_of_any_format_even_with_soft_edges(load, save):
+    wanted = MASK > 1
+    white = Image.fromarray(wanted * np.uint8(255))
+    for number, (extension, image) in enumerate([("png", white.convert("1")), ("gif", white), ("jpg", white)]):
+        save(f"images/{number}.jpg", MASK)
+        save(f"masks/{number}.{extension}", image)
+    assert np.array_equal(load()[1], [wanted] * 3)
+
+
+def test_a_gif_that_renumbers_greys_keeps_their_classes(load, save):
+    masks = [np.where(MASK > 1, np.uint8(number), MASK * np.uint8(255)) for number in (3, 5)]
+    for number, mask in enumerate(masks):
+        save(f"images/{number}.jpg", MASK)
+        save(f"masks/{number}.gif", mask)
+    assert np.array_equal(load()[1], labels_of(masks))
+
+
+def test_twelve_bit_pictures_are_refused_as_bytes(load, save):
+    save("images/a.png", MASK.astype(np.uint16) * 1000)
+    save("masks/a.png", MASK)
+    assert "use only the lower of their 16 bits" in load()
 
 
 @pytest.mark.parametrize("augment, resize", [("crop", "crop"), ("flip", "crop"), ("flip", "pad")])
@@ -104,6 +124,16 @@ def test_a_mask_may_be_upright_or_have_its_own_turn(load, save):
     for name in "ab":
         save(f"images/{name}.jpg", MASK, 6)
     assert np.array_equal(load(upright.shape)[1], [upright, upright])
+
+
+def test_other_masks_tell_how_one_was_painted_that_fits_either_way(load, save):
+    save("images/a.jpg", MASK, 3)
+    save("masks/a.png", MASK)
+    assert "a.png' is turned by its EXIF orientation" in load()
+    save("images/b.jpg", MASK, 6)
+    for sideways, expected in ((MASK.T, MASK), (MASK, MASK[::-1, ::-1])):
+        save("masks/b.png", sideways)
+        assert np.array_equal(load()[1][0], expected)
 
 
 def test_padding_keeps_the_aspect_ratio_and_is_ignored(load, save):
@@ -142,9 +172,9 @@ def test_a_split_keeps_pairs_together(load, save):
         ({"masks/b.png": MASK}, "masks/b.png' has no image"),
         ({"masks/a.jpg": MASK}, "are masks of one image"),
         ({"masks/a.png": MASK[1:]}, "a.png' is 63x44 pixels, but its image is 63x45"),
-        ({"masks/a.png": palette(MASK).convert("RGB")}, "a.png' holds colours"),
-        ({"images/b.jpg": MASK, "masks/b.jpg": MASK}, "b.jpg' is not a PNG"),
-        ({"masks/a.png": (MASK > 1) * np.uint8(255)}, "save the foreground as 1"),
+        ({"masks/a.png": np.random.default_rng(0).integers(0, 256, (*MASK.shape, 3), np.uint8)}, "it is a photo"),
+        ({"images/b.jpg": MASK, "masks/b.jpg": MASK}, "b.jpg' is a JPEG"),
+        ({"masks/a.png": 0 * MASK}, "hold only 0"),
     ],
 )
 def test_a_fault_is_named(load, save, files, message):

@@ -187,6 +187,16 @@ TEST_F(BadFiles, Pictures) {
     const uint32_t sum = crc32(0, reinterpret_cast<const uint8_t*>(header.data()), header.size());
     return "\x89PNG\r\n\x1a\n" + big_endian(13) + header + big_endian(sum, 0) + "IDAT";
   };
+  const auto gif = [](int16_t side) {
+    return "GIF89a" + little_endian(side, side) + "\x80\0\0blacks,\0\0\0\0"s + little_endian(side, side) + "\0\2"s;
+  };
+  // A row of grey, or else of RGB, which starts where the file does.
+  const auto tiff = [](int width, int channels) {
+    const auto tag = [](int16_t name, int value) { return little_endian(name, int16_t{4}, 1, value); };
+    return "II*\0"s + little_endian(8, int16_t{7}) + tag(256, width) + tag(257, 1) + tag(258, 8) +
+           tag(262, channels == 1 ? 1 : 2) + tag(273, 8) + tag(277, channels) + tag(279, channels) +
+           std::string(2'000'000, 0);
+  };
   // One grey progressive block, whose table has the one code 0. Each scan sends its mean again.
   const auto jpeg = [](int scans) {
     return "\xFF\xD8\xFF\xDB\0\x43\0"s + std::string(64, 1) + "\xFF\xC2\0\x0B\x08\0\x08\0\x08\x01\x01\x11\0"s +
@@ -197,12 +207,17 @@ TEST_F(BadFiles, Pictures) {
       {{bmp(2, 2, 24), "no error"},
        {bmp(16'000, 16'000, 24), "cut off"},
        {bmp(1'000'001, 1, 24), "1000000 on a side"},
-       {bmp(1, INT32_MIN, 24), "claims 1x2147483648"},
-       {bmp(2, 2, 64), "rare kind of BMP"},
+       {bmp(1, INT32_MIN, 24), "damaged"},
+       {bmp(2, 2, 64), "of a rare kind"},
        {bmp(2, 2, 8).replace(10, 1, 1, char{30}), "damaged"},  // its pixels start inside its header
-       {bmp(2, 2, 8).replace(10, 4, little_endian(58)), "no error"},
        {bmp(2, 2, 8).replace(10, 4, little_endian(INT32_MIN + 58)), "damaged"},
-       {"GIF89a" + little_endian(int16_t{16'000}, int16_t{16'000}) + std::string(200, 0), "cut off"},
+       {gif(16'000), "cut off"},
+       {gif(30'000), "claims 30000x30000"},
+       {tiff(1, 1), "no error"},
+       {tiff(1, 2), "has 2 channels"},
+       {tiff(1, 7), "has 7 channels"},
+       {tiff(2'000'000, 1), "claims 2000000x1"},
+       {"RIFF" + little_endian(999) + "WEBPVP8X" + little_endian(10, 0, 0, 0), "cut off"},
        {png(2'000'000'000, 1), "claims 2000000000x1 pixels"},
        {jpeg(500), "no error"},
        {jpeg(501), "more than 500 scans"},
@@ -210,20 +225,6 @@ TEST_F(BadFiles, Pictures) {
        {replaced(replaced(jpeg(1), "\xC2", "\xCA"), "\x7F", repeated("\xFF\0"s, 40)), "bad arithmetic code"}},
       [](const std::string& contents) { prepare_image(std::as_bytes(std::span(contents)), 4); });
   EXPECT_TRUE(contains(error_of([] { prepare_image({}, int64_t{1} << 40); }), "cannot be resized"));
-}
-
-TEST_F(BadFiles, AColourMissingFromAPaletteIsBlack) {
-  // One pixel, of colour 100.
-  const auto decode = [](int colours, char shade) {
-    const std::string bmp = "BM" + little_endian(0, 0, 54 + 4 * colours, 40, 1, 1, int16_t{1}, int16_t{8}) +
-                            std::string(24, 0) + repeated(std::string(4, shade), colours) + little_endian(100);
-    return prepare_image(std::as_bytes(std::span(bmp)), 1).values;
-  };
-  // No other code runs between the two, so a stale palette is likely to be still on the stack.
-  const auto [light, missing] = std::array{decode(256, 120), decode(2, 120)};
-  EXPECT_EQ(missing, decode(256, 0));
-  EXPECT_NE(missing, light);
-  EXPECT_EQ(decode(101, 120), light);
 }
 
 TEST(Limits, ARunawayModelIsStopped) {

@@ -1,5 +1,7 @@
 // Folders, labels and splits. reference/test_images.py checks the pixels.
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <png.h>
 #include <unistd.h>
 
@@ -145,10 +147,112 @@ TEST_F(Images, SaysWhatAFolderLacks) {
   EXPECT_TRUE(contains(refusal("python"), "binary version"));
 }
 
+// The classes with their counts for training, those held out, and whether these are test data. Or the refusal.
+std::string describe_folder(const fs::path& folder, const ImageOptions& options = {}) try {
+  const Data data = open_folder(folder, options);
+  return fmt::format("{} {}{}{}", fmt::join(data.train->class_names(), ","), fmt::join(data.train->class_counts(), ","),
+                     data.held_out ? fmt::format(" / {}", fmt::join(data.held_out->class_counts(), ",")) : "",
+                     data.held_out_is_test ? " test" : "");
+} catch (const InputError& error) {
+  return error.what();
+}
+
+TEST_F(Images, ReadsFoldersAsPeopleKeepThem) {
+  const std::vector<std::pair<Names, std::string>> cases{
+      {{"flowers/a/1", "flowers/b/1", "flowers/cover", "__MACOSX/flowers/a/1"}, "a,b 1,1"},
+      {{"zip/set/train/a/1", "zip/set/train/b/1", "zip/set/val/b/1"}, "a,b 1,1 / 0,1"},
+      {{"train/train/a/1", "train/train/b/1", "val/val/a/x/1"}, "a,b 1,1 / 1,0"},
+      {{"seg_train/x/a/1", "seg_train/x/b/1", "seg_test/x/a/1", "seg_pred/1"}, "a,b 1,1 / 1,0 test"},
+      {{"TrainingSet/a/1", "TrainingSet/b/1", "Validation set/b/1"}, "a,b 1,1 / 0,1"},
+      {{"freight train/1", "test tube/1", "train/1"}, "freight train,test tube,train 1,1,1"},
+      {{"train/Cat/1", "train/dog/1", "val/cat /1", "val/DOG/1"}, "Cat,dog 1,1 / 1,1"},
+      {{"train/e\u0301/1", "train/\u00e9/2", "train/f/1", "val/\u00c9/1"}, "f,\u00e9 1,2 / 0,1"},
+      {{"train/A/1", "train/a/1", "val/a/1"}, "A,a 1,1 / 0,1"},
+      {{"train/car/1", "train/train/diesel/1"}, "car,train 1,1"}};
+  for (int number = 0; const auto& [files, expected] : cases) {
+    const std::string folder = std::to_string(++number);
+    for (const std::string& file : files) add({fmt::format("{}/{}.png", folder, file)});
+    EXPECT_EQ(describe_folder(root / folder), expected);
+  }
+}
+
+TEST_F(Images, RefusesALayoutThatIsAmbiguous) {
+  const std::vector<std::pair<Names, std::string>> cases{
+      {{"car/1", "train/diesel/1", "train/steam/1"}, "could be the training part, or a class beside car"},
+      {{"car/1", "train/diesel/1", "train/steam/1", "test/tube/1"}, "or a class beside car"},
+      {{"learn/a/1", "learn/b/1", "test/a/1"}, "has the part 'test', but none named 'train'"},
+      {{"train1/a/1", "train2/a/1", "val/a/1"}, "two folders for training"},
+      {{"1", "2", "3", "a/1", "b/1"}, "no class folders for most of them"}};
+  for (int number = 0; const auto& [files, expected] : cases) {
+    const std::string folder = std::to_string(++number);
+    for (const std::string& file : files) add({fmt::format("{}/{}.png", folder, file)});
+    EXPECT_TRUE(contains(describe_folder(root / folder), expected));
+  }
+  EXPECT_EQ(describe_folder(root / "1", {.class_names = {"car", "train"}}), "car,train 1,2");
+}
+
+TEST_F(Images, EitherUnicodeFormGivesTheSameOrderAndSplit) {
+  std::vector<Numbers> parts;
+  for (const std::string accent : {"\u00e9", "e\u0301"}) {
+    added = 0;
+    for (const std::string& name : {accent, accent + "2", std::string("f"), std::string("g")})
+      add({fmt::format("{}/{}/{}.png", accent.size(), accent, name), fmt::format("{}/f/{}.png", accent.size(), name)});
+    const Data data = image_folder(root / std::to_string(accent.size()), {.val_split = 0.5});
+    parts.insert(parts.end(), {load(data.train).levels, load(data.held_out).levels});
+  }
+  EXPECT_EQ(parts[0], parts[2]);
+  EXPECT_EQ(parts[1], parts[3]);
+  EXPECT_EQ(describe_folder(root / "2", {.class_names = {"e\u0301", "f"}}), "e\u0301,f 4,4");
+}
+
+TEST_F(Images, ASplitsCutsKeepEachPictureOnItsSide) {
+  for (int i = 0; i < 20; ++i) add({fmt::format("a/{}.png", i)});
+  const Data first = image_folder(root, {.val_split = 0.3});
+  for (int i = 20; i < 60; ++i) add({fmt::format("a/{}.png", i)});
+  const Data later = image_folder(root, {.val_split = 0.3, .split_cuts = first.train->preparation().split.cuts});
+  Numbers held = load(later.held_out).levels;
+  std::erase_if(held, [](int64_t level) { return level > 20; });
+  EXPECT_EQ(held, load(first.held_out).levels);
+}
+
+Trainer picture_trainer(int64_t classes, const PlanOptions& options = {.batch = 2}) {
+  const Model model = classifier(
+      {3, 4, 4}, [=](const Scope& s, Value x) { return linear(s / "fc", flatten(x), {.features = classes}); });
+  return {make_plan(model, Sgd(), open_device("cpu"), options), open_device("cpu")};
+}
+
+TEST_F(Images, WhatCanBeKnownIsRefusedBeforeTheFirstStep) {
+  add({"train/a/1.png", "train/b/1.png", "val/a/1.png"});
+  Trainer trainer = picture_trainer(2);
+  const std::string whole = grey_png(1);
+  for (const std::string& contents : {std::string("<html>404</html>"), whole.substr(0, whole.size() - 20)}) {
+    write("val/a/z.png", contents);
+    EXPECT_TRUE(contains(error_of([&] { run_training(trainer, image_folder(root)); }), "z.png' is"));
+  }
+  EXPECT_EQ(trainer.steps(), 0);
+  EXPECT_TRUE(contains(error_of([&] { Loader(image_folder(root / "val"), picture_trainer(1)).size(); }),
+                       "only one class, 'a'"));
+}
+
+TEST_F(Images, ALargePictureIsChargedOnceAndMustFitTheBudget) {
+  add({"a/1.png", "b/1.png"});
+  // A GIF of 8000x6000, as far as its header goes.
+  write("b/2.gif", std::string("GIF89a\x40\x1f\x70\x17\x80\0\0\0\0\0\1\1\1,\0\0\0\0\x40\x1f\x70\x17\0\2\0;", 32));
+  const Data data = image_folder(root);
+  EXPECT_GT(data.working_bytes(1), 48'000'000);
+  EXPECT_LT(data.working_bytes(8), 2 * 48'000'000);
+  const auto start = [&](Bytes data_bytes) {
+    const Trainer trainer = picture_trainer(2, {.batch = 2, .budget = Budget::minimum(), .data_bytes = data_bytes});
+    return error_of<BudgetError>([&] { Loader(data, trainer).size(); });
+  };
+  EXPECT_TRUE(contains(start(0), "decoding the data takes"));
+  EXPECT_EQ(start(data.working_bytes(1)), "no error");
+}
+
 TEST_F(Images, SkipsABadPictureOnRequestAndTellsOnce) {
   add({"a/1.png"});
   write("a/2.png", grey_png(9).substr(0, 60));
-  write("a/3.webp", "RIFF0000WEBP");
+  write("a/3.heic", "0000ftypheic");
   std::multiset<std::string> told;
   const Data data = image_folder(root, {.on_bad_image = [&](const std::string& message) { told.insert(message); }});
   EXPECT_GT(data.train->working_bytes(2), data.train->working_bytes(1));
@@ -157,7 +261,7 @@ TEST_F(Images, SkipsABadPictureOnRequestAndTellsOnce) {
   EXPECT_EQ(loaded.levels, (Numbers{1, 123, 123, 1, 123, 123}));
   ASSERT_EQ(told.size(), 2U);
   EXPECT_TRUE(contains(*told.begin(), "2.png' is cut off"));
-  EXPECT_TRUE(contains(*told.rbegin(), "3.webp' is in the WebP format"));
+  EXPECT_TRUE(contains(*told.rbegin(), "3.heic' is in the HEIC format"));
 }
 
 TEST_F(Images, PreparesFilesAndMemoryAlikeForPrediction) {
@@ -193,15 +297,20 @@ TEST_F(Images, ReadsCifar10AndShiftsIt) {
   EXPECT_EQ(data.train->class_counts(), (Numbers{0, 1, 0, 1, 0, 0, 0, 0, 0, 1}));
   EXPECT_EQ(load(data.train).labels, (Numbers{3, 9, 1}));
   EXPECT_EQ(load(data.held_out, 1, 32).pictures[0], std::vector<uint8_t>(planes.begin(), planes.end()));
-  std::set<int> rows;
-  std::set<int> steps;
-  for (const auto& picture : load(data.train, 50, 32).pictures) {
-    constexpr int kCentre = 16 * 32 + 16;
-    rows.insert(picture[1024 + kCentre]);
-    steps.insert(picture[kCentre + 1] - picture[kCentre]);
+  EXPECT_TRUE(data.held_out_is_test);
+  for (const Augment augment : {ImageOptions().augment, Augment::crop}) {
+    std::set<int> rows;
+    std::set<int> steps;
+    for (const auto& picture : load(cifar10(root, {.augment = augment}).train, 50, 32).pictures) {
+      constexpr int kCentre = 16 * 32 + 16;
+      rows.insert(picture[1024 + kCentre]);
+      steps.insert(picture[kCentre + 1] - picture[kCentre]);
+    }
+    EXPECT_EQ(rows, (std::set{13, 14, 15, 16, 17, 18, 19, 20, 21}));
+    EXPECT_EQ(steps, (augment == Augment::crop ? std::set{-1, 1} : std::set{1}));
   }
-  EXPECT_EQ(rows, (std::set{13, 14, 15, 16, 17, 18, 19, 20, 21}));
-  EXPECT_EQ(steps, (std::set{-1, 1}));
+  write("cifar-10-batches-bin/data_batch_3.bin", '\1' + planes);
+  EXPECT_EQ(describe_folder(root, {.val_split = 0.5}).substr(60), "0,1,0,1,0,0,0,0,0,1 / 0,1,0,0,0,0,0,0,0,0");
   write("cifar-10-batches-bin/data_batch_3.bin", planes);
   EXPECT_TRUE(contains(refusal(""), "data_batch_3.bin' is cut off"));
 }

@@ -5,7 +5,9 @@
 #include <numeric>
 #include <set>
 #include <thread>
+#include <utility>
 
+#include "snug/train/data/batch_order.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {
@@ -14,9 +16,9 @@ namespace {
 // Sample i is the number i, with the label i % 2.
 class Counting final : public Dataset {
  public:
-  explicit Counting(int64_t unreadable = -1) : unreadable_(unreadable) {}
+  explicit Counting(int64_t unreadable = -1, int64_t size = 10) : unreadable_(unreadable), size_(size) {}
 
-  int64_t size() const override { return 10; }
+  int64_t size() const override { return size_; }
   void read(int64_t index, const Sample& sample) const override {
     if (index == unreadable_) throw InputError("cannot read this one");
     sample.floats("inputs")[0] = static_cast<float>(index);
@@ -25,6 +27,7 @@ class Counting final : public Dataset {
 
  private:
   int64_t unreadable_;
+  int64_t size_;
 };
 
 // Calls a function for each of 1,000 samples, whose label is what it returns.
@@ -59,6 +62,91 @@ TEST(Loader, DropsNoSampleAndRepeatsAsNeeded) {
   const std::vector<std::vector<float>> expected{{0, 1, 2, 3}, {4, 5, 6, 7}, {8, 9}, {0, 1, 2, 3}};
   EXPECT_EQ(batches_of({.shuffle = false, .batches = 4}), expected);
   EXPECT_EQ(batches_of({}).size(), 3U);
+}
+
+using Indices = std::vector<std::vector<int64_t>>;
+
+Indices pass_over(Loader& loader) {
+  Indices batches;
+  for ([[maybe_unused]] const Batch& batch : loader) batches.push_back(loader.indices());
+  return batches;
+}
+
+TEST(Loader, GivesNoBatchOfLessThanHalfTheSize) {
+  const Trainer trainer = make_trainer(8);
+  const std::map<int64_t, std::vector<size_t>> cases{{3, {3}},        {9, {5, 4}},     {16, {8, 8}},
+                                                     {17, {8, 5, 4}}, {19, {8, 6, 5}}, {20, {8, 8, 4}}};
+  for (const auto& [samples, expected] : cases) {
+    Loader loader(std::make_shared<Counting>(-1, samples), trainer);
+    std::vector<size_t> sizes;
+    std::set<int64_t> all;
+    for (const std::vector<int64_t>& batch : pass_over(loader)) {
+      sizes.push_back(batch.size());
+      all.insert(batch.begin(), batch.end());
+    }
+    EXPECT_EQ(sizes, expected);
+    EXPECT_EQ(std::ssize(all), samples);
+  }
+}
+
+TEST(Loader, ARareShapeBorrowsSamples) {
+  struct OneTall final : Dataset {
+    int64_t size() const override { return 17; }
+    void read(int64_t /*index*/, const Sample& /*sample*/) const override {}
+    Size2 sample_size(int64_t index) const override { return index == 0 ? Size2{2, 1} : Size2{1, 2}; }
+  } data;
+  BatchOrder order(data, 8, {{1, 2}, {2, 1}});
+  for (uint64_t key = 0; key < 5; ++key) {
+    order.start_epoch(key);
+    std::multiset<std::pair<size_t, size_t>> batches;
+    std::set<int64_t> all;
+    for (std::vector<int64_t> indices; std::ssize(batches) < order.batches_per_epoch();) {
+      const size_t variant = order.next(indices);
+      batches.emplace(variant, indices.size());
+      all.insert(indices.begin(), indices.end());
+    }
+    EXPECT_EQ(batches, (decltype(batches){{0, 8}, {0, 5}, {1, 4}}));
+    EXPECT_EQ(all.size(), 17U);
+  }
+}
+
+TEST(Loader, EachPassIsANewEpochAndSoIsEachLaterLoader) {
+  const auto data = std::make_shared<Counting>();
+  Trainer trainer = make_trainer();
+  Loader unbroken(data, trainer, {.batches = 9});
+  const Indices expected = pass_over(unbroken);
+  Loader reused(data, trainer);
+  reused.begin();  // a pass that is left early counts too
+  for (int64_t epoch = 0; epoch < 3; ++epoch) {
+    const Indices wanted(expected.begin() + 3 * epoch, expected.begin() + 3 * epoch + 3);
+    EXPECT_EQ(epoch == 0 ? wanted : pass_over(reused), wanted);
+    Loader fresh(data, trainer);
+    Indices seen;
+    for (const Batch& batch : fresh) {
+      trainer.step(batch);
+      seen.push_back(fresh.indices());
+    }
+    EXPECT_EQ(seen, wanted);
+  }
+  std::set<Indices> orders;
+  for (int step = 0; step < 4; ++step) {
+    Loader shuffled(data, trainer);
+    orders.insert(pass_over(shuffled));
+    Loader in_order(data, trainer, {.shuffle = false});
+    trainer.step(*in_order.begin());
+    EXPECT_EQ(in_order.indices(), (std::vector<int64_t>{0, 1, 2, 3}));
+  }
+  EXPECT_EQ(orders.size(), 4U);
+}
+
+TEST(Loader, EverySampleStartsAsZeros) {
+  const auto data = std::make_shared<Calling>([](int64_t, const Sample& sample) {
+    return static_cast<int64_t>(std::exchange(sample.floats("inputs")[0], 1) +
+                                static_cast<float>(sample.integers("labels")[0])) +
+           1;
+  });
+  for (const Batch& batch : Loader(data, make_trainer(1), {.batches = 5}))
+    EXPECT_EQ(*static_cast<const int64_t*>(batch.at("labels").data()), 1);
 }
 
 TEST(Loader, ShufflesEachEpochByTheSeed) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -8,6 +9,8 @@
 #include "snug/runtime/ir/shape.h"
 
 namespace snug {
+
+class Dataset;
 
 /// The caller's own memory, row-major in PyTorch's order (NCHW). snug has finished with it when a call returns.
 class TensorView {
@@ -20,6 +23,9 @@ class TensorView {
   const void* data() const { return data_; }
   const Shape& shape() const { return shape_; }
   DType dtype() const { return dtype_; }
+
+  /// The data set that a Loader made it from.
+  std::shared_ptr<const Dataset> source;
 
  private:
   TensorView(const void* data, size_t count, Shape shape, DType dtype);

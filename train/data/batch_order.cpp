@@ -21,27 +21,47 @@ std::pair<double, double> waste(Size2 picture, Size2 canvas) {
 }  // namespace
 
 BatchOrder::BatchOrder(const Dataset& data, int64_t batch, std::vector<Size2> sizes)
-    : data_(data), batch_(batch), sizes_(std::move(sizes)), places_(std::max<size_t>(1, sizes_.size())) {
-  std::vector<int64_t> counts(places_.size());
-  if (counts.size() == 1) {
-    counts[0] = data.size();
+    : data_(data), batch_(batch), sizes_(std::move(sizes)), whole_(std::max<size_t>(1, sizes_.size())) {
+  if (whole_.size() == 1) {
+    whole_[0].samples = data.size();
   } else {
-    for (int64_t index = 0; index < data.size(); ++index) ++counts[variant_of(index)];
+    for (int64_t index = 0; index < data.size(); ++index) ++whole_[nearest_variant(index)].samples;
   }
-  for (const int64_t count : counts) batches_per_epoch_ += ceil_div(count, batch);
+  for (Queue& queue : whole_) {
+    queue.batches = ceil_div(queue.samples, batch);
+    batches_per_epoch_ += queue.batches;
+  }
 }
 
-size_t BatchOrder::variant_of(int64_t index) const {
-  if (places_.size() == 1) return 0;
+size_t BatchOrder::nearest_variant(int64_t index) const {
+  if (whole_.size() == 1) return 0;
   const Size2 own = data_.sample_size(index);
   // Not the index itself, which a label often follows.
   if (own.height < 1 || own.width < 1) return random_bits(random_key(0, "variant"), index) % sizes_.size();
   return std::ranges::min_element(sizes_, {}, [&](Size2 size) { return waste(own, size); }) - sizes_.begin();
 }
 
+size_t BatchOrder::variant_at(int64_t place) const {
+  const auto lent = lent_.find(place);
+  return lent == lent_.end() ? nearest_variant(index_at(place)) : lent->second;
+}
+
 int64_t BatchOrder::find(size_t variant, int64_t from) const {
-  while (from < data_.size() && variant_of(index_at(from)) != variant) ++from;
+  while (from < data_.size() && variant_at(from) != variant) ++from;
   return from;
+}
+
+void BatchOrder::lend_to_rare_variants() {
+  const auto spare = [&](const Queue& queue) { return queue.samples - queue.batches * (batch_ / 2); };
+  for (size_t variant = 0; variant < left_.size(); ++variant) {
+    for (int64_t place = 0; place < data_.size() && spare(left_[variant]) < 0; ++place) {
+      Queue& lender = left_[variant_at(place)];
+      if (spare(lender) <= 0) continue;
+      lent_[place] = variant;
+      --lender.samples;
+      ++left_[variant].samples;
+    }
+  }
 }
 
 // Not std::shuffle, whose order differs between standard libraries.
@@ -50,16 +70,27 @@ void BatchOrder::start_epoch(std::optional<uint64_t> shuffle_key) {
   std::iota(order_.begin(), order_.end(), 0);
   const uint64_t key = shuffle_key.value_or(0);
   for (size_t i = order_.size(); i > 1; --i) std::swap(order_[i - 1], order_[random_bits(key, i) % i]);
-  for (size_t variant = 0; variant < places_.size(); ++variant) places_[variant] = find(variant, 0);
+  left_ = whole_;
+  lent_.clear();
+  if (shuffle_key) lend_to_rare_variants();
+  for (size_t variant = 0; variant < left_.size(); ++variant) left_[variant].place = find(variant, 0);
+}
+
+int64_t BatchOrder::next_size(const Queue& queue) const {
+  if (queue.batches == 2 && 2 * (queue.samples - batch_) < batch_) return ceil_div(queue.samples, int64_t{2});
+  return std::min(batch_, queue.samples - (queue.batches - 1) * (batch_ / 2));
 }
 
 size_t BatchOrder::next(std::vector<int64_t>& indices) {
-  const size_t variant = std::ranges::min_element(places_) - places_.begin();
-  indices.clear();
-  for (int64_t& place = places_[variant]; place < data_.size() && std::ssize(indices) < batch_;
-       place = find(variant, place + 1)) {
-    indices.push_back(index_at(place));
+  const size_t variant = std::ranges::min_element(left_, {}, &Queue::place) - left_.begin();
+  Queue& queue = left_[variant];
+  indices.resize(next_size(queue));
+  for (int64_t& index : indices) {
+    index = index_at(queue.place);
+    queue.place = find(variant, queue.place + 1);
   }
+  queue.samples -= std::ssize(indices);
+  --queue.batches;
   return variant;
 }
 

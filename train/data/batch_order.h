@@ -8,6 +8,9 @@ namespace snug {
 
 /// Which samples make up each batch of an epoch. A batch is of one variant of the model, and holds the first sample of
 /// the epoch's order that is still unused, and the next ones that go with the same variant.
+///
+/// A batch of a few samples would get a full step, and move batch norm's statistics in full. So none has less than half
+/// the size: a variant's last two share evenly, and in a shuffled epoch a rare variant borrows from the others.
 class BatchOrder {
  public:
   /// `sizes` are those of the variants' images; none stands for a single variant. The data must outlive this.
@@ -21,7 +24,16 @@ class BatchOrder {
   size_t next(std::vector<int64_t>& indices);
 
  private:
-  size_t variant_of(int64_t index) const;
+  struct Queue {
+    int64_t samples = 0;
+    int64_t batches = 0;
+    int64_t place = 0;  // in the order, of its first unused sample
+  };
+
+  size_t nearest_variant(int64_t index) const;
+  size_t variant_at(int64_t place) const;
+  void lend_to_rare_variants();
+  int64_t next_size(const Queue& queue) const;
   int64_t index_at(int64_t place) const { return order_.empty() ? place : order_[place]; }
   int64_t find(size_t variant, int64_t from) const;
 
@@ -30,7 +42,9 @@ class BatchOrder {
   std::vector<Size2> sizes_;
   int64_t batches_per_epoch_ = 0;
   std::vector<int64_t> order_;
-  std::vector<int64_t> places_;  // in the order, of each variant's first unused sample
+  std::vector<Queue> whole_;  // by variant, for a whole epoch
+  std::vector<Queue> left_;
+  std::map<int64_t, size_t> lent_;  // the borrower, by place
 };
 
 }  // namespace snug

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
 #include "snug/train/data/images/view.h"
@@ -23,53 +25,52 @@ fs::path files_folder(const fs::path& folder) {
   return is_there(folder / "cifar-10-batches-bin") ? folder / "cifar-10-batches-bin" : folder;
 }
 
-class Cifar10 final : public PackedImages {
- public:
-  Cifar10(const std::vector<fs::path>& paths, Augment augment) : augment_(augment) {
-    names_ = {"airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"};
-    for (const fs::path& path : paths) {
-      const InputFile& file = files_.emplace_back(InputFile::open(path));
-      if (file.size() == 0 || file.size() % kRecord != 0)
-        reject("'{}' is cut off, or not CIFAR-10, whose records have {} bytes", file.name(), kRecord);
-      for (Bytes offset = 0; offset < file.size(); offset += kRecord) {
-        file.read(offset, std::as_writable_bytes(std::span(&labels_.emplace_back(), 1)));
-        if (labels_.back() > 9)
-          reject("'{}' holds the label {}, but CIFAR-10's are 0 to 9", file.name(), labels_.back());
-      }
+void draw_record(const std::vector<InputFile>& files, int64_t index, const Sample& sample,
+                 images::Transform transform) {
+  std::array<uint8_t, kRecord> record{};
+  Bytes offset = index * kRecord;
+  auto file = files.begin();
+  for (; offset >= file->size(); ++file) offset -= file->size();
+  file->read(offset, std::as_writable_bytes(std::span(record)));
+
+  // A random resized crop would leave too little of so small a picture. The custom is to shift it over black.
+  const auto shift = [&](std::string_view axis) {
+    const auto place = static_cast<int64_t>(random_key(sample.random_key(), axis) % (2 * kMostShift + 1));
+    return transform.crops() ? place - kMostShift : 0;
+  };
+  const int64_t top = shift("top");
+  const int64_t left = shift("left");
+  const Canvas canvas(sample, 3);
+  const images::View view =
+      images::choose_view(kSide, canvas.size(), {transform.augment, Resize::whole}, sample.random_key());
+  images::Resizer resizer(view, 3, canvas, true);
+  for (int64_t y = top; y < top + kSide; ++y) {
+    std::array<uint8_t, 3 * kSide> row{};
+    for (int64_t x = std::max<int64_t>(0, left); y >= 0 && y < kSide && x < std::min(kSide, left + kSide); ++x) {
+      for (int c = 0; c < 3; ++c) row[3 * (x - left) + c] = record[1 + (c * kSide + y) * kSide + x];
+    }
+    resizer.add_row(row.data());
+  }
+}
+
+PackedImages open_batches(const std::vector<fs::path>& paths, Resize resize) {
+  PackedImages packed{.files = paths};
+  const auto files = std::make_shared<std::vector<InputFile>>();
+  for (const fs::path& path : paths) {
+    const InputFile& file = files->emplace_back(InputFile::open(path));
+    if (file.size() == 0 || file.size() % kRecord != 0)
+      reject("'{}' is cut off, or not CIFAR-10, whose records have {} bytes", file.name(), kRecord);
+    for (Bytes offset = 0; offset < file.size(); offset += kRecord) {
+      uint8_t& label = packed.labels.emplace_back();
+      file.read(offset, std::as_writable_bytes(std::span(&label, 1)));
+      if (label > 9) reject("'{}' holds the label {}, but CIFAR-10's are 0 to 9", file.name(), label);
     }
   }
-
-  void read(int64_t index, const Sample& sample) const override {
-    std::array<uint8_t, kRecord> record{};
-    Bytes offset = index * kRecord;
-    auto file = files_.begin();
-    for (; offset >= file->size(); ++file) offset -= file->size();
-    file->read(offset, std::as_writable_bytes(std::span(record)));
-
-    // A random resized crop would leave too little of so small a picture. The custom is to shift it over black.
-    const auto shift = [&](std::string_view axis) {
-      const auto place = static_cast<int64_t>(random_key(sample.random_key(), axis) % (2 * kMostShift + 1));
-      return augment_ == Augment::crop ? place - kMostShift : 0;
-    };
-    const int64_t top = shift("top");
-    const int64_t left = shift("left");
-    const Canvas canvas(sample, 3);
-    const images::View view = images::choose_view(kSide, canvas.size(), {augment_, Resize::whole}, sample.random_key());
-    images::Resizer resizer(view, 3, canvas, true);
-    for (int64_t y = top; y < top + kSide; ++y) {
-      std::array<uint8_t, 3 * kSide> row{};
-      for (int64_t x = std::max<int64_t>(0, left); y >= 0 && y < kSide && x < std::min(kSide, left + kSide); ++x) {
-        for (int c = 0; c < 3; ++c) row[3 * (x - left) + c] = record[1 + (c * kSide + y) * kSide + x];
-      }
-      resizer.add_row(row.data());
-    }
-    std::ranges::fill(sample.integers("labels"), labels_[index]);
-  }
-
- private:
-  std::vector<InputFile> files_;
-  Augment augment_;
-};
+  packed.draw = [files, resize](int64_t index, const Sample& sample, Augment augment) {
+    draw_record(*files, index, sample, {augment, resize});
+  };
+  return packed;
+}
 
 }  // namespace
 
@@ -89,10 +90,11 @@ Data cifar10(const fs::path& folder, const ImageOptions& options) {
     reject("'{}' has no data_batch_1.bin; unpack CIFAR-10's binary version there, not the one for Python",
            folder.string());
   }
-  const bool only_flip = options.augment == Augment::crop && options.resize != Resize::crop;
   const fs::path test = files_folder(folder) / "test_batch.bin";
-  return {std::make_shared<Cifar10>(batches, only_flip ? Augment::flip : options.augment),
-          is_there(test) ? std::make_shared<Cifar10>(std::vector{test}, Augment::none) : nullptr};
+  return packed_data(open_batches(batches, options.resize),
+                     is_there(test) ? open_batches({test}, options.resize) : PackedImages(),
+                     {"airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"},
+                     options.augment, options);
 }
 
 }  // namespace snug

@@ -1,5 +1,7 @@
 #include "snug/train/data/dataset.h"
 
+#include <algorithm>
+
 #include "snug/runtime/fail.h"
 
 namespace snug {
@@ -22,5 +24,16 @@ std::span<T> Sample::values(std::string_view name, DType dtype) const {
 std::span<float> Sample::floats(std::string_view name) const { return values<float>(name, DType::f32); }
 std::span<int64_t> Sample::integers(std::string_view name) const { return values<int64_t>(name, DType::i64); }
 std::span<uint8_t> Sample::bytes(std::string_view name) const { return values<uint8_t>(name, DType::u8); }
+
+Bytes Data::working_bytes(int threads) const {
+  Bytes held = 0;
+  Bytes reading = 0;
+  for (const Dataset* part : {train.get(), held_out.get()}) {
+    if (!part) continue;
+    held += part->working_bytes(0);
+    reading = std::max(reading, part->working_bytes(threads) - part->working_bytes(0));
+  }
+  return held + reading;
+}
 
 }  // namespace snug

@@ -1,14 +1,40 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "snug/train/data/batch.h"
 
 namespace snug {
 
-/// One sample's place in a batch, which a data set fills.
+/// How a picture is fitted to the model's input.
+enum class Resize : uint8_t {
+  crop,   // the short side to size * 256/224, then the centre
+  whole,  // stretched, and never cropped, not by augmentation either
+  pad,    // the same, but with its aspect ratio kept: it lies at the top left, and the rest is plain grey
+};
+
+/// Which samples were held out of a training set.
+struct ValSplit {
+  double share = 0;
+  uint64_t seed = 0;
+  /// By class. A sample is held out if the hash of its name is below the cut, whichever others come or go.
+  std::vector<uint64_t> cuts;
+
+  bool operator==(const ValSplit&) const = default;
+};
+
+/// What a data set does to its samples.
+struct Preparation {
+  std::optional<Resize> resize;
+  bool augmented = false;
+  ValSplit split;
+};
+
+/// One sample's place in a batch, which a data set fills. Every value starts as 0.
 class Sample {
  public:
   const std::vector<Field>& fields() const { return *fields_; }
@@ -19,17 +45,20 @@ class Sample {
   std::span<uint8_t> bytes(std::string_view name) const;
   /// A seed for augmenting this sample. It follows from the loader's seed, the epoch and the sample's index alone.
   uint64_t random_key() const { return random_key_; }
+  /// False while the data is scored.
+  bool augments() const { return augments_; }
 
  private:
   friend class Loader;
-  Sample(const std::vector<Field>& fields, std::vector<void*> data, uint64_t random_key)
-      : fields_(&fields), data_(std::move(data)), random_key_(random_key) {}
+  Sample(const std::vector<Field>& fields, std::vector<void*> data, uint64_t random_key, bool augments)
+      : fields_(&fields), data_(std::move(data)), random_key_(random_key), augments_(augments) {}
   template <typename T>
   std::span<T> values(std::string_view name, DType dtype) const;
 
   const std::vector<Field>* fields_;
   std::vector<void*> data_;
   uint64_t random_key_;
+  bool augments_;
 };
 
 class Dataset {
@@ -53,11 +82,23 @@ class Dataset {
   /// A sample's own height and width, by which a loader chooses among a model's input shapes; `read` then finds the
   /// choice in the sample's fields. It is asked often, and must not change. Samples with none are spread evenly.
   virtual Size2 sample_size(int64_t /*index*/) const { return {}; }
+
+  /// Throws InputError for whatever it can tell beforehand would go wrong with a model of these inputs. Every loader
+  /// calls it before its first batch, so slow work should be done only once.
+  virtual void check(const std::vector<Field>& /*fields*/) const {}
+  virtual Preparation preparation() const { return {}; }
+  /// Every file that it reads, so that no output replaces one.
+  virtual void for_each_file(const std::function<void(const std::filesystem::path&)>& /*visit*/) const {}
 };
 
 struct Data {
   std::shared_ptr<const Dataset> train;
   std::shared_ptr<const Dataset> held_out;  // may be null
+  /// Test data is scored, but never chooses an epoch.
+  bool held_out_is_test = false;
+
+  /// For `PlanOptions::data_bytes`: what both parts hold, and what reading either takes.
+  Bytes working_bytes(int threads) const;
 };
 
 /// Fashion-MNIST's four IDX files, gzipped or not; by default from where Debian's dataset-fashion-mnist puts them.

@@ -62,39 +62,28 @@ IdxFile open_idx(const fs::path& folder, const std::string& stem, int rank) {
   return {path, rank};
 }
 
-class GreyImages final : public PackedImages {
- public:
-  GreyImages(const fs::path& folder, const std::string& part, const std::vector<std::string>& names)
-      : images_(open_idx(folder, part + "-images", 3)) {
-    const IdxFile labels = open_idx(folder, part + "-labels", 1);
-    if (labels.shape[0] != images_.shape[0]) {
-      reject("'{}' has {} labels for {} images", labels.file.name(), labels.shape[0], images_.shape[0]);
-    }
-    labels_.resize(labels.shape[0]);
-    labels.file.read(labels.data_start, std::as_writable_bytes(std::span(labels_)));
-    if (classes() == std::ssize(names)) names_ = names;
-  }
-
-  Bytes working_bytes(int threads) const override {
-    return PackedImages::working_bytes(threads) + images_.file.memory_bytes();
-  }
-
-  void read(int64_t index, const Sample& sample) const override {
-    const Size2 stored{images_.shape[1], images_.shape[2]};
+PackedImages open_part(const fs::path& folder, const std::string& part) {
+  const auto pictures = std::make_shared<const IdxFile>(open_idx(folder, part + "-images", 3));
+  const IdxFile labels = open_idx(folder, part + "-labels", 1);
+  if (labels.shape[0] != pictures->shape[0])
+    reject("'{}' has {} labels for {} images", labels.file.name(), labels.shape[0], pictures->shape[0]);
+  PackedImages packed{std::vector<uint8_t>(labels.shape[0]), {pictures->file.name(), labels.file.name()}};
+  labels.file.read(labels.data_start, std::as_writable_bytes(std::span(packed.labels)));
+  packed.held_bytes = pictures->file.memory_bytes();
+  packed.draw = [pictures](int64_t index, const Sample& sample, Augment /*augment*/) {
+    const Size2 stored{pictures->shape[1], pictures->shape[2]};
     std::vector<uint8_t> bytes(stored.height * stored.width);
-    images_.file.read(images_.data_start + index * std::ssize(bytes), std::as_writable_bytes(std::span(bytes)));
+    pictures->file.read(pictures->data_start + index * std::ssize(bytes), std::as_writable_bytes(std::span(bytes)));
     const Canvas canvas(sample, 1);
     images::Resizer resizer(images::View::whole(stored, canvas.size()), 1, canvas, false);
     for (int64_t y = 0; y < stored.height; ++y) resizer.add_row(&bytes[y * stored.width]);
-    std::ranges::fill(sample.integers("labels"), labels_[index]);
-  }
+  };
+  return packed;
+}
 
- private:
-  IdxFile images_;
-};
-
-Data open_parts(const fs::path& folder, const std::vector<std::string>& names) {
-  return {std::make_shared<GreyImages>(folder, "train", names), std::make_shared<GreyImages>(folder, "t10k", names)};
+Data open_parts(const fs::path& folder, const ImageOptions& options, const std::vector<std::string>& names) {
+  PackedImages train = open_part(folder, "train");
+  return packed_data(std::move(train), open_part(folder, "t10k"), names, Augment::none, options);
 }
 
 }  // namespace
@@ -105,11 +94,14 @@ bool holds_idx_files(const fs::path& folder) {
   });
 }
 
-Data idx_files(const fs::path& folder) { return open_parts(folder, {}); }
+Data idx_files(const fs::path& folder, const ImageOptions& options) { return open_parts(folder, options, {}); }
 
-Data fashion_mnist(const fs::path& folder) {
-  return open_parts(folder, {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag",
-                             "Ankle boot"});
+Data fashion_mnist(const ImageOptions& options, const fs::path& folder) {
+  return open_parts(
+      folder, options,
+      {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"});
 }
+
+Data fashion_mnist(const fs::path& folder) { return fashion_mnist(ImageOptions(), folder); }
 
 }  // namespace snug

@@ -8,25 +8,18 @@
 // else with floats normalised as `normalize` does.
 namespace snug {
 
-/// What is random in training. Held-out data is never augmented.
+/// What is random in training. Held-out data is never augmented, nor is any while it is scored.
 enum class Augment : uint8_t {
   none,
-  flip,  // left to right, half of the time
-  crop,  // torchvision's RandomResizedCrop, and the flip
-};
-
-/// How a picture is fitted to the model's input.
-enum class Resize : uint8_t {
-  crop,   // the short side to size * 256/224, then the centre
-  whole,  // stretched, and never cropped: `Augment::crop` then only flips
-  pad,    // the same, but with its aspect ratio kept: it lies at the top left, and the rest is plain grey
+  flip,  // mirrored left to right, half of the time
+  crop,  // `zoom` and `flip` together
+  zoom,  // torchvision's RandomResizedCrop
 };
 
 struct ImageOptions {
-  Augment augment = Augment::crop;
+  Augment augment = Augment::zoom;
   Resize resize = Resize::crop;
-  /// The least share of a picture's area that `Augment::crop` keeps. torchvision's suits long runs; short ones want
-  /// more.
+  /// The least share of a picture's area that a random crop keeps. torchvision's suits long runs; short ones want more.
   double least_crop = 0.08;
   /// The share of each class to hold out, if there is no validation folder. It follows from the file names and `seed`.
   double val_split = 0;
@@ -37,19 +30,21 @@ struct ImageOptions {
   /// If set, a picture that cannot be read becomes a plain grey one with the ignored label, in place of an InputError.
   /// It is called once for each such file, on a loader's thread, and one call at a time.
   std::function<void(const std::string& message)> on_bad_image;
+  /// An earlier split's `ValSplit::cuts`, which keep each picture on its side though files have come or gone.
+  std::vector<uint64_t> split_cuts;
 };
 
-/// JPEG, PNG, BMP and GIF files at any depth under `folder/CLASS`, or under `folder/train/CLASS` and
+/// JPEG, PNG, WebP, TIFF, BMP and GIF files at any depth under `folder/CLASS`, or under `folder/train/CLASS` and
 /// `folder/val/CLASS`.
 Data image_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
 
-/// Pictures under `folder/images`, each with a PNG of the same stem under `folder/masks`, or both under `train` and
-/// `val`. A mask's palette indices or grey levels fill "labels", [height,width], and 255 becomes the ignored label.
-/// Every mask is read once here, to check it and count the classes. Only `Augment::crop` crops.
+/// Pictures under `folder/images`, each with a mask under `folder/masks`, or both under `train` and `val`. A mask's
+/// grey levels, palette indices or colours fill "labels", [height,width]. Every mask is read once here, to check it and
+/// to find the classes. Only augmentation crops.
 Data mask_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
 
-/// The files of CIFAR-10's binary version. Pictures are resized whole, and `Augment::crop` shifts them by up to 4
-/// pixels.
+/// The files of CIFAR-10's binary version. Pictures are resized whole, and in place of a random crop are shifted by up
+/// to 4 pixels.
 Data cifar10(const std::filesystem::path& folder, const ImageOptions& options = {});
 
 /// Whichever the folder holds: IDX files as `fashion_mnist` reads them, CIFAR-10, images with masks, or classes of

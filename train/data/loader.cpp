@@ -5,21 +5,32 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstring>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
 #include "snug/train/data/batch_order.h"
+#include "snug/train/data/data_checks.h"
 
 namespace snug {
 namespace {
 
-const Dataset& expect_samples(const Dataset* data) {
+const Dataset& expect_readable(const std::shared_ptr<const Dataset>& data, const Trainer& trainer) {
   if (!data || data->size() < 1) reject("the data set is empty");
+  check_data({data}, trainer);
   return *data;
+}
+
+// The epoch that a loader starts with by default. After whole epochs it is the next, as in one long pass. After any
+// other number of steps it is one that no other number gives.
+int64_t epoch_after(int64_t steps, int64_t batches_per_epoch) {
+  constexpr int64_t kSpacing = 1 << 20;
+  return steps % batches_per_epoch == 0 ? steps / batches_per_epoch : steps % (int64_t{1} << 40) * kSpacing;
 }
 
 }  // namespace
@@ -49,9 +60,12 @@ class Loader::Impl {
         options_(options),
         rank_(trainer.device().rank()),
         ranks_(trainer.device().ranks()),
-        order_(expect_samples(data_.get()), trainer.batch_size(), input_sizes(trainer)) {
+        order_(expect_readable(data_, trainer), trainer.batch_size(), input_sizes(trainer)),
+        parallel_(may_read_in_parallel(*data_, trainer)),
+        first_epoch_(options.first_batch ? 0 : epoch_after(trainer.steps(), order_.batches_per_epoch())),
+        pass_start_(options.first_batch.value_or(0)) {
     if (options.batches < 0) reject("the number of batches cannot be negative");
-    if (options.first_batch < 0) reject("the first batch's number cannot be negative");
+    if (pass_start_ < 0) reject("the first batch's number cannot be negative");
     if (options.batches == 0) options_.batches = order_.batches_per_epoch();
     for (size_t variant = 0; variant < trainer.variant_count(); ++variant) variants_.push_back(trainer.fields(variant));
     for (size_t f = 0; f < variants_[0].size(); ++f) {
@@ -64,9 +78,17 @@ class Loader::Impl {
   }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
-  ~Impl() {
-    announce([&] { stopping_ = true; });
-    worker_.join();
+  ~Impl() { stop(); }
+
+  // The first pass's batches are made from the start, and a later one's only once it is asked for.
+  void begin_pass() {
+    if (!std::exchange(begun_, true)) return;
+    stop();
+    pass_start_ += size();
+    taken_ = made_ = released_ = 0;
+    stopping_ = false;
+    failure_ = nullptr;
+    worker_ = std::thread([this] { work(); });
   }
 
   int64_t size() const { return options_.batches; }
@@ -102,6 +124,11 @@ class Loader::Impl {
     changed_.notify_all();
   }
 
+  void stop() {
+    announce([&] { stopping_ = true; });
+    if (worker_.joinable()) worker_.join();
+  }
+
   void work() {
     try {
       for (int64_t number = 0; number < size(); ++number) {
@@ -109,8 +136,8 @@ class Loader::Impl {
         changed_.wait(lock, [&] { return stopping_ || number < released_ + std::ssize(buffers_); });
         if (stopping_) return;
         lock.unlock();
-        const auto [epoch, batch] = std::div(options_.first_batch + number, order_.batches_per_epoch());
-        if (number == 0 || batch == 0) start_epoch(epoch, batch);
+        const auto [epoch, batch] = std::div(pass_start_ + number, order_.batches_per_epoch());
+        if (number == 0 || batch == 0) start_epoch(first_epoch_ + epoch, batch);
         fill(buffers_[number % buffers_.size()]);
         announce([&] { ++made_; });
       }
@@ -134,16 +161,20 @@ class Loader::Impl {
     indices.resize(each + (rank_ < left ? 1 : 0));
   }
 
+  void read_sample(Buffer& buffer, const std::vector<Field>& fields, int64_t place) const {
+    std::vector<void*> targets(fields.size());
+    for (size_t f = 0; f < fields.size(); ++f)
+      targets[f] = std::memset(&buffer.storage[f][place * sample_bytes(fields[f])], 0, sample_bytes(fields[f]));
+    const int64_t index = buffer.indices[place];
+    data_->read(index, Sample(fields, std::move(targets), random_bits(augment_key_, index), options_.augment));
+  }
+
   void fill(Buffer& buffer) {
     const std::vector<Field>& fields = variants_[order_.next(buffer.indices)];
     keep_own_share(buffer.indices);
     const int64_t count = std::ssize(buffer.indices);
-    cpu::parallel_for(count, 1, [&](int64_t i, int64_t /*one*/) {
-      if (stopping_) return;
-      std::vector<void*> targets(fields.size());
-      for (size_t f = 0; f < fields.size(); ++f) targets[f] = &buffer.storage[f][i * sample_bytes(fields[f])];
-      const int64_t index = buffer.indices[i];
-      data_->read(index, Sample(fields, std::move(targets), random_bits(augment_key_, index)));
+    cpu::parallel_for(count, parallel_ ? 1 : count + 1, [&](int64_t first, int64_t length) {
+      for (int64_t i = first; i < first + length && !stopping_; ++i) read_sample(buffer, fields, i);
     });
     buffer.batch.clear();
     for (size_t f = 0; f < fields.size(); ++f) {
@@ -153,9 +184,9 @@ class Loader::Impl {
         return TensorView(std::span(reinterpret_cast<const T*>(buffer.storage[f].data()), element_count(shape)), shape);
       };
       const DType dtype = fields[f].dtype;
-      buffer.batch.emplace(fields[f].name, dtype == DType::f32  ? view(float{})
-                                           : dtype == DType::u8 ? view(uint8_t{})
-                                                                : view(int64_t{}));
+      TensorView tensor = dtype == DType::f32 ? view(float{}) : dtype == DType::u8 ? view(uint8_t{}) : view(int64_t{});
+      tensor.source = data_;
+      buffer.batch.emplace(fields[f].name, std::move(tensor));
     }
   }
 
@@ -165,6 +196,10 @@ class Loader::Impl {
   int64_t rank_;
   int64_t ranks_;
   BatchOrder order_;
+  bool parallel_;
+  int64_t first_epoch_;
+  int64_t pass_start_;  // in batches from the start of that epoch
+  bool begun_ = false;
   uint64_t augment_key_ = 0;
   std::array<Buffer, 2> buffers_;  // one in use and one being made; the plan's overhead counts two
   int64_t taken_ = 0;
@@ -190,6 +225,11 @@ int64_t Loader::size() const { return impl_->size(); }
 double Loader::waited_seconds() const { return impl_->waited_seconds(); }
 
 const std::vector<int64_t>& Loader::indices() const { return impl_->indices(); }
+
+Loader::Iterator Loader::begin() {
+  impl_->begin_pass();
+  return Iterator(this);
+}
 
 const Batch* Loader::next() { return impl_->next(); }
 

@@ -1,34 +1,28 @@
 #pragma once
 
-#include <algorithm>
-
-#include "snug/train/data/dataset.h"
+#include "snug/train/data/images.h"
 
 namespace snug {
 
-/// A data set of small pictures that are packed into a few files, with a byte for each label.
-class PackedImages : public Dataset {
- public:
-  int64_t size() const override { return std::ssize(labels_); }
-  int64_t classes() const override { return std::max(10, *std::ranges::max_element(labels_) + 1); }
-  std::vector<std::string> class_names() const override { return names_; }
-  std::vector<int64_t> class_counts() const override {
-    std::vector<int64_t> counts(classes());
-    for (const uint8_t label : labels_) ++counts[label];
-    return counts;
-  }
-  Bytes working_bytes(int threads) const override {
-    return Dataset::working_bytes(threads) + size() + threads * 256_KiB;
-  }
-
- protected:
-  std::vector<uint8_t> labels_;
-  std::vector<std::string> names_;
+/// Small pictures that are packed into a few files, with a byte for each label.
+struct PackedImages {
+  std::vector<uint8_t> labels;
+  std::vector<std::filesystem::path> files;
+  /// Fills a sample's "inputs". Several threads call it at once.
+  std::function<void(int64_t index, const Sample& sample, Augment augment)> draw;
+  Bytes held_bytes = 0;
 };
+
+/// The held-out part is `options.val_split` of the training part, or else the test part, which may be empty.
+Data packed_data(PackedImages train, PackedImages test, const std::vector<std::string>& names, Augment augment,
+                 const ImageOptions& options);
 
 bool holds_idx_files(const std::filesystem::path& folder);
 /// The four files of any of MNIST's family, whose classes have no names here.
-Data idx_files(const std::filesystem::path& folder);
+Data idx_files(const std::filesystem::path& folder, const ImageOptions& options);
+/// Of the options, only the split applies.
+Data fashion_mnist(const ImageOptions& options,
+                   const std::filesystem::path& folder = "/usr/share/datasets/fashion-mnist");
 
 bool holds_cifar10(const std::filesystem::path& folder);
 

@@ -56,8 +56,19 @@ Resizer::Resizer(const View& view, int channels, const Canvas& canvas, bool whol
       lines_{above_, above_, above_} {}
 
 void Resizer::add_row(const uint8_t* pixels) {
+  std::copy_n(pixels, (columns_.end - columns_.begin) * channels_, wide_.begin());
+  add_wide_row();
+}
+
+void Resizer::add_row(std::span<const float> levels) {
+  whole_levels_ = whole_levels_ && std::ranges::all_of(levels, [](float level) { return level == std::floor(level); });
+  std::ranges::copy(levels, wide_.begin());
+  add_wide_row();
+}
+
+void Resizer::add_wide_row() {
   std::swap(above_, below_);
-  resize_across(pixels, below_);
+  resize_across(below_);
   round(below_);
   view_.rows.scale() > 1 ? shrink() : enlarge();
   ++input_;
@@ -89,8 +100,7 @@ void Resizer::round(std::vector<float>& levels) const {
   for (float& level : levels) level = std::floor(level + 0.5F);
 }
 
-void Resizer::resize_across(const uint8_t* pixels, std::vector<float>& planes) {
-  std::copy_n(pixels, (columns_.end - columns_.begin) * channels_, wide_.begin());
+void Resizer::resize_across(std::vector<float>& planes) {
   using Pixel = float __attribute__((vector_size(16)));
   const int64_t count = view_.columns.count;
   const auto run = [&]<int Channels>(auto taps) {

@@ -53,6 +53,8 @@ class Resizer {
   Region region() const { return {rows_.begin, rows_.end, columns_.begin, columns_.end}; }
   /// Takes the region's next row. The canvas is complete after the last.
   void add_row(const uint8_t* pixels);
+  /// The same for levels from 0 to 255 that may have fractions. From the first that does, nothing is rounded.
+  void add_row(std::span<const float> levels);
 
   /// The most that it allocates for any view of such a picture, apart from a few of the canvas's rows.
   static Bytes working_bytes(Size2 picture) { return 64 * picture.width + 16 * picture.height; }
@@ -68,9 +70,10 @@ class Resizer {
     std::vector<float> weights;
   };
 
+  void add_wide_row();
   void shrink();
   void enlarge();
-  void resize_across(const uint8_t* pixels, std::vector<float>& planes);
+  void resize_across(std::vector<float>& planes);
   void round(std::vector<float>& levels) const;
   void write_line(std::vector<float>& line);
 

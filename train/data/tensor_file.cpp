@@ -42,6 +42,9 @@ class TensorFile final : public Dataset {
     for_each_label([&](int64_t label) { ++counts[label]; });
     return counts;
   }
+  void for_each_file(const std::function<void(const std::filesystem::path&)>& visit) const override {
+    visit(file_.name());
+  }
   Shape input_shape() const override { return {inputs_.shape.begin() + 1, inputs_.shape.end()}; }
 
   void read(int64_t index, const Sample& sample) const override {

@@ -3,10 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <mutex>
 #include <numeric>
 
 #include "snug/planner/plan_impl.h"
+#include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/device_impl.h"
+#include "snug/train/data/data_checks.h"
+#include "snug/train/data/feed.h"
+#include "snug/train/data/images/mask_set.h"
 #include "snug/train/loop/confusion.h"
 #include "snug/train/loop/step_queue.h"
 
@@ -21,6 +26,26 @@ const Field* scored_labels(const Trainer& trainer) {
   Shape expected{PlanImpl::of(trainer.plan()).step.rank_batch(), labels->classes};
   expected.insert(expected.end(), labels->sample_shape.begin(), labels->sample_shape.end());
   return logits->type.shape == expected ? &*labels : nullptr;
+}
+
+// Thin structures are lost when a mask is shrunk to the model's input, so each is read again at its own size.
+void tally_masks(const images::MaskSet& masks, const Trainer& trainer, const Batch& batch,
+                 const std::vector<int64_t>& indices, const Array& logits, Confusion& confusion) {
+  std::vector<std::vector<Field>> variants;
+  for (size_t variant = 0; variant < trainer.variant_count(); ++variant) variants.push_back(trainer.fields(variant));
+  const std::vector<Field>& fields = variants[choose_variant(batch, variants)];
+  const int64_t ignored = std::ranges::find(fields, "labels", &Field::name)->ignored_label;
+  const int64_t grain = may_read_in_parallel(masks, trainer) ? 1 : std::ssize(indices) + 1;
+  std::mutex mutex;
+  cpu::parallel_for(std::ssize(indices), grain, [&](int64_t first, int64_t count) {
+    Confusion own;
+    for (int64_t i = first; i < first + count; ++i) {
+      MaskTally rows(logits, i, ignored, own);
+      masks.read_whole(indices[i], fields, std::bind_front(&MaskTally::add_row, &rows));
+    }
+    const std::lock_guard lock(mutex);
+    for (const auto& [pair, pixels] : own) confusion[pair] += pixels;
+  });
 }
 
 Confusion merge(Peers& peers, const Confusion& own) {
@@ -59,12 +84,22 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
   int64_t done = 0;
   Peers& peers = peers_of(trainer.device());
   try {
-    for (const Batch& batch : Loader(std::move(data), trainer, {.shuffle = false})) {
+    const auto* masks = dynamic_cast<const images::MaskSet*>(data.get());
+    Loader loader(std::move(data), trainer, {.shuffle = false, .first_batch = 0, .augment = false});
+    for (const Batch& batch : loader) {
       const Evaluation result = trainer.evaluate(batch);
-      const int64_t counted =
-          labels ? tally(result.outputs.at("logits"), static_cast<const int64_t*>(batch.at("labels").data()),
-                         labels->ignored_label, confusion)
-                 : batch.begin()->second.shape()[0];
+      int64_t counted = batch.begin()->second.shape()[0];
+      if (labels) {
+        const Array& logits = result.outputs.at("logits");
+        const std::span given(static_cast<const int64_t*>(batch.at("labels").data()),
+                              element_count(batch.at("labels").shape()));
+        counted = std::ssize(given) - std::ranges::count(given, labels->ignored_label);
+        if (masks) {
+          tally_masks(*masks, trainer, batch, loader.indices(), logits, confusion);
+        } else {
+          tally(logits, given.data(), labels->ignored_label, confusion);
+        }
+      }
       loss += result.loss * static_cast<double>(counted);
       samples += counted;
       if (on_batch) on_batch(++done);
@@ -76,7 +111,7 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
   samples = add_up(peers, samples);
   Metrics metrics = metrics_of(merge(peers, confusion), labels ? labels->classes : 0,
                                loss / static_cast<double>(std::max<int64_t>(1, samples)));
-  metrics.samples = samples;
+  if (!labels) metrics.samples = samples;
   metrics.per_pixel = labels && !labels->sample_shape.empty();
   return metrics;
 }

@@ -31,7 +31,8 @@ struct Metrics {
 };
 
 /// Scores the output "logits", [N,C] or [N,C,H,W], against the data's "labels". A model without those has only a loss,
-/// and no `recall`. `on_batch` gets the number done.
+/// and no `recall`. Nothing is augmented, and the masks of a `mask_folder` are scored at their own size. `on_batch`
+/// gets the number done.
 Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data,
                  const std::function<void(int64_t)>& on_batch = {});
 

@@ -9,6 +9,7 @@
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
+#include "snug/train/data/data_checks.h"
 #include "snug/train/files/history.h"
 #include "snug/train/files/metrics_log.h"
 #include "snug/train/loop/run_outputs.h"
@@ -221,6 +222,7 @@ RunResult run_training(Trainer& trainer, const Data& data, const RunOptions& opt
                                       total_steps(options, *data.train, trainer.batch_size(), input_sizes(trainer))));
   RunResult result;
   peers.together("finishing", [&] {
+    check_data(data, trainer);
     if (peers.leads()) check_outputs(options);
     for (const fs::path& path : {options.weights, options.state}) {
       if (!path.empty() && peers.leads()) AtomicFile::remove_leftovers(path);

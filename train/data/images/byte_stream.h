@@ -19,13 +19,18 @@ class ByteStream {
     if (position_ >= file_.size()) return {};
     if (position_ < buffered_from_ || position_ >= buffered_to_) {
       buffered_from_ = position_;
-      buffered_to_ = std::min(file_.size(), position_ + std::ssize(buffer_));
+      buffered_to_ = std::min(file_.size(), position_ + (position_ == 0 ? kHeaderBytes : std::ssize(buffer_)));
       file_.read(position_, std::as_writable_bytes(std::span(buffer_).first(buffered_to_ - position_)));
     }
     return std::span(buffer_).subspan(position_ - buffered_from_, buffered_to_ - position_);
   }
   void skip(Bytes count) { position_ += count; }
-  void rewind() { position_ = 0; }
+
+  bool ends_with(std::string_view ending) const {
+    std::string tail(std::min<Bytes>(std::ssize(ending), file_.size()), 0);
+    file_.read(file_.size() - std::ssize(tail), std::as_writable_bytes(std::span(tail)));
+    return tail == ending;
+  }
 
   /// Returns how many bytes there were.
   size_t read(std::span<uint8_t> target) {
@@ -40,6 +45,8 @@ class ByteStream {
   }
 
  private:
+  static constexpr Bytes kHeaderBytes = 4_KiB;  // all that most files need read to be checked
+
   const InputFile& file_;
   Bytes position_ = 0;
   Bytes buffered_from_ = 0;

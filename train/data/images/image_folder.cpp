@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "snug/runtime/fail.h"
+#include "snug/train/data/class_names.h"
+#include "snug/train/data/hold_out.h"
 #include "snug/train/data/images/image_set.h"
 #include "snug/train/data/images/parts.h"
 
@@ -14,67 +16,160 @@ namespace fs = std::filesystem;
 using images::FileList;
 using images::Listing;
 
-// The pictures of each class folder. If there are no `names` yet, the folders that hold any become the names.
-FileList list_classes(const fs::path& root, std::vector<std::string>& names) {
-  constexpr ptrdiff_t kNamesShown = 10;
-  std::map<std::string, int32_t> labels;
-  for (size_t i = 0; i < names.size(); ++i) labels.emplace(names[i], i);
-  FileList files(root);
-  for (const std::string& folder : Listing(root).folders) {
-    const auto known = labels.find(folder);
-    const int64_t before = files.size();
-    add_pictures(files, folder, known == labels.end() ? static_cast<int32_t>(names.size()) : known->second);
-    if (files.size() == before || known != labels.end()) continue;
-    if (!labels.empty()) {
-      reject("'{}' is not one of the {} classes ({}{}); rename or remove the folder", (root / folder).string(),
-             names.size(), fmt::join(names.begin(), names.begin() + std::min(kNamesShown, std::ssize(names)), ", "),
-             std::ssize(names) > kNamesShown ? ", ..." : "");
-    }
-    names.push_back(folder);
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr ptrdiff_t kShown = 10;
+  return fmt::format("{}{}", fmt::join(names.begin(), names.begin() + std::min(kShown, std::ssize(names)), ", "),
+                     std::ssize(names) > kShown ? ", ..." : "");
+}
+
+// Finds a folder's class by its name in either Unicode form, and else in any case if that leaves only one.
+class Classes {
+ public:
+  explicit Classes(const std::vector<std::string>& given) {
+    for (const std::string& name : given) add(name);
   }
+
+  void add(const std::string& name) {
+    exact_.emplace(normal_name(name), names.size());
+    loose_.emplace(loose_name(name), names.size());
+    names.push_back(name);
+  }
+  std::optional<int32_t> find(const std::string& folder) const {
+    if (const auto exact = exact_.find(normal_name(folder)); exact != exact_.end()) return exact->second;
+    if (loose_.count(loose_name(folder)) == 1) return loose_.find(loose_name(folder))->second;
+    return std::nullopt;
+  }
+  bool any_in(const Listing& listing) const {
+    return std::ranges::any_of(listing.filled, [&](const std::string& folder) { return find(folder).has_value(); });
+  }
+
+  std::vector<std::string> names;
+
+ private:
+  std::map<std::string, int32_t> exact_;
+  std::multimap<std::string, int32_t> loose_;
+};
+
+// The one folder that an archive unpacks to, which is no class.
+std::optional<Listing> wrapped_in(const Listing& listing, const Classes& classes) {
+  if (listing.filled.size() != 1 || classes.any_in(listing)) return std::nullopt;
+  Listing inner(listing.path / listing.filled[0]);
+  return inner.is_nested() ? std::optional(std::move(inner)) : std::nullopt;
+}
+
+Listing unwrap(const fs::path& folder, const Classes& classes) {
+  Listing listing(folder);
+  while (std::optional<Listing> inner = wrapped_in(listing, classes)) listing = *std::move(inner);
+  return listing;
+}
+
+[[noreturn]] void refuse_no_classes(const Listing& listing) {
+  const std::string example = (listing.path / "cat" / "1.jpg").string();
+  if (listing.pictures == 0) {
+    reject("'{}' holds no images; it needs a folder of them for each class, as in '{}'", listing.path.string(),
+           example);
+  }
+  reject("'{}' holds images but no class folders{}; move each into a folder named for its class, as in '{}'",
+         listing.path.string(), listing.filled.empty() ? "" : " for most of them", example);
+}
+
+// The pictures of each class folder. If there are no classes yet, the folders become them.
+FileList list_classes(const Listing& listing, Classes& classes) {
+  if (classes.names.empty()) {
+    for (const std::string& folder : listing.filled) {
+      if (classes.names.empty() || !same_class_name(folder, classes.names.back())) classes.add(normal_name(folder));
+    }
+  }
+  FileList files(listing.path);
+  for (const std::string& folder : listing.filled) {
+    const std::optional<int32_t> label = classes.find(folder);
+    if (!label) {
+      reject("'{}' is not one of the {} classes ({}); rename or remove the folder", (listing.path / folder).string(),
+             classes.names.size(), first_few(classes.names));
+    }
+    files.add_pictures(folder, *label);
+  }
+  if (files.size() == 0 || files.size() < listing.pictures) refuse_no_classes(listing);
   return files;
 }
 
-[[noreturn]] void refuse_no_classes(const fs::path& folder) {
-  const std::string example = (folder / "cat" / "1.jpg").string();
-  if (Listing(folder).pictures.empty())
-    reject("'{}' holds no images; it needs a folder of them for each class, as in '{}'", folder.string(), example);
-  reject("'{}' holds images but no class folders; move each into a folder named for its class, as in '{}'",
-         folder.string(), example);
+// Whether folders with the names of parts are parts. Beside "bus" and "car", "train" can be a class.
+bool are_parts(const Listing& top, const images::Parts& parts, const Classes& classes) {
+  if (!parts.train) {
+    for (const std::optional<std::string>& name : {parts.validation, parts.test}) {
+      if (!name || classes.find(*name) || top.filled.size() == 1 || !Listing(top.path / *name).is_nested()) continue;
+      reject("'{}' has the part '{}', but none named 'train'; rename a folder, or name the one that holds the classes",
+             top.path.string(), *name);
+    }
+    return false;
+  }
+  if (parts.others.empty()) return true;
+  if (std::ranges::all_of(top.filled, [&](const std::string& name) { return classes.find(name).has_value(); }))
+    return false;
+  const Listing train = unwrap(top.path / *parts.train, classes);
+  const bool alone = !parts.validation && !parts.test;
+  if (alone && !train.is_nested()) return false;
+  if (!train.is_nested()) return true;
+  const Classes own(train.filled);
+  for (const std::optional<std::string>& name : {parts.validation, parts.test}) {
+    if (name && own.any_in(unwrap(top.path / *name, own))) return true;
+  }
+  reject(
+      "'{}' could be the training part, or a class beside {}. If it is the part, move those away or name a held-out "
+      "one 'val'; if it is a class, move all the classes into a new folder 'train'",
+      (top.path / *parts.train).string(), first_few(parts.others));
+}
+
+struct Layout {
+  Listing train;
+  std::optional<fs::path> validation, test;
+};
+
+Layout find_layout(Listing top, const Classes& classes) {
+  const images::Parts parts = find_parts(top);
+  if (are_parts(top, parts, classes)) {
+    const auto path = [&](const std::optional<std::string>& name) {
+      return name ? std::optional(top.path / *name) : std::nullopt;
+    };
+    return {unwrap(top.path / parts.train.value_or(""), classes), path(parts.validation), path(parts.test)};
+  }
+  std::optional<Listing> inner = wrapped_in(top, classes);
+  return inner ? find_layout(*std::move(inner), classes) : Layout{std::move(top)};
 }
 
 }  // namespace
 
 Data image_folder(const fs::path& folder, const ImageOptions& options) {
-  images::check_options(options);
-  const Listing top(folder);
-  const auto [train, validation, test] = images::find_parts(top);
-  // Beside "bus" and "car", a folder of pictures named "train" is a class.
-  const bool parts =
-      train && (validation || test || top.folders.size() == 1 || Listing(folder / *train).pictures.empty());
-
-  std::vector<std::string> names = options.class_names;
-  FileList files = list_classes(parts ? folder / *train : folder, names);
-  if (files.size() == 0) refuse_no_classes(files.root());
-  FileList held = parts && validation ? list_classes(folder / *validation, names) : FileList();
-  if (held.size() == 0 && options.val_split > 0) {
-    held = hold_out(files, options.val_split, options.seed);
-    if (held.size() == 0) reject("'{}' has one image of each class, so none can be held out", files.root().string());
-  }
-  if (held.size() == 0 && parts && validation) refuse_no_classes(held.root());
-  if (held.size() == 0 && parts && test) {
-    // A competition's test pictures have no classes, though they may lie in a folder such as "images".
-    const auto is_class = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
-    if (std::ranges::any_of(Listing(folder / *test).folders, is_class)) held = list_classes(folder / *test, names);
-  }
+  check_options(options);
+  Classes classes(options.class_names);
+  const Layout layout = find_layout(Listing(folder), classes);
+  FileList files = list_classes(layout.train, classes);
 
   const auto bad_images = images::BadImages::of(options);
-  const auto make = [&](FileList& list, Augment augment) -> std::shared_ptr<const Dataset> {
-    if (list.size() == 0) return nullptr;
-    return std::make_shared<images::ImageSet>(
-        std::move(list), names, images::Transform{augment, options.resize, options.least_crop}, bad_images);
+  const auto make = [&](FileList list, Augment augment, ValSplit split = {}) {
+    return std::make_shared<images::ImageSet>(std::move(list), classes.names,
+                                              images::Transform{augment, options.resize, options.least_crop},
+                                              bad_images, std::move(split));
   };
-  return {make(files, options.augment), make(held, Augment::none)};
+  const auto with = [&](const Listing& held, bool is_test) -> Data {
+    return {make(std::move(files), options.augment), make(list_classes(held, classes), Augment::none), is_test};
+  };
+  if (layout.validation) {
+    const Listing held = unwrap(*layout.validation, classes);
+    if (!held.filled.empty() || options.val_split == 0) return with(held, false);
+  }
+  if (options.val_split > 0) {
+    const HeldOut out = hold_out(
+        files.size(), std::ssize(classes.names), [&](int64_t i) { return files.label(i); },
+        [&](int64_t i) { return std::string(files.name(i)); }, options, files.root());
+    return {make(files.select(out.held, false), options.augment, out.split),
+            make(files.select(out.held, true), Augment::none)};
+  }
+  if (layout.test) {
+    // A competition's test pictures have no classes, though they may lie in a folder such as "images".
+    if (const Listing held = unwrap(*layout.test, classes); classes.any_in(held)) return with(held, true);
+  }
+  return {make(std::move(files), options.augment)};
 }
 
 }  // namespace snug

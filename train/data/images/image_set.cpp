@@ -1,5 +1,7 @@
 #include "snug/train/data/images/image_set.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "snug/runtime/cpu/parallel.h"
@@ -7,20 +9,37 @@
 #include "snug/train/data/images/picture.h"
 
 namespace snug::images {
+namespace {
+
+const Field* find_field(const std::vector<Field>& fields, std::string_view name) {
+  const auto found = std::ranges::find(fields, name, &Field::name);
+  return found == fields.end() ? nullptr : &*found;
+}
+
+bool labels_each_pixel(const std::vector<Field>& fields) {
+  const Field* labels = find_field(fields, "labels");
+  return labels && labels->sample_shape.size() == 2;
+}
+
+}  // namespace
 
 void BadImages::report(const std::filesystem::path& path, const std::string& message) {
   const std::lock_guard lock(mutex_);
   if (told_.insert(path.string()).second) tell_(message);
 }
 
-ImageSet::ImageSet(FileList files, std::vector<std::string> class_names, Transform transform,
-                   std::shared_ptr<BadImages> bad_images)
-    : files_(std::move(files)),
-      transform_(transform),
-      class_names_(std::move(class_names)),
-      bad_images_(std::move(bad_images)) {
-  files_.shrink_to_fit();
+bool BadImages::contains(const std::filesystem::path& path) {
+  const std::lock_guard lock(mutex_);
+  return told_.contains(path.string());
 }
+
+ImageSet::ImageSet(FileList files, std::vector<std::string> class_names, Transform transform,
+                   std::shared_ptr<BadImages> bad_images, ValSplit split)
+    : files_(std::move(files)),
+      class_names_(std::move(class_names)),
+      transform_(transform),
+      bad_images_(std::move(bad_images)),
+      split_(std::move(split)) {}
 
 bool ImageSet::attempt(int64_t index, const std::function<void()>& work) const {
   try {
@@ -33,13 +52,24 @@ bool ImageSet::attempt(int64_t index, const std::function<void()>& work) const {
   }
 }
 
+Transform ImageSet::transform_for(const std::vector<Field>& fields, bool augments) const {
+  Transform transform = transform_;
+  if (!augments) transform.augment = Augment::none;
+  // A centre crop would leave the rim of every picture without labels.
+  if (transform.resize == Resize::crop && !transform.crops() && labels_each_pixel(fields))
+    transform.resize = Resize::whole;
+  return transform;
+}
+
 void ImageSet::read(int64_t index, const Sample& sample) const {
   const Canvas canvas(sample, 3);
-  const bool drawn = attempt(
-      index, [&] { draw_picture(InputFile::open(files_.path(index)), canvas, transform_, sample.random_key()); });
+  const bool drawn = attempt(index, [&] {
+    draw_picture(InputFile::open(files_.path(index)), canvas, transform_for(sample.fields(), sample.augments()),
+                 sample.random_key());
+  });
   if (!drawn) canvas.clear();
   const int32_t label = drawn ? files_.label(index) : FileList::kNoLabel;
-  if (class_names_.empty() && std::ranges::count(sample.fields(), "labels", &Field::name) == 0) return;
+  if (class_names_.empty() && !find_field(sample.fields(), "labels")) return;
   std::ranges::fill(sample.integers("labels"),
                     label == FileList::kNoLabel ? sample.field("labels").ignored_label : label);
 }
@@ -50,40 +80,90 @@ std::vector<int64_t> ImageSet::class_counts() const {
   return counts;
 }
 
-Frame ImageSet::read_header(int64_t index) const {
-  const auto [frame, bytes] = inspect_picture(InputFile::open(files_.path(index)));
-  sizes_[index] = {static_cast<int32_t>(frame.upright().height), static_cast<int32_t>(frame.upright().width)};
-  const std::lock_guard lock(mutex_);
-  most_drawing_bytes_ = std::max(most_drawing_bytes_, bytes);
-  return frame;
-}
-
-void ImageSet::read_headers_with(const std::function<void(int64_t)>& read) const {
+void ImageSet::read_headers(const std::function<void(int64_t, const Frame&)>& also) const {
   std::call_once(scanned_, [&] {
-    sizes_.resize(size());
-    cpu::parallel_for(size(), 1, [&](int64_t index, int64_t /*one*/) { read(index); });
+    headers_.resize(size());
+    std::mutex mutex;
+    cpu::parallel_for(size(), 1, [&](int64_t index, int64_t /*one*/) {
+      try {
+        const auto [frame, memory, bits] = inspect_picture(InputFile::open(files_.path(index)));
+        if (also) also(index, frame);
+        headers_[index] = {static_cast<int32_t>(frame.stored.height), static_cast<int32_t>(frame.stored.width),
+                           static_cast<uint8_t>(frame.orientation), static_cast<uint8_t>(bits)};
+        const std::lock_guard lock(mutex);
+        drawing_.add(memory);
+      } catch (const InputError& error) {
+        const std::lock_guard lock(mutex);
+        ++bad_headers_;
+        if (index < first_bad_.first) first_bad_ = {index, error.what()};
+      }
+    });
   });
 }
 
-void ImageSet::read_headers() const {
-  read_headers_with([&](int64_t index) {
-    try {
-      read_header(index);
-    } catch (const InputError&) {
-      // Reading it will stop at the same place, and report it.
-    }
-  });
-}
-
-Size2 ImageSet::sample_size(int64_t index) const {
+Frame ImageSet::frame_of(int64_t index) const {
   read_headers();
-  return {sizes_[index][0], sizes_[index][1]};
+  return {{headers_[index].height, headers_[index].width}, headers_[index].orientation};
 }
+
+Size2 ImageSet::sample_size(int64_t index) const { return frame_of(index).upright(); }
 
 Bytes ImageSet::working_bytes(int threads) const {
   read_headers();
-  return Dataset::working_bytes(threads) + files_.bytes() + size() * Bytes{sizeof(sizes_[0])} +
-         threads * most_drawing_bytes_;
+  return Dataset::working_bytes(threads) + files_.bytes() + size() * Bytes{sizeof(Header)} + drawing_.bytes(threads);
+}
+
+void ImageSet::check_headers() const {
+  read_headers();
+  if (bad_headers_ == 0 || (bad_images_ && bad_headers_ < size())) return;
+  reject("{}{}", first_bad_.second,
+         bad_headers_ == 1 ? "" : fmt::format("; {} of the {} images are bad", bad_headers_, size()));
+}
+
+// One dark picture among others is no sign, so it takes the first several that are deeper than a byte.
+void ImageSet::check_depth(const std::vector<Field>& fields) const {
+  constexpr int kExamined = 8;
+  const Field* inputs = find_field(fields, "inputs");
+  if (!inputs || inputs->dtype != DType::u8) return;
+  std::call_once(depth_checked_, [&] {
+    int examined = 0;
+    bool lost = true;
+    for (int64_t index = 0; index < size() && examined < kExamined && lost; ++index) {
+      if (headers_[index].bits <= 8) continue;
+      examined += attempt(index, [&] {
+        lost = is_lost_in_bytes(InputFile::open(files_.path(index)));
+        lost_in_bytes_ = lost ? std::optional(files_.path(index).string()) : std::nullopt;
+      });
+    }
+  });
+  if (lost_in_bytes_) {
+    reject(
+        "pictures such as '{}' use only the lower of their 16 bits, so bytes would lose their detail; give the model "
+        "floats, without --byte-images",
+        *lost_in_bytes_);
+  }
+}
+
+void ImageSet::check(const std::vector<Field>& fields) const {
+  const Field* labels = class_names_.empty() ? nullptr : find_field(fields, "labels");
+  if (labels && labels_each_pixel(fields)) {
+    reject("the model labels each pixel, but '{}' holds folders of classes such as '{}'; it needs 'images' and 'masks'",
+           files_.root().string(), class_names_[0]);
+  }
+  if (labels && labels->classes == 1) {
+    reject("'{}' has only one class, '{}', so there is nothing to learn; it needs a folder for each of several",
+           files_.root().string(), class_names_[0]);
+  }
+  check_headers();
+  check_depth(fields);
+}
+
+Preparation ImageSet::preparation() const {
+  return {transform_.resize, transform_.crops() || transform_.mirrors(), split_};
+}
+
+void ImageSet::for_each_file(const std::function<void(const std::filesystem::path&)>& visit) const {
+  for (int64_t index = 0; index < size(); ++index) visit(files_.path(index));
 }
 
 }  // namespace snug::images

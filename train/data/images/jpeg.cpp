@@ -55,18 +55,21 @@ class JpegDecoder final : public Decoder {
     header_.size = {jpeg_.image_height, jpeg_.image_width};
     check_size(stream.file(), header_.size);
     header_.channels = jpeg_.num_components == 1 ? 1 : 3;
+    header_.lossy = true;
     // With rarer samplings, such as 4:1:0, libjpeg-turbo 2.1 garbles or hangs when it both reduces and crops.
     if (jpeg_.max_h_samp_factor <= 2 && jpeg_.max_v_samp_factor <= 2) header_.most_reduction = 8;
     // Each component has a few rows of blocks in hand, or in a progressive file the coefficients of them all.
     for (const jpeg_component_info& component : std::span(jpeg_.comp_info, jpeg_.num_components)) {
-      header_.working_bytes += 64 * (header_.size.width + 64);
+      header_.memory.kept += 64 * (header_.size.width + 64);
       if (!jpeg_has_multiple_scans(&jpeg_)) continue;
-      header_.working_bytes +=
+      header_.memory.returned +=
           Bytes{sizeof(JBLOCK)} * (component.width_in_blocks + 4) * (component.height_in_blocks + 4);
     }
   }
 
-  void decode(int reduction, Resizer& resizer) override {
+  bool ends_well() const override { return stream_.ends_with("\xFF\xD9"); }
+
+  void decode(int reduction, Region region, const TakeRow& take) override {
     jpeg_.scale_num = 1;
     jpeg_.scale_denom = reduction;
     jpeg_start_decompress(&jpeg_);
@@ -75,7 +78,6 @@ class JpegDecoder final : public Decoder {
 
     // Colour is interpolated from the neighbours, so they are decoded too.
     constexpr int64_t kMargin = 4;
-    const Region region = resizer.region();
     auto left = static_cast<JDIMENSION>(std::max<int64_t>(0, region.left - kMargin));
     auto width = static_cast<JDIMENSION>(std::min<int64_t>(jpeg_.output_width, region.right + kMargin) - left);
     jpeg_crop_scanline(&jpeg_, &left, &width);
@@ -84,11 +86,11 @@ class JpegDecoder final : public Decoder {
     for (int64_t y = region.top; y < region.bottom; ++y) {
       read_row(y, row.data());
       if (jpeg_.out_color_space == JCS_CMYK) cmyk_to_rgb(pixels, region.right - region.left, jpeg_.saw_Adobe_marker);
-      resizer.add_row(pixels);
+      take(pixels);
     }
 
     // The rows below matter only if the file may be cut off, which must not depend on the region.
-    if (ends_with_marker()) return;
+    if (ends_well()) return;
     if (region.bottom < jpeg_.output_height) read_row(jpeg_.output_height - 1, row.data());
     jpeg_finish_decompress(&jpeg_);
     if (ran_out_ && jpeg_.arith_code) cut_off();
@@ -149,14 +151,10 @@ class JpegDecoder final : public Decoder {
 
   // Saving these segments would also keep XMP, which can be megabytes.
   boolean read_exif() {
-    constexpr std::string_view kName("Exif\0", 5);
-    constexpr size_t kTiffStart = 6;
     const int high = next_byte();
     std::vector<uint8_t> segment(std::max(0, (high << 8 | next_byte()) - 2));
     for (uint8_t& byte : segment) byte = next_byte();
-    if (header_.orientation == 1 && segment.size() > kTiffStart &&
-        std::equal(kName.begin(), kName.end(), segment.begin()))
-      header_.orientation = exif_orientation(std::span(segment).subspan(kTiffStart));
+    if (header_.orientation == 1) header_.orientation = exif_orientation(segment);
     return TRUE;
   }
 
@@ -172,12 +170,6 @@ class JpegDecoder final : public Decoder {
   void read_row(int64_t y, uint8_t* target) {
     if (y > jpeg_.output_scanline) jpeg_skip_scanlines(&jpeg_, y - jpeg_.output_scanline);
     jpeg_read_scanlines(&jpeg_, &target, 1);
-  }
-
-  bool ends_with_marker() const {
-    std::array<uint8_t, 2> tail{};
-    stream_.file().read(stream_.file().size() - 2, std::as_writable_bytes(std::span(tail)));
-    return tail == kEndMarker;
   }
 
   ByteStream& stream_;

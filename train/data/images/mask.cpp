@@ -1,15 +1,23 @@
 #include "snug/train/data/images/mask.h"
 
+#include <unordered_map>
+
 #include "snug/runtime/fail.h"
 
 namespace snug::images {
 namespace {
 
-ByteStream& expect_png(ByteStream& stream) {
-  const std::span<const uint8_t> start = stream.peek();
-  if (png_sig_cmp(start.data(), 0, start.size()) != 0)
-    reject("the mask '{}' is not a PNG file; save it as a palette or grey PNG", stream.file().name());
-  return stream;
+constexpr uint32_t kColourCode = 1 << 24;  // marks a code that is a colour, and no level or index
+
+constexpr uint32_t pack_colour(uint32_t red, uint32_t green, uint32_t blue) { return red << 16 | green << 8 | blue; }
+
+// As BMP and GIF store grey pictures.
+bool is_grey_scale(const std::vector<Rgba>& palette) {
+  for (uint32_t i = 0; i < 256; ++i) {
+    if (i >= palette.size() || pack_colour(palette[i][0], palette[i][1], palette[i][2]) != pack_colour(i, i, i))
+      return false;
+  }
+  return true;
 }
 
 // For each place of the result, before any reversal, the source's pixel under its centre.
@@ -22,67 +30,106 @@ std::vector<int64_t> nearest(const AxisView& axis) {
 
 int64_t place(const AxisView& axis, int64_t i) { return axis.reversed ? axis.count - 1 - i : i; }
 
+// Remembers the last code's label, as the next pixel nearly always has the same.
+template <typename Find>
+auto remembering(const Find& find) {
+  return [find, last = UINT32_MAX, label = int64_t{0}](uint32_t code) mutable {
+    if (code != last) label = find(last = code);
+    return label;
+  };
+}
+
 }  // namespace
 
-Mask::Mask(const std::filesystem::path& path, const Frame& picture)
-    : file_(InputFile::open(path)), stream_(file_), reader_(expect_png(stream_)) {
-  png_set_packing(reader_.png);
-  const Decoder::Header header = reader_.start();
-  frame_ = {header.size, header.orientation};
-  // One that was painted over the stored pixels turns with them.
-  if (frame_.orientation == 1 && frame_.stored == picture.stored) frame_ = picture;
-  if (frame_.upright() != picture.upright()) {
-    reject("the mask '{}' is {}x{} pixels, but its image is {}x{}", file_.name(), frame_.upright().width,
-           frame_.upright().height, picture.upright().width, picture.upright().height);
+Mask::Mask(const std::filesystem::path& path)
+    : file_(InputFile::open(path)), stream_(file_), decoder_(open_decoder(stream_)) {}
+
+DecodingMemory Mask::memory() const {
+  DecodingMemory memory = decoder_->header().memory;
+  memory.kept += 256_KiB + 16 * decoder_->header().size.width;
+  return memory;
+}
+
+void Mask::read_codes(const std::function<void(int64_t, std::span<const uint32_t>)>& take) {
+  const Decoder::Header& header = decoder_->header();
+  std::vector<uint32_t> codes(header.size.width);
+  int64_t y = 0;
+  decoder_->decode_whole([&](const uint8_t* row) {
+    if (y == 0) indexed_ = !header.palette.empty() && !is_grey_scale(header.palette);
+    const int step = header.samples_per_pixel();
+    const int spare_bits = std::max(0, header.bits - 8);
+    if (step == 1 && spare_bits == 0) {
+      std::copy_n(row, codes.size(), codes.begin());
+      return take(y++, codes);
+    }
+    for (int64_t x = 0; x < header.size.width; ++x) {
+      codes[x] = header.sample(row, x * step);
+      if (step < 3) continue;
+      const uint32_t green = header.sample(row, x * step + 1);
+      const uint32_t blue = header.sample(row, x * step + 2);
+      if (spare_bits == 0 || green != codes[x] || blue != codes[x])
+        codes[x] = kColourCode | pack_colour(codes[x] >> spare_bits, green >> spare_bits, blue >> spare_bits);
+    }
+    take(y++, codes);
+  });
+}
+
+Shade Mask::shade_of(uint32_t code) const {
+  const Decoder::Header& header = decoder_->header();
+  if (code & kColourCode) return {Shade::Kind::colour, 0, code - kColourCode};
+  const auto number = static_cast<uint16_t>(code);
+  if (header.palette.empty()) {
+    const uint32_t level = code >> std::max(0, header.bits - 8);
+    return {header.bits > 8 ? Shade::Kind::wide_level : Shade::Kind::level, number, pack_colour(level, level, level)};
   }
-  working_bytes_ = header.working_bytes + header.size.width * Bytes{sizeof(int32_t)};
+  const Rgba& entry = header.palette[code];
+  return {indexed_ || code > UINT8_MAX ? Shade::Kind::index : Shade::Kind::level, number,
+          pack_colour(entry[0], entry[1], entry[2])};
 }
 
-void Mask::read_rows(const std::function<void(int64_t, std::span<const int32_t>)>& take) {
-  const int64_t channels = png_get_channels(reader_.png, reader_.info);
-  const bool wide = png_get_bit_depth(reader_.png, reader_.info) == 16;
-  std::vector<int32_t> classes(frame_.stored.width);
-  reader_.read_rows(0, frame_.stored.height, [&](int64_t y, const uint8_t* row) {
-    const auto level = [&](int64_t i) -> int32_t { return wide ? row[2 * i] << 8 | row[2 * i + 1] : row[i]; };
-    for (int64_t x = 0; x < frame_.stored.width; ++x) {
-      const int64_t at = x * channels;
-      if (channels >= 3 && (level(at) != level(at + 1) || level(at) != level(at + 2))) {
-        reject("the mask '{}' holds colours, such as ({}, {}, {}), not class numbers; save it as a palette or grey PNG",
-               file_.name(), level(at), level(at + 1), level(at + 2));
+MaskContents Mask::survey() {
+  std::unordered_map<uint32_t, MaskContents::Area> areas;
+  std::vector<uint32_t> above(decoder_->header().size.width, UINT32_MAX);
+  int64_t colours = 0;
+  read_codes([&](int64_t /*y*/, std::span<const uint32_t> codes) {
+    for (size_t start = 0, end = 0; start < codes.size(); start = end) {
+      const uint32_t code = codes[start];
+      MaskContents::Area& area = areas[code];
+      if (area.pixels == 0 && (code & kColourCode) && ++colours > kMostColours) {
+        reject("the mask '{}' has more than {} colours, so it is a photo, or was smoothed or saved as a JPEG",
+               file_.name(), kMostColours);
       }
-      classes[x] = level(at) == UINT8_MAX || level(at) == UINT16_MAX ? kIgnored : level(at);
+      for (end = start + 1; end < codes.size() && codes[end] == code; ++end) area.inner += above[end] == code;
+      area.pixels += static_cast<int64_t>(end - start);
     }
-    take(y, classes);
+    std::ranges::copy(codes, above.begin());
+  });
+  MaskContents contents{{}, decoder_->header().lossy, decoder_->header().arbitrary_indices};
+  for (const auto& [code, area] : areas) contents.areas[shade_of(code)] = area;
+  return contents;
+}
+
+void Mask::read_labels(const LabelOf& label_of, const std::function<void(int64_t, std::span<const int64_t>)>& take) {
+  auto label = remembering([&](uint32_t code) { return label_of(shade_of(code)); });
+  std::vector<int64_t> labels(decoder_->header().size.width);
+  read_codes([&](int64_t y, std::span<const uint32_t> codes) {
+    for (size_t x = 0; x < codes.size(); ++x) labels[x] = label(codes[x]);
+    take(y, labels);
   });
 }
 
-std::vector<int64_t> Mask::count() {
-  std::vector<int64_t> counts;
-  read_rows([&](int64_t /*y*/, std::span<const int32_t> classes) {
-    for (const int32_t number : classes) {
-      if (number >= std::ssize(counts)) counts.resize(number + 1);
-      if (number != kIgnored) ++counts[number];
-    }
-  });
-  return counts;
-}
-
-void Mask::draw(const Field& field, std::span<int64_t> labels, Transform transform, uint64_t key) {
-  const Size2 size{field.sample_shape[0], field.sample_shape[1]};
-  const View view = choose_view(frame_, size, transform, key);
-  if (view.size() != size) std::ranges::fill(labels, field.ignored_label);
+void Mask::draw(const View& view, const LabelOf& label_of, int64_t width, std::span<int64_t> labels) {
+  auto label = remembering([&](uint32_t code) { return label_of(shade_of(code)); });
   const std::vector<int64_t> rows = nearest(view.rows);
   const std::vector<int64_t> columns = nearest(view.columns);
-  const int64_t row_step = view.transposed ? 1 : size.width;
-  const int64_t column_step = view.transposed ? size.width : 1;
+  const int64_t row_step = view.transposed ? 1 : width;
+  const int64_t column_step = view.transposed ? width : 1;
   int64_t done = 0;
-  read_rows([&](int64_t y, std::span<const int32_t> classes) {
+  read_codes([&](int64_t y, std::span<const uint32_t> codes) {
     for (; done < view.rows.count && rows[done] == y; ++done) {
       int64_t* line = &labels[place(view.rows, done) * row_step];
-      for (int64_t i = 0; i < view.columns.count; ++i) {
-        const int32_t number = classes[columns[i]];
-        line[place(view.columns, i) * column_step] = number == kIgnored ? field.ignored_label : number;
-      }
+      for (int64_t i = 0; i < view.columns.count; ++i)
+        line[place(view.columns, i) * column_step] = label(codes[columns[i]]);
     }
   });
 }

@@ -1,32 +1,60 @@
 #pragma once
 
-#include "snug/train/data/images/png_reader.h"
+#include <map>
+
+#include "snug/train/data/images/decoder.h"
 #include "snug/train/data/images/view.h"
 
 namespace snug::images {
 
-/// A PNG file of class numbers, which can be read once. Whatever is wrong with it is an InputError that names it.
+/// What a mask's pixel holds. Which class that stands for follows from all the masks together.
+struct Shade {
+  enum class Kind : uint8_t { level, wide_level, index, colour };
+
+  Kind kind = Kind::level;
+  uint16_t number = 0;  // the grey level, of 8 or 16 bits, or the index in a palette
+  uint32_t colour = 0;  // as 0xRRGGBB
+
+  auto operator<=>(const Shade&) const = default;
+};
+
+/// What one mask holds.
+struct MaskContents {
+  struct Area {
+    int64_t pixels = 0;
+    int64_t inner = 0;  // those like the one to the left and the one above
+  };
+  std::map<Shade, Area> areas;
+  bool lossy = false;
+  bool arbitrary_indices = false;
+};
+
+using LabelOf = std::function<int64_t(Shade)>;
+
+/// An image file of classes, which can be read once. Whatever is wrong with it is an InputError that names it.
 class Mask {
  public:
-  /// `picture` is the frame of the image that it belongs to.
-  Mask(const std::filesystem::path& path, const Frame& picture);
+  static constexpr int64_t kMostColours = 1024;
 
-  Bytes working_bytes() const { return working_bytes_; }
-  /// The pixels of each class, up to the highest that it holds.
-  std::vector<int64_t> count();
-  /// Gives each label the nearest pixel of the view that the same transform and key give the picture.
-  void draw(const Field& field, std::span<int64_t> labels, Transform transform, uint64_t key);
+  explicit Mask(const std::filesystem::path& path);
+
+  Frame frame() const { return {decoder_->header().size, decoder_->header().orientation}; }
+  DecodingMemory memory() const;
+
+  MaskContents survey();
+  /// Every row as it is stored.
+  void read_labels(const LabelOf& label_of, const std::function<void(int64_t y, std::span<const int64_t>)>& take);
+  /// Gives each label the nearest pixel of a view. Those that the view does not cover are left as they are.
+  void draw(const View& view, const LabelOf& label_of, int64_t width, std::span<int64_t> labels);
 
  private:
-  static constexpr int32_t kIgnored = -1;
-
-  void read_rows(const std::function<void(int64_t y, std::span<const int32_t> classes)>& take);
+  void read_codes(const std::function<void(int64_t y, std::span<const uint32_t> codes)>& take);
+  Shade shade_of(uint32_t code) const;
 
   InputFile file_;
   ByteStream stream_;
-  PngReader reader_;
-  Frame frame_;
-  Bytes working_bytes_ = 0;
+  std::unique_ptr<Decoder> decoder_;
+  bool indexed_ = false;
 };
 
 }  // namespace snug::images

@@ -2,24 +2,31 @@
 
 #include <optional>
 
-#include "snug/train/data/images.h"
 #include "snug/train/data/images/file_list.h"
 
-// Which of a folder's files are for training, and which are held out.
+// What a folder's name says of its place in a data set.
 namespace snug::images {
 
-/// The first of these names that a folder has, in any case.
-std::optional<std::string> find_folder(const Listing& listing, std::initializer_list<std::string_view> names);
+enum class Part : uint8_t { none, train, validation, test };
+enum class Content : uint8_t { unknown, pictures, masks };
+
+/// "Seg_Train2017" is for training, and its other word is "seg".
+struct FolderName {
+  explicit FolderName(const std::string& name);
+
+  Part part = Part::none;
+  Content content = Content::unknown;
+  int rarity = 0;    // of its words; of two folders for one purpose, the one with the usual name is taken
+  std::string rest;  // the words that name neither
+};
 
 /// The folders that are named as the parts of a data set are.
 struct Parts {
   std::optional<std::string> train, validation, test;
+  std::vector<std::string> others;  // that hold pictures
 };
+/// A name with more words, such as "training_set", counts only beside another part's with the same ones. Throws
+/// InputError if two folders are for training.
 Parts find_parts(const Listing& listing);
-
-void check_options(const ImageOptions& options);
-
-/// Takes out a share of each class: at least one picture, and never all.
-FileList hold_out(FileList& files, double share, uint64_t seed);
 
 }  // namespace snug::images

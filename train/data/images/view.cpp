@@ -68,10 +68,9 @@ void mirror(AxisView& axis, int64_t extent) {
 View choose_view(Size2 picture, Size2 canvas, Transform transform, uint64_t key) {
   View view = transform.resize == Resize::whole ? View::whole(picture, canvas)
               : transform.resize == Resize::pad ? View::whole(picture, largest_within(picture, canvas))
-              : transform.augment == Augment::crop
-                  ? random_crop(picture, canvas, transform.least_crop, random_key(key, "crop"))
-                  : centre_crop(picture, canvas);
-  view.columns.reversed = transform.augment != Augment::none && random_key(key, "flip") % 2 == 1;
+              : transform.crops() ? random_crop(picture, canvas, transform.least_crop, random_key(key, "crop"))
+                                  : centre_crop(picture, canvas);
+  view.columns.reversed = transform.mirrors() && random_key(key, "flip") % 2 == 1;
   return view;
 }
 

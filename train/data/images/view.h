@@ -9,6 +9,9 @@ struct Transform {
   Augment augment = Augment::none;
   Resize resize = Resize::crop;
   double least_crop = ImageOptions().least_crop;
+
+  bool crops() const { return resize == Resize::crop && (augment == Augment::zoom || augment == Augment::crop); }
+  bool mirrors() const { return augment == Augment::flip || augment == Augment::crop; }
 };
 
 /// How a file stores its picture.

@@ -1,0 +1,107 @@
+#include <magick/api.h>
+
+#include <cstring>
+#include <future>
+
+#include "snug/runtime/fail.h"
+#include "snug/runtime/shared_library.h"
+#include "snug/train/data/images/decoder.h"
+#include "snug/train/data/images/pages.h"
+
+namespace snug::images {
+namespace {
+
+// GraphicsMagick brings some forty libraries along, so only a process that meets a BMP loads it.
+const SharedLibrary& magick() {
+  // On a thread of its own, because it sets its caller's number of OpenMP threads.
+  static const SharedLibrary started =
+      std::async(std::launch::async, [] {
+        const SharedLibrary library(SNUG_MAGICK_LIBRARY);
+        library.find<decltype(InitializeMagickEx)>("InitializeMagickEx")(nullptr, MAGICK_OPT_NO_SIGNAL_HANDER, nullptr);
+        return library;
+      }).get();
+  return started;
+}
+
+#define MAGICK(function) magick().find<decltype(function)>(#function)
+
+using ImagePointer = std::unique_ptr<Image, void (*)(Image*)>;
+
+class BmpDecoder final : public Decoder {
+ public:
+  explicit BmpDecoder(const InputFile& file) : file_(file) {
+    const ImagePointer image = read(true);
+    header_.size = {static_cast<int64_t>(image->rows), static_cast<int64_t>(image->columns)};
+    check_size(file, header_.size);
+    header_.alpha = true;
+
+    // The library holds the file's rows unpacked, and its own pixels and indices.
+    constexpr Bytes kLibraryBytes = 10_MiB;
+    const int64_t pixels = header_.size.height * header_.size.width;
+    header_.memory = {4 * header_.size.width, kLibraryBytes + file.size()};
+    header_.memory.add_block(std::max(file.size(), pixels));
+    header_.memory.add_block(pixels * Bytes{sizeof(PixelPacket) + sizeof(IndexPacket)});
+  }
+
+  void decode(int /*reduction*/, Region region, const TakeRow& take) override {
+    const ImagePointer image = read(false);
+    if (image->rows != static_cast<size_t>(header_.size.height) ||
+        image->columns != static_cast<size_t>(header_.size.width))
+      refuse("its pixels are not of the size that its header gives");
+    const auto colour = [&](const PixelPacket& pixel) -> Rgba {
+      return {ScaleQuantumToChar(pixel.red), ScaleQuantumToChar(pixel.green), ScaleQuantumToChar(pixel.blue),
+              static_cast<uint8_t>(255 - (image->matte ? ScaleQuantumToChar(pixel.opacity) : 0))};
+    };
+    const bool indexed = image->storage_class == PseudoClass && image->colors <= 256 && !image->matte;
+    if (indexed) {
+      header_.palette.assign(256, {0, 0, 0, 255});
+      std::transform(image->colormap, image->colormap + image->colors, header_.palette.begin(), colour);
+    }
+    const auto acquire = MAGICK(AcquireImagePixels);
+    const auto indices = MAGICK(AccessImmutableIndexes);
+    const int64_t width = region.right - region.left;
+    std::vector<Rgba> row(width);
+    for (int64_t y = region.top; y < region.bottom; ++y) {
+      const PixelPacket* pixels = acquire(image.get(), region.left, y, width, 1, &image->exception);
+      if (!pixels) refuse(image->exception.reason);
+      auto* samples = reinterpret_cast<uint8_t*>(row.data());
+      if (indexed) {
+        std::copy_n(indices(image.get()), width, samples);
+      } else {
+        std::transform(pixels, pixels + width, row.begin(), colour);
+      }
+      take(samples);
+    }
+  }
+
+ private:
+  [[noreturn]] void refuse(const char* reason) const {
+    reject("cannot decode the BMP file '{}', which is cut off, damaged or of a rare kind: {}", file_.name(),
+           reason ? reason : "no reason is known");
+  }
+
+  ImagePointer read(bool header_only) const {
+    const Pages contents = make_pages(file_.size());
+    const Bytes needed = header_only ? std::min(4_KiB, file_.size()) : file_.size();
+    file_.read(0, std::as_writable_bytes(std::span(contents.get(), needed)));
+    const std::unique_ptr<ImageInfo, void (*)(ImageInfo*)> info(MAGICK(CloneImageInfo)(nullptr),
+                                                                MAGICK(DestroyImageInfo));
+    std::strcpy(info->magick, "BMP");
+    info->ping = header_only;
+    info->subrange = 1;
+    ExceptionInfo error;
+    MAGICK(GetExceptionInfo)(&error);
+    const std::unique_ptr<ExceptionInfo, void (*)(ExceptionInfo*)> owner(&error, MAGICK(DestroyExceptionInfo));
+    ImagePointer image(MAGICK(BlobToImage)(info.get(), contents.get(), file_.size(), &error), MAGICK(DestroyImageList));
+    if (!image || error.severity >= ErrorException) refuse(error.reason);
+    return image;
+  }
+
+  const InputFile& file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> open_bmp(ByteStream& stream) { return std::make_unique<BmpDecoder>(stream.file()); }
+
+}  // namespace snug::images
