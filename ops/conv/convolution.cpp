@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "snug/ops/checks.h"
+#include "snug/ops/conv/depthwise_cpu.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/linear/product_cpu.h"
 #include "snug/runtime/arithmetic.h"
@@ -27,14 +28,25 @@ double share_of_tiles(const ConvShape& s, Convolution::Pass pass) {
   return share(s.input_channels, transposed ? 64 : 32) * share(s.output_channels, transposed ? 32 : 64);
 }
 
+// cuDNN has kernels of its own for these.
+bool has_common_groups(const ConvShape& s) {
+  return s.group_inputs() == s.group_outputs() && s.group_inputs() >= 4 &&
+         std::has_single_bit<uint64_t>(s.group_inputs()) && !s.volumetric();
+}
+
 }  // namespace
 
 int64_t ConvShape::bundled_groups() const {
-  const int64_t narrower = std::min(group_inputs(), group_outputs());
-  const bool fast = group_inputs() == group_outputs() && narrower >= 4 && std::has_single_bit<uint64_t>(narrower);
-  if (groups == 1 || depthwise() || fast) return 0;
+  constexpr int64_t kAlwaysFast = 32;
+  if (groups == 1 || depthwise() || (has_common_groups(*this) && group_inputs() <= kAlwaysFast)) return 0;
+  // cuDNN copies each bundle's channels apart, which pays only where one dense convolution has this many products for
+  // each element.
+  constexpr int64_t kProductsOfACopy = 3000;
+  if (input_channels * output_channels / (input_channels + output_channels) * filter_taps() <= kProductsOfACopy)
+    return groups;
   // The fewest that fill the tensor cores' tiles, and start on a vector.
-  constexpr int64_t kWideEnough = 64;
+  constexpr int64_t kWideEnough = 96;
+  const int64_t narrower = std::min(group_inputs(), group_outputs());
   for (int64_t count = 1; count < groups; ++count) {
     if (groups % count == 0 && count * narrower >= kWideEnough && count * group_inputs() % kChannelVector == 0 &&
         count * group_outputs() % kChannelVector == 0) {
@@ -92,13 +104,14 @@ Efficiency Convolution::efficiency(Types inputs, const DeviceProfile& device) co
     const double of_tensor_cores = half ? device.fp32_flops_per_second / device.fp16_flops_per_second : 1;
     return {shape.filter_taps() <= 9 ? 0.85 : 0.7, 0.85 * of_tensor_cores};
   }
+  if (shape.groups > 1 && has_common_groups(shape)) return {0.38, 1};
   if (const int64_t count = shape.bundled_groups(); count > 0) {
     Efficiency bundled = Convolution(pass, shape.bundle(), {}).efficiency(inputs, device);
     bundled.of_arithmetic /= static_cast<double>(count);
+    if (count < shape.groups) bundled = {0.15, 0.4 * bundled.of_arithmetic};
     if (shape.group_inputs() == 1) bundled.slow = "its filters or strides are too large for the depthwise kernels";
     return bundled;
   }
-  if (shape.groups > 1) return {0.38, 1};
   if (!half) return {};
   // cuDNN first copies channels that are not in whole vectors.
   const bool thin = std::min(shape.input_channels, shape.output_channels) < 64;
@@ -107,6 +120,7 @@ Efficiency Convolution::efficiency(Types inputs, const DeviceProfile& device) co
 
 Bytes Convolution::workspace(Types inputs, const DeviceProfile& device) const {
   if (!device.gpu) {
+    if (cpu::runs_depthwise(shape)) return cpu::depthwise_workspace(shape, pass);
     if (pass != Pass::weight_gradient) return 0;
     return cpu::product_workspace({shape.group_outputs(), shape.patch(), shape.output_voxels(), shape.groups});
   }
@@ -128,7 +142,9 @@ Bytes Convolution::workspace(Types inputs, const DeviceProfile& device) const {
   const bool copies = !is_half(inputs[0].dtype) || !in_whole_vectors(shape);
   // Bundled filters may be copied too.
   const Bytes bundled = bundled_filter_bytes(shape, inputs[0].dtype);
-  return partial_sums + bundled + (copies && !shape.pointwise() ? padded_operands + 2 * bundled : 0);
+  if (copies && !shape.pointwise()) return partial_sums + padded_operands + 3 * bundled;
+  const int64_t count = shape.bundled_groups();
+  return partial_sums + bundled + (count > 0 && count < shape.groups ? padded_operands / (shape.groups / count) : 0);
 }
 
 // Many cuDNN engines index with 32 bits.

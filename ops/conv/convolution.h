@@ -55,14 +55,14 @@ struct ConvShape : Window {
 
   /// The input voxel under a tap of an output voxel's window, or -1 in the padding.
   constexpr int64_t source_voxel(const Voxel& output, int tap_z, int tap_y, int tap_x) const {
-    const int plane = z.source(output.plane, tap_z);
+    const int plane = volumetric() ? z.source(output.plane, tap_z) : 0;
     const int row = y.source(output.row, tap_y);
     const int column = x.source(output.column, tap_x);
     return plane < 0 || row < 0 || column < 0 ? -1 : input_pixel(output.sample * z.input + plane, row, column);
   }
   /// The output voxel whose window covers an input voxel with this tap, or -1.
   constexpr int64_t reader_voxel(const Voxel& input, int tap_z, int tap_y, int tap_x) const {
-    const int plane = z.reader(input.plane, tap_z);
+    const int plane = volumetric() ? z.reader(input.plane, tap_z) : 0;
     const int row = y.reader(input.row, tap_y);
     const int column = x.reader(input.column, tap_x);
     return plane < 0 || row < 0 || column < 0 ? -1 : output_pixel(input.sample * z.output + plane, row, column);

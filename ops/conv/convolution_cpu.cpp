@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "snug/ops/conv/convolution.h"
+#include "snug/ops/conv/depthwise_cpu.h"
 #include "snug/ops/linear/matrices.h"
 #include "snug/runtime/arithmetic.h"
 
@@ -105,12 +106,17 @@ void input_gradient_phase(const ConvShape& s, const StridePhase& deep, const Str
     return gather_taps(call.inputs[0], tile, {down.positions, across.positions}, {down.taps, across.taps},
                        s.group_outputs(), finder, scratch);
   };
+  std::vector<int> taps;
+  for (int z = 0; z < deep.taps; ++z) {
+    for (int y = 0; y < down.taps; ++y) {
+      for (int x = 0; x < across.taps; ++x)
+        taps.push_back(deep.tap(z) * s.taps() + down.tap(y) * s.x.kernel + across.tap(x));
+    }
+  }
   const auto load_filters = [&](const Tile& tile, float* scratch) {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      const Pixel index = Pixel::at((tile.row + row) / s.group_outputs(), down.taps, across.taps);
       const int64_t filter = tile.product * s.group_outputs() + (tile.row + row) % s.group_outputs();
-      const int tap = deep.tap(static_cast<int>(index.sample)) * s.taps() + down.tap(index.row) * s.x.kernel +
-                      across.tap(index.column);
+      const int tap = taps[(tile.row + row) / s.group_outputs()];
       cpu::load_run(call.inputs[1], filter * s.patch() + tap * s.group_inputs() + tile.column, tile.columns,
                     scratch + row * tile.columns);
     }
@@ -147,6 +153,7 @@ void input_gradient(const ConvShape& s, const Call& call) {
 
 void Convolution::run_cpu(const Call& call) const {
   const ConvShape& s = shape;
+  if (cpu::runs_depthwise(s)) return cpu::run_depthwise(s, pass, call);
   switch (pass) {
     case Pass::forward:
       return cpu::multiply({s.output_voxels(), s.group_outputs(), s.patch(), s.groups}, patches(s, call.inputs[0]),

@@ -26,9 +26,11 @@ int64_t lanes_for(int64_t packs, Bytes pack_bytes, int64_t threads) {
     const int64_t rows = threads / lanes;
     return static_cast<double>(ceil_div(packs, lanes) * round_up(rows * lanes, kWarp)) / static_cast<double>(rows);
   };
-  int64_t best = std::min(packs, kWarp);
+  // Longer runs of memory are worth a few idle threads.
+  constexpr double kClearlyLess = 0.92;
+  int64_t best = packs < 2 * kWarp && pack_bytes > 4 ? packs : std::min(packs, kWarp);
   for (int64_t lanes = kWarp; lanes * pack_bytes > 2 * kSectorBytes; lanes -= kSectorBytes / pack_bytes) {
-    if (lanes < packs && cost(lanes) < cost(best)) best = lanes;
+    if (lanes < packs && cost(lanes) < kClearlyLess * cost(best)) best = lanes;
   }
   return best;
 }

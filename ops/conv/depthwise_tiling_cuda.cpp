@@ -24,7 +24,7 @@ int blocks_without_spills(const DepthwisePass& pass, const DepthwiseTiling& t) {
   const int64_t targets = t.patch.height * t.patch.width;
   const int64_t sources = (t.patch.width + t.chunk.width - 1) * (t.chunk.height > 1 ? 2 : 1);
   const int64_t needed =
-      t.channels * (t.chunk.height * t.chunk.width + targets) + (pass.gated ? targets : 0) + sources + kForIndices;
+      t.channels * (t.chunk.height * t.chunk.width + targets) + (pass.gated ? 2 * targets : 0) + sources + kForIndices;
   return static_cast<int>(std::max<int64_t>(1, kRegisters / t.threads / needed));
 }
 
@@ -58,8 +58,7 @@ DepthwiseTiling depthwise_tiling(const DepthwisePass& pass) {
   } else if (taps == s.filter_taps()) {
     tiling = {1, !s.strided() ? 7 : pass.transposed() ? 4 : 8, chunk, 2, 128, 3};
   } else {
-    tiling = {word, {4, 7}, chunk, 2, 128, 2};
-    tiling.waves = 4;
+    tiling = {word, {4, 5}, chunk, 2, 128, 2};
   }
   // Where there is little to set up and nothing to add up, short-lived blocks keep the memory busiest.
   if (small && !pass.sums()) tiling.waves = 64;
@@ -72,7 +71,7 @@ DepthwiseTiling depthwise_tiling(const DepthwisePass& pass) {
   tiling.patch = {outputs(tiling.patch.height, s.y), outputs(tiling.patch.width, s.x)};
   const bool one_channel = s.group_outputs() > 1 || s.filter_taps() > 1000;  // which leaves room in shared memory
   tiling.channels = one_channel ? 1 : static_cast<int>(std::gcd(tiling.channels, pass.channels()));
-  if (!small) tiling.blocks = std::min(tiling.blocks, blocks_without_spills(pass, tiling));
+  if (!small || s.z.kernel > 1) tiling.blocks = std::min(tiling.blocks, blocks_without_spills(pass, tiling));
   return tiling;
 }
 

@@ -34,6 +34,7 @@ SPATIAL_TWINS = {
     "conv1d_dilated": layer(F.conv1d, dilation=4, groups=2),
     "conv1d_depthwise": layer(F.conv1d, padding=18, groups=6),
     "conv2d_multiplier": layer(F.conv2d, stride=(3, 2), padding=2, dilation=2, groups=3),
+    "conv2d_many_channels": layer(F.conv2d, padding=1, groups=35),
     "conv3d": layer(F.conv3d, padding=1),
     "conv3d_odd": layer(F.conv3d, stride=(2, 1, 3), padding=(2, 0, 1), dilation=(2, 1, 1), groups=2),
     "conv3d_stem": layer(F.conv3d, stride=2, padding=1),

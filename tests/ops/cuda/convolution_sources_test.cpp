@@ -67,7 +67,8 @@ TEST(BundledConvolution, CudaMatchesItsCpuTwin) {
       if (const cuda::Kernel kernel = source->build(name, workspace.type.bytes())) return kernel(call);
     }
   };
-  for (const auto& [inputs, outputs, groups, count] : {std::tuple{144, 240, 6, 3}, {144, 160, 2, 1}, {9, 6, 3, 3}}) {
+  for (const auto& [inputs, outputs, groups, count] :
+       {std::tuple{1152, 1920, 48, 4}, {1152, 1280, 8, 1}, {9, 6, 3, 3}}) {
     const ConvShape shape = shape_of({2, inputs, 7, 6}, {.channels = outputs, .kernel = {1, 3, 2}, .groups = groups});
     ASSERT_EQ(shape.bundled_groups(), count);
     compare_with_cpu(bundled, shape, DType::f16);
