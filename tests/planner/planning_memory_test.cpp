@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include <algorithm>
+
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {

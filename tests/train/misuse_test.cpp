@@ -1,5 +1,6 @@
 // What a program can get wrong about names, lifetimes, threads, labels and the batch's size.
 
+#include <algorithm>
 #include <thread>
 
 #include "snug/ops/dense.h"

@@ -3,6 +3,8 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <cstdlib>
+
 #include "snug/train/files/input_file.h"
 #include "tests/support/fixtures.h"
 

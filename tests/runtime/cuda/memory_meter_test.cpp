@@ -4,6 +4,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "snug/runtime/cuda/overhead.h"
 #include "snug/runtime/gpu_profiles.h"
 #include "tests/support/fixtures.h"
