@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "snug/cli/command.h"
-#include "snug/runtime/device.h"
+#include "snug/planner/plan.h"
+#include "snug/train/files/weights_info.h"
 
 namespace snug {
 class Peers;
@@ -14,10 +17,31 @@ class Peers;
 
 namespace snug::cli {
 
-/// The command line, as typed.
+/// By each option's name. Only a repeatable one has several.
+using OptionValues = std::map<std::string, std::vector<std::string>>;
+
+/// What the state of a run that goes on says.
+struct Resumed {
+  WeightsInfo info;
+  int64_t steps = 0;
+  bool has_options = false;  // else `options` are the few that its other contents show
+  bool has_scored = false;   // asked only of such a state
+  OptionValues options;
+};
+
+/// The command line, and on a resume the run's other options.
 struct Arguments {
   Command known;           // the caller's own models and data, and then the built-in ones
   Peers* peers = nullptr;  // if this process works as one of several ranks
+  OptionValues typed;
+  OptionValues given;  // typed or recalled
+  std::optional<Resumed> resumed;
+
+  /// Whether a resume gives the option anew, with another value.
+  bool changes(const std::string& option) const {
+    if (!resumed || !typed.contains(option)) return false;
+    return !resumed->options.contains(option) || resumed->options.at(option) != typed.at(option);
+  }
 
   std::string model;
   int64_t batch = 256;
@@ -27,15 +51,15 @@ struct Arguments {
   std::string weights;
   std::vector<std::string> load;
   bool byte_images = false;
-  std::string augment = "crop";
+  Augment augment = ImageOptions().augment;
   std::optional<double> least_crop;
-  std::string resize;
+  std::optional<Resize> resize;
   double val_split = 0;
   bool skip_bad_images = false;
 
   std::string device = "auto";
   std::optional<std::string> budget;
-  std::string precision;
+  Precision precision = Precision::automatic;
   std::string workspace;
   int architecture = 0;
   int threads = 0;
@@ -46,13 +70,13 @@ struct Arguments {
   bool no_offload = false;
   std::string offload_limit;
   bool no_rewrite = false;
-  std::string fold = "auto";
+  Fold fold = Fold::automatic;
   bool check = false;
   std::vector<std::string> freeze;
   bool freeze_norm = false;
 
   int ranks = 0;
-  std::string shard = "auto";
+  Shard shard = Shard::automatic;
   std::string link;
   double timeout = DeviceOptions().timeout_seconds;
 
@@ -62,7 +86,7 @@ struct Arguments {
   std::optional<double> momentum;
   bool nesterov = false;
   std::optional<double> weight_decay;
-  std::string schedule;
+  std::optional<Schedule::Kind> schedule;
   std::optional<int64_t> drop_every;
   double clip = 0;
   std::vector<std::string> groups;
@@ -76,6 +100,7 @@ struct Arguments {
   bool no_eval = false;
   std::string save_weights;
   std::string state;
+  bool no_save = false;
   double save_every = 60;
   std::string log;
   bool profile = false;

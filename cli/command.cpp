@@ -10,6 +10,7 @@
 #include "snug/models/resnet.h"
 #include "snug/models/segmentation.h"
 #include "snug/models/vit.h"
+#include "snug/train/data/packed_images.h"
 
 namespace snug {
 namespace {
@@ -51,7 +52,7 @@ Command with_built_ins(Command command) {
        built_in("resnet101", resnet101), built_in("resnet152", resnet152), built_in("mobilenet_v2", mobilenet_v2),
        built_in("fusion", fusion, from_resnet), built_in("fusion3x3", fusion3x3, from_resnet), built_in("unet", unet),
        named_vit(), named_bert()});
-  command.data.push_back({"fashion-mnist", [](const ImageOptions& /*options*/) { return fashion_mnist(); }});
+  command.data.push_back({"fashion-mnist", [](const ImageOptions& options) { return fashion_mnist(options); }});
   return command;
 }
 
@@ -60,12 +61,14 @@ Command with_built_ins(Command command) {
 int run_command(int argc, char** argv, const Command& own) {
   cli::Arguments arguments{with_built_ins(own)};
   try {
-    return cli::run_on_ranks(argc, argv, arguments);
+    const int status = cli::run_on_ranks(argc, argv, arguments);
+    cli::flush_output();
+    return status;
   } catch (const BudgetError& error) {
     if (!cli::tells_errors(arguments)) return kNothingFits;
     if (arguments.json) cli::print_refusal_json(error);
     // In one write, or mpirun may join its start to a line of another stream.
-    std::cerr << "snug: " + std::string(error.what()) + '\n';
+    std::cerr << "snug: " + printable_lines(error.what()) + '\n';
     return kNothingFits;
   } catch (const std::exception& error) {
     if (cli::tells_errors(arguments)) cli::print_note(error.what());

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <csignal>
+#include <map>
 
 namespace snug::cli {
 
-/// While it lives, Ctrl-C and SIGTERM only raise a flag. A second Ctrl-C ends the process at once.
+/// While it lives, Ctrl-C, SIGTERM, a hang-up and a limit on processor time only raise a flag, and a closed pipe or a
+/// limit on file sizes only fails the write. A second Ctrl-C ends the process at once.
 class Interrupts {
  public:
   Interrupts();
@@ -15,8 +17,7 @@ class Interrupts {
   static bool raised();
 
  private:
-  struct sigaction earlier_interrupt_ {};
-  struct sigaction earlier_termination_ {};
+  std::map<int, struct sigaction> earlier_;
 };
 
 }  // namespace snug::cli

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "snug/cli/job_data.h"
 #include "snug/cli/output.h"
 #include "snug/cli/ranks.h"
 #include "snug/cli/values.h"
@@ -9,12 +10,11 @@
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ranks/ranks.h"
 #include "snug/runtime/ranks/world.h"
+#include "snug/train/data/class_names.h"
 #include "snug/train/files/weights.h"
 
 namespace snug::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 Device open_named_device(const Arguments& arguments, Use use) {
   const DeviceOptions options = device_options(arguments);
@@ -24,54 +24,6 @@ Device open_named_device(const Arguments& arguments, Use use) {
     reject("--device {} is a profile for planning and runs nothing; use cuda, cpu or auto", device.name());
   }
   return device;
-}
-
-Data open_data(const Arguments& arguments, Use use, const NamedModel& model, const ImageOptions& images) {
-  constexpr int64_t kSyntheticBatches = 20;
-  const std::string& name = arguments.data;
-  const auto expect_images = [&](const std::string& source) {
-    if (model.takes_tokens)
-      reject("{} takes token ids, but {} images; use train or eval with --data FILE.safetensors", model.name, source);
-  };
-  if (use == Use::predicting) expect_images("predict reads");
-  if (use == Use::predicting) return image_files({arguments.files.begin(), arguments.files.end()}, images.resize);
-  if (name.empty() && use == Use::planning) return {};
-  if (name == "synthetic" || (name.empty() && use == Use::trying))
-    return synthetic(kSyntheticBatches * std::min<int64_t>(arguments.batch, 1 << 24), arguments.seed);
-  std::string names;
-  for (const NamedData& known : arguments.known.data) {
-    names += known.name + ", ";
-    if (!name.empty() && name != known.name) continue;
-    if (known.name == "fashion-mnist") expect_images("fashion-mnist holds");
-    Data data = known.open(images);
-    if (!data.train && !(use == Use::evaluating && data.held_out))
-      reject("--data: '{}' has no training part", known.name);
-    return data;
-  }
-  std::error_code error;
-  if (!fs::exists(name, error)) reject("--data: '{}' is not {}synthetic, or a file or folder that exists", name, names);
-  if (!fs::is_directory(name)) return tensor_file(name);
-  expect_images("a folder holds");
-  return open_folder(name, images);
-}
-
-Resize choose_resize(const Arguments& arguments, const WeightsInfo& saved) {
-  const std::string& name = arguments.resize;
-  if (!name.empty()) return name == "whole" ? Resize::whole : name == "pad" ? Resize::pad : Resize::crop;
-  const bool newly_several = arguments.size.find(',') != std::string::npos && saved.other_sizes.empty();
-  return newly_several ? Resize::pad : saved.resize;
-}
-
-ImageOptions image_options(const Arguments& arguments, Use use, const WeightsInfo& saved) {
-  const bool evaluating = use == Use::evaluating;
-  return {.augment = evaluating || arguments.augment == "none" ? Augment::none
-                     : arguments.augment == "flip"             ? Augment::flip
-                                                               : Augment::crop,
-          .resize = choose_resize(arguments, saved),
-          .least_crop = arguments.least_crop.value_or(arguments.weights.empty() ? ImageOptions().least_crop : 0.5),
-          .val_split = arguments.val_split,
-          .seed = arguments.seed,
-          .class_names = evaluating ? saved.class_names : std::vector<std::string>()};
 }
 
 std::vector<Size2> choose_sizes(const Arguments& arguments, const Data& data, const WeightsInfo& saved) {
@@ -122,6 +74,26 @@ int64_t choose_classes(const Arguments& arguments, const Data& data, bool trains
   return classes;
 }
 
+bool same_classes(const std::vector<std::string>& a, const std::vector<std::string>& b) {
+  return std::ranges::equal(a, b, same_class_name);
+}
+
+// A label must mean to the data what it means to the weights.
+void check_scored_classes(const Arguments& arguments, const Dataset& data, const WeightsInfo& saved, int64_t outputs) {
+  const std::vector<std::string> names = data.class_names();
+  if (names.empty()) return;
+  if (saved.class_names.empty() && std::ssize(names) != outputs) {
+    reject(
+        "'{}' has {} outputs and names no classes, so which of them the data's {} classes are is unknown; the data "
+        "needs every class that it was trained on",
+        arguments.weights, outputs, names.size());
+  }
+  if (!saved.class_names.empty() && !same_classes(names, saved.class_names)) {
+    reject("the data's classes are {}, but those of '{}' are {}", list_some(names), arguments.weights,
+           list_some(saved.class_names));
+  }
+}
+
 }  // namespace
 
 const NamedModel& choose_model(const Arguments& arguments) {
@@ -135,41 +107,45 @@ const NamedModel& choose_model(const Arguments& arguments) {
 }
 
 Job open_job(const Arguments& arguments, Use use) {
+  const bool trains = use != Use::evaluating && use != Use::predicting;
+  if (!trains && arguments.weights.empty())
+    reject("{} needs --weights, or the model would be random", use == Use::evaluating ? "eval" : "predict");
   set_thread_count(threads_for(arguments));
   PlanOptions options = plan_options(arguments);
   TrainerOptions start{.seed = arguments.seed, .weights = arguments.weights, .prefixes = prefixes_of(arguments)};
   const Device device = open_named_device(arguments, use);
-  const WeightsInfo saved = arguments.weights.empty() ? WeightsInfo() : read_weights_info(arguments.weights);
+  const WeightsInfo of_weights = arguments.weights.empty() ? WeightsInfo() : read_weights_info(arguments.weights);
+  const WeightsInfo& saved = arguments.resumed ? arguments.resumed->info : of_weights;
   const NamedModel& model = choose_model(arguments);
-  const bool trains = use != Use::evaluating && use != Use::predicting;
 
   ImageOptions images = image_options(arguments, use, saved);
-  const auto skipped = std::make_shared<std::atomic<int64_t>>(0);
+  const auto skipped = std::make_shared<std::set<std::string>>();
   if (arguments.skip_bad_images) {
     images.on_bad_image = [skipped](const std::string& message) {
-      print_note("skipped: " + message);
-      ++*skipped;
+      if (skipped->insert(message).second) print_note("skipped: " + message);
     };
   }
-  const Data data = open_data(arguments, use, model, images);
-  for (const auto& part : {data.train, data.held_out}) {
-    if (part && !device.is_gpu()) options.data_bytes += part->working_bytes(cpu::thread_count());
-  }
+  const Data data = open_data(arguments, use, saved, images);
+  if (!device.is_gpu()) options.data_bytes = data.working_bytes(cpu::thread_count());
 
   const std::vector<Size2> sizes =
       model.takes_tokens ? std::vector{choose_tokens(arguments, data, saved)} : choose_sizes(arguments, data, saved);
   WeightsInfo info{model.name, sizes[0], {}, images.resize, {sizes.begin() + 1, sizes.end()}};
   ModelSettings settings{.classes = 1, .size = info.size, .byte_images = arguments.byte_images};
-  const bool whole_file = !arguments.weights.empty() && start.prefixes.empty();
-  const int64_t saved_classes = whole_file ? classes_in_weights(arguments.weights, model.make(settings)) : 0;
-  if (whole_file && trains && saved_classes == 0) start.prefixes = model.backbone;
+  const int64_t saved_classes =
+      arguments.weights.empty() ? 0 : classes_in_weights(arguments.weights, model.make(settings), start.prefixes);
+  const bool may_be_backbone = trains && !arguments.weights.empty() && saved_classes == 0 && start.prefixes.empty();
+  if (may_be_backbone && holds_backbone(arguments.weights, model.make(settings), model.backbone))
+    start.prefixes = model.backbone;
   settings.classes = choose_classes(arguments, data, trains, saved_classes);
   settings.loss = loss_of(arguments, data, settings.classes);
 
+  if (use == Use::evaluating && settings.classes == saved_classes)
+    check_scored_classes(arguments, *(data.held_out ? data.held_out : data.train), saved, saved_classes);
   if (data.train) info.class_names = data.train->class_names();
-  if (settings.classes == saved_classes && !saved.class_names.empty()) {
+  if ((arguments.resumed || settings.classes == saved_classes) && !saved.class_names.empty()) {
     if (!trains || info.class_names.empty()) info.class_names = saved.class_names;
-    start.new_head = info.class_names != saved.class_names;
+    start.new_head = !same_classes(info.class_names, saved.class_names);
   }
   if (arguments.peers) agree_on_job(*arguments.peers, arguments);
   const auto model_for = [make = model.make, settings](Size2 size) {
@@ -179,7 +155,17 @@ Job open_job(const Arguments& arguments, Use use) {
   };
   std::vector<Model> variants;
   std::ranges::transform(sizes, std::back_inserter(variants), model_for);
-  return {device, data, info, model_for, any_of(variants), options, start, skipped, model.takes_tokens};
+  return {device,          data, info, model_for, any_of(variants), options, start, skipped, model.takes_tokens, images,
+          settings.classes};
+}
+
+Trainer trainer_to_score(const Job& job) {
+  Trainer trainer(make_evaluation_plan(job.model, job.device, job.options), job.device, job.start);
+  if (!trainer.new_weights().empty()) {
+    reject("--load leaves weights of the model random, and its answers would be too: {}",
+           list_some(trainer.new_weights()));
+  }
+  return trainer;
 }
 
 }  // namespace snug::cli

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <atomic>
-
 #include "snug/cli/arguments.h"
 #include "snug/train/loop/trainer.h"
 
@@ -16,8 +14,10 @@ struct Job {
   Model model;
   PlanOptions options;
   TrainerOptions start;
-  std::shared_ptr<std::atomic<int64_t>> skipped_images;
+  std::shared_ptr<std::set<std::string>> skipped_images;  // the message for each
   bool takes_tokens = false;
+  ImageOptions images;
+  int64_t classes = 0;
 };
 
 enum class Use : uint8_t {
@@ -31,6 +31,12 @@ enum class Use : uint8_t {
 /// The one that is named, or else the weights', or else the default.
 const NamedModel& choose_model(const Arguments& arguments);
 
+/// Whether --data is a file or a folder.
+bool names_path(const Arguments& arguments);
+
 Job open_job(const Arguments& arguments, Use use);
+
+/// For eval and predict. Throws InputError unless --weights gives every weight.
+Trainer trainer_to_score(const Job& job);
 
 }  // namespace snug::cli

@@ -1,11 +1,15 @@
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 
-#include "snug/cli/arguments.h"
-#include "snug/runtime/error.h"
+#include "snug/cli/resume.h"
+#include "snug/cli/values.h"
+#include "snug/runtime/fail.h"
+#include "snug/runtime/ir/limits.h"
+#include "snug/runtime/text.h"
 
 namespace snug::cli {
 namespace {
@@ -16,7 +20,8 @@ CLI::Validator whole_number_from(uint64_t least, uint64_t most = 999'999'999'999
             uint64_t number = 0;
             const char* end = text.data() + text.size();
             const auto parsed = std::from_chars(text.data(), end, number);
-            if (parsed.ec == std::errc::result_out_of_range || number > most) return "'" + text + "' is too large";
+            if (parsed.ec == std::errc::result_out_of_range || number > most)
+              return fmt::format("'{}' is too large; the most is {}", text, most);
             if (parsed.ec != std::errc() || parsed.ptr != end || number < least)
               return "'" + text + "' is not a whole number of " + std::to_string(least) + " or more";
             text = std::to_string(number);
@@ -27,18 +32,37 @@ CLI::Validator whole_number_from(uint64_t least, uint64_t most = 999'999'999'999
 
 void repeatable(CLI::Option* option) { option->allow_extra_args(false)->take_all(); }
 
+// One of some words in any letter case, each of which stands for a value.
+template <typename Value, typename Target>
+CLI::Option* add_choice(CLI::App& command, const char* name, Target& target, const Words<Value>& words,
+                        const char* help) {
+  const auto choose = [&target, words](const std::string& word) {
+    target = std::ranges::find(words, word, &Words<Value>::value_type::first)->second;
+  };
+  std::vector<std::string> names(words.size());
+  std::ranges::transform(words, names.begin(), &Words<Value>::value_type::first);
+  return command.add_option_function<std::string>(name, choose, help)
+      ->transform(CLI::IsMember(names, CLI::ignore_case));
+}
+
+template <typename When>
+Words<When> when_words() {
+  return {{"auto", When::automatic}, {"always", When::always}, {"never", When::never}};
+}
+
 void add_model_options(CLI::App& command, Arguments& a) {
   const CLI::Validator count = whole_number_from(1);
   std::vector<std::string> names;
   names.reserve(a.known.models.size());
   for (const NamedModel& model : a.known.models) names.push_back(model.name);
   command.add_option("--model", a.model, "The network [the weights', else " + names.front() + "]")
-      ->check(CLI::IsMember(names));
+      ->transform(CLI::IsMember(names, CLI::ignore_case));
   command.add_option("--batch", a.batch, "Samples per update")->transform(count)->capture_default_str();
   command.add_option(
       "--size", a.size,
       "Image size: 224, 800x1333, or several with commas; or tokens [the data's or the weights', else 224]");
-  command.add_option("--classes", a.classes, "Outputs [the data's or the weights', else 1000]")->transform(count);
+  command.add_option("--classes", a.classes, "Outputs [the data's or the weights', else 1000]")
+      ->transform(whole_number_from(1, kMostClasses));
   command.add_option("--weights", a.weights, "A safetensors file to start from");
   repeatable(command.add_option("--load", a.load,
                                 "Load only the scope OURS, from the file's THEIRS: OURS=THEIRS; repeatable"));
@@ -46,16 +70,21 @@ void add_model_options(CLI::App& command, Arguments& a) {
 }
 
 void add_data_options(CLI::App& command, Arguments& a) {
-  command.add_option("--data", a.data, "A folder, a .safetensors file, fashion-mnist or synthetic");
-  command.add_option("--augment", a.augment, "For photos in training")
-      ->check(CLI::IsMember({"none", "flip", "crop"}))
-      ->capture_default_str();
+  const auto known_in_any_case = [&a](std::string text) {
+    if (std::error_code ignored; std::filesystem::exists(text, ignored)) return text;
+    for (const NamedData& known : a.known.data) {
+      if (to_lower(known.name) == to_lower(text)) return known.name;
+    }
+    return to_lower(text) == "synthetic" ? to_lower(text) : text;
+  };
+  command.add_option("--data", a.data, "A folder, a .safetensors file, fashion-mnist or synthetic")
+      ->transform(known_in_any_case);
+  add_choice(command, "--augment", a.augment, augment_words,
+             "For photos in training: zoom takes random crops, flip mirrors, and crop does both [zoom]");
   command.add_option("--least-crop", a.least_crop,
-                     "The least share of a picture that crop keeps [0.08; with --weights, 0.5]");
-  command
-      .add_option("--resize", a.resize,
-                  "whole stretches a picture, pad keeps its shape [the weights', else crop; pad for several sizes]")
-      ->check(CLI::IsMember({"crop", "whole", "pad"}));
+                     "The least share of a picture that a random crop keeps [0.08; with --weights, 0.5]");
+  add_choice(command, "--resize", a.resize, resize_words,
+             "whole stretches a picture, pad keeps its shape [the weights', else crop; pad for several sizes]");
   command.add_option("--val-split", a.val_split, "The share of each class to hold out, if there is no val folder");
   command.add_flag("--skip-bad-images", a.skip_bad_images, "Name and count pictures that cannot be read, and go on");
   command.add_option("--threads", a.threads, "For planning, loading and the CPU's kernels [every core]")
@@ -68,10 +97,13 @@ void add_planning_options(CLI::App& command, Arguments& a) {
   command
       .add_option("--device", a.device,
                   "auto, cpu, cuda, cuda:1, several as cuda:0,1, or to plan only, a profile such as h100")
+      ->transform([](const std::string& text) { return to_lower(text); })
       ->capture_default_str();
-  command.add_option("--precision", a.precision, "[fp16 on a GPU, fp32 on the CPU]")
-      ->check(CLI::IsMember({"fp32", "fp16", "bf16"}));
-  command.add_option("--micro-batch", a.micro_batch, "Accumulate over pieces of at most N samples")->transform(count);
+  add_choice<Precision>(command, "--precision", a.precision,
+                        {{"fp32", Precision::fp32}, {"fp16", Precision::fp16}, {"bf16", Precision::bf16}},
+                        "[fp16 on a GPU, fp32 on the CPU]");
+  command.add_option("--micro-batch", a.micro_batch, "Accumulate over micro-batches of at most N samples")
+      ->transform(count);
   command.add_option("--min-micro-batch", a.min_micro_batch, "Allow splitting batch norm, down to N samples")
       ->transform(count);
   command.add_flag("--no-recompute", a.no_recompute, "Run every op once");
@@ -79,12 +111,13 @@ void add_planning_options(CLI::App& command, Arguments& a) {
   command.add_flag("--no-offload", a.no_offload, "Keep everything on the device");
   command.add_option("--offload-limit", a.offload_limit, "The most host memory to pin for offloading [4GiB]");
   command.add_flag("--no-rewrite", a.no_rewrite, "Fuse and fold no ops");
-  command.add_option("--fold", a.fold, "Fold 1x1 convolutions into batch norm")
-      ->check(CLI::IsMember({"auto", "always", "never"}))
-      ->capture_default_str();
-  command.add_flag_callback(
-      "--no-fold", [&a] { a.fold = "never"; }, "The same as --fold never");
-  command.add_option("--workspace", a.workspace, "The most scratch memory for one GPU kernel");
+  add_choice(command, "--fold", a.fold, when_words<Fold>(), "Fold 1x1 convolutions into batch norm [auto]");
+  command
+      .add_flag_callback(
+          "--no-fold", [&a] { a.fold = Fold::never; }, "The same as --fold never")
+      ->excludes("--fold");
+  command.add_option("--workspace", a.workspace,
+                     "The most room that a GPU's convolution or product gets for partial sums [32MiB]");
   command.add_option("--architecture", a.architecture, "Use only the own kernels of an older GPU, such as 86")
       ->transform(count);
   command.add_flag("--check", a.check, "Poison dead memory and guard buffer edges (slow)");
@@ -94,10 +127,9 @@ void add_planning_options(CLI::App& command, Arguments& a) {
 void add_rank_options(CLI::App& command, Arguments& a) {
   command.add_option("--ranks", a.ranks, "Processes that share each batch [those of mpirun, srun or --device]")
       ->transform(whole_number_from(1));
-  command.add_option("--shard", a.shard, "Divide master weights and optimizer state among the ranks")
-      ->check(CLI::IsMember({"auto", "always", "never"}))
-      ->capture_default_str();
-  command.add_option("--link", a.link, "Bytes a second between ranks, for the estimate: 100GB [GPUs 20GB, CPUs 2GB]");
+  add_choice(command, "--shard", a.shard, when_words<Shard>(),
+             "Divide master weights and optimizer state among the ranks [auto]");
+  command.add_option("--link", a.link, "The rate between ranks, for the estimate: 100GB, 25Gbit [GPUs 20GB, CPUs 2GB]");
   command.add_option("--timeout", a.timeout, "Seconds that a rank waits for the others")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
@@ -105,15 +137,15 @@ void add_rank_options(CLI::App& command, Arguments& a) {
 
 void add_optimizer_options(CLI::App& command, Arguments& a) {
   command.add_option("--optimizer", a.optimizer, "[sgd; adamw for --weights with no --lr or --momentum]")
-      ->check(CLI::IsMember({"sgd", "adamw"}));
+      ->transform(CLI::IsMember({"sgd", "adamw"}, CLI::ignore_case));
   command.add_option("--lr", a.lr, "Learning rate [sgd 0.01, adamw 0.001; others for --weights and for cosine]");
   command.add_option("--warmup", a.warmup, "Steps in which the rate rises [0; with cosine and no --lr, some]")
       ->transform(whole_number_from(0));
   command.add_option("--momentum", a.momentum, "SGD's momentum, or AdamW's first beta [0.9]");
   command.add_flag("--nesterov", a.nesterov, "SGD's momentum looks ahead");
   command.add_option("--weight-decay", a.weight_decay, "On every parameter [sgd 0.0001, adamw 0.01]");
-  command.add_option("--schedule", a.schedule, "Of the rate [constant; cosine for --weights with no --lr or --steps]")
-      ->check(CLI::IsMember({"constant", "cosine", "step"}));
+  add_choice(command, "--schedule", a.schedule, schedule_words,
+             "Of the rate [constant; cosine for --weights with no --lr or --steps]");
   command
       .add_option("--drop-every", a.drop_every, "Steps between the step schedule's tenfold drops [a third of the run]")
       ->transform(whole_number_from(1));
@@ -139,7 +171,10 @@ void add_run_options(CLI::App& command, Arguments& a) {
 void add_training_options(CLI::App& train, Arguments& a) {
   train.add_option("--save-weights", a.save_weights,
                    "Write the best epoch's weights here; with --steps, the last ones");
-  train.add_option("--state", a.state, "Save the whole training state here as it goes, and resume from it");
+  train.add_option("--state", a.state,
+                   "Save the whole training state here as it goes, and resume from it with its options");
+  train.add_flag("--no-save", a.no_save, "Keep nothing; else a run that names neither file saves under snug-runs/")
+      ->excludes("--save-weights", "--state");
   train.add_option("--save-every", a.save_every, "Seconds between saves of the state")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
@@ -160,10 +195,30 @@ constexpr const char* kExamples = R"(Examples:
 
 Each command has its own --help.)";
 
-}  // namespace
+// An unset shell variable leaves an empty value, or none, and then the next option would be taken for the value.
+void refuse_empty_values(const std::vector<std::string>& words) {
+  for (size_t i = 1; i < words.size(); ++i) {
+    const bool joined = words[i].starts_with("--") && words[i].find('=') == words[i].size() - 1;
+    if (joined) reject("{} is empty", words[i].substr(0, words[i].size() - 1));
+    if (!CLI::detail::trim_copy(words[i]).empty()) continue;
+    reject("{} is empty", words[i - 1].starts_with("--") ? "the value after " + words[i - 1] : "an argument");
+  }
+}
 
-Subcommand parse(int argc, char** argv, Arguments& arguments) {
-  CLI::App app("Trains a model inside a memory budget.", std::filesystem::path(argv[0]).filename());
+OptionValues values_of(const CLI::App& command) {
+  OptionValues values;
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->count() == 0 || !option->nonpositional()) continue;
+    for (const std::string& value : values[option->get_name()] = option->reduced_results()) {
+      if (value.starts_with("--")) reject("{} needs a value, and {} is an option", option->get_name(), value);
+    }
+  }
+  return values;
+}
+
+Subcommand parse_words(const std::vector<std::string>& words, Arguments& arguments) {
+  constexpr int kMostSweepPoints = 256;
+  CLI::App app("Trains a model inside a memory budget.", std::filesystem::path(words[0]).filename());
   app.set_version_flag("--version", SNUG_VERSION);
   app.footer(fmt::format(kExamples, app.get_name()));
   app.option_defaults()->take_last();
@@ -190,20 +245,20 @@ Subcommand parse(int argc, char** argv, Arguments& arguments) {
     add_run_options(*each, arguments);
   }
   add_training_options(train, arguments);
-  predict.add_option("files", arguments.files, "JPEG, PNG, BMP or GIF files")->required()->take_all();
+  predict.add_option("files", arguments.files, "Pictures")->required()->take_all();
   predict.add_option("--top", arguments.top, "How many classes to show")
       ->transform(whole_number_from(1))
       ->capture_default_str();
   plan.add_option("--html", arguments.picture, "Draw the plan as a page in this file");
   sweep.add_option("--svg", arguments.picture, "Draw the curve in this file");
   sweep.add_option("--points", arguments.points, "Budgets to try")
-      ->transform(whole_number_from(2))
+      ->transform(whole_number_from(2, kMostSweepPoints))
       ->capture_default_str();
   sweep.add_flag("--measure", arguments.measure, "Run each plan on synthetic data for --steps steps");
   devices.add_flag("--json", arguments.json, "One JSON object per line on standard output");
 
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector<std::string>(words.rbegin(), words.rend() - 1));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return nullptr;
@@ -212,7 +267,26 @@ Subcommand parse(int argc, char** argv, Arguments& arguments) {
   }
   if (!chosen)
     throw InputError("name a command: plan, train, eval, predict, fit, verify, sweep or devices; see --help");
+  arguments.given = values_of(*app.get_subcommands().front());
   return chosen;
+}
+
+}  // namespace
+
+Subcommand parse(int argc, char** argv, Arguments& arguments) {
+  std::vector<std::string> words(argv, argv + argc);
+  refuse_empty_values(words);
+  const Subcommand chosen = parse_words(words, arguments);
+  arguments.typed = arguments.given;
+  if (chosen != run_train) return chosen;
+  const std::vector<std::string> recalled = recall_options(arguments);
+  if (recalled.empty()) return chosen;
+  words.insert(words.begin() + 2, recalled.begin(), recalled.end());
+  try {
+    return parse_words(words, arguments);
+  } catch (const InputError& error) {
+    reject("cannot resume from '{}' with its options: {}", arguments.state, error.what());
+  }
 }
 
 }  // namespace snug::cli

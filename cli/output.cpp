@@ -2,20 +2,39 @@
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
+#include <cstring>
 #include <iostream>
 
-namespace snug::cli {
+#include "snug/runtime/fail.h"
 
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c < ' '; }, '?');
-  return text;
+namespace snug::cli {
+namespace {
+
+bool muted = false;
+
+// The library leaves the controls U+007F to U+009F as they are, and a terminal obeys those too.
+std::string json_line(const Json& object) {
+  const std::string text = object.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return printable(text) == text ? text : object.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
-void print_line(const std::string& text) { std::cout << text << '\n' << std::flush; }
+}  // namespace
 
-void print_json(const Json& object) { print_line(object.dump(-1, ' ', false, Json::error_handler_t::replace)); }
+void flush_output() {
+  if (!muted && !std::cout.flush()) fail("cannot write standard output: {}", std::strerror(errno));
+}
+
+void mute_output() {
+  muted = true;
+  std::cout.setstate(std::ios::badbit);
+}
+
+void print_line(const std::string& text) {
+  std::cout << printable_lines(text) << '\n';
+  flush_output();
+}
+
+void print_json(const Json& object) { print_line(json_line(object)); }
 
 Json plan_json(const PlanSummary& summary) {
   const Breakdown& parts = summary.breakdown;
@@ -51,8 +70,12 @@ Json plan_json(const PlanSummary& summary) {
 }
 
 void print_refusal_json(const BudgetError& error) {
-  print_json(
-      {{"fits", false}, {"budget_bytes", error.budget_bytes()}, {"minimum_budget_bytes", error.minimum_bytes()}});
+  // The refusal is the error to tell, even if this cannot be written.
+  std::cout << json_line({{"fits", false},
+                          {"budget_bytes", error.budget_bytes()},
+                          {"minimum_budget_bytes", error.minimum_bytes()}}) +
+                   '\n'
+            << std::flush;
 }
 
 void print_note(const std::string& text) { std::cerr << "snug: " + printable(text) + '\n'; }

@@ -4,15 +4,18 @@
 
 #include "snug/planner/plan.h"
 #include "snug/runtime/error.h"
+#include "snug/runtime/text.h"
 
 namespace snug::cli {
 
 using Json = nlohmann::ordered_json;
 
-/// Names from files and arguments must not break the line, or reach the terminal as commands.
-std::string printable(std::string text);
+/// Throws Error if anything that was printed on standard output could not be written.
+void flush_output();
+/// From now on nothing reaches standard output.
+void mute_output();
 
-/// Prints one line on standard output at once, so that a reader of a pipe sees it.
+/// Prints on standard output at once, so that a reader of a pipe sees it. Only line ends pass as control characters.
 void print_line(const std::string& text);
 void print_json(const Json& object);
 

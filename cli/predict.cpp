@@ -14,6 +14,10 @@ namespace {
 
 void print_prediction(const Arguments& arguments, const std::string& file, std::span<const float> logits,
                       const std::vector<std::string>& names) {
+  const auto is_broken = [](float logit) { return std::isnan(logit) || logit == INFINITY; };
+  if (std::ranges::any_of(logits, is_broken))
+    fail("the logits for '{}' are not finite: '{}' has diverged, or overflows in this precision", file,
+         arguments.weights);
   std::vector<int64_t> ranking(logits.size());
   std::iota(ranking.begin(), ranking.end(), 0);
   std::ranges::stable_sort(ranking, std::greater(), [&](int64_t c) { return logits[c]; });
@@ -37,10 +41,9 @@ void print_prediction(const Arguments& arguments, const std::string& file, std::
 }  // namespace
 
 void run_predict(const Arguments& arguments) {
-  if (arguments.weights.empty()) reject("predict needs --weights");
   Job job = open_job(arguments, Use::predicting);
   job.options.batch = std::min(job.options.batch, job.data.train->size());
-  Trainer trainer(make_evaluation_plan(job.model, job.device, job.options), job.device, job.start);
+  Trainer trainer = trainer_to_score(job);
   print_note(job.device);
   Loader loader(job.data, trainer, {.shuffle = false});
   // Batches of several sizes take the files out of order.

@@ -8,6 +8,8 @@
 #include <iostream>
 #include <utility>
 
+#include "snug/cli/output.h"
+
 namespace snug::cli {
 namespace {
 
@@ -51,10 +53,7 @@ void Progress::show(const char* unit, int64_t done, int64_t total, const std::fu
   if (!first)
     status += done < total ? "  " + format_duration(static_cast<double>(total - done) / rate) + " left"
                            : "  took " + format_duration(elapsed);
-  if (!terminal_) {
-    std::cout << status << '\n' << std::flush;
-    return;
-  }
+  if (!terminal_) return print_line(status);
   constexpr size_t kBar = 12;
   const std::string line =
       fmt::format("[{:<{}}] {}", std::string(static_cast<size_t>(share * kBar), '='), kBar, status);

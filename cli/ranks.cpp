@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <iostream>
-#include <numeric>
+#include <sstream>
 #include <thread>
 
+#include "snug/cli/output.h"
+#include "snug/cli/values.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
@@ -49,7 +50,7 @@ int run_on_ranks(int argc, char** argv, Arguments& arguments) {
     return run_alone_or_launch(subcommand, arguments, argv);
 
   arguments.peers = &world(unparsed ? Arguments().timeout : arguments.timeout);
-  if (!leads(arguments)) std::cout.setstate(std::ios::badbit);
+  if (!leads(arguments)) mute_output();
   arguments.peers->together("ending",
                             [&] { unparsed ? std::rethrow_exception(unparsed) : run_as_rank(subcommand, arguments); });
   return 0;
@@ -81,16 +82,24 @@ void agree_on_job(Peers& peers, const Arguments& arguments) {
   peers.agree(
       "opening its data",
       fmt::format(
-          "--label-smoothing {}\n--class-weights '{}'\n--augment {}\n--least-crop {}\n--resize '{}'\n--val-split {}",
-          arguments.label_smoothing, arguments.class_weights, arguments.augment, arguments.least_crop.value_or(0),
-          arguments.resize, arguments.val_split));
+          "--label-smoothing {}\n--class-weights '{}'\n--augment {}\n--least-crop {}\n--resize {}\n--val-split {}",
+          arguments.label_smoothing, arguments.class_weights, word_for(arguments.augment, augment_words),
+          arguments.least_crop.value_or(0), arguments.resize ? word_for(*arguments.resize, resize_words) : "",
+          arguments.val_split));
 }
 
-Totals add_up_ranks(const Trainer& trainer, int64_t skipped_images) {
+Totals add_up_ranks(const Trainer& trainer, const std::set<std::string>& skipped_images) {
   Peers& peers = peers_of(trainer.device());
   const std::vector<Bytes> peaks = peers.gather("reporting", trainer.memory().measured_peak_bytes);
-  const std::vector<int64_t> skipped = peers.gather("reporting", skipped_images);
-  return {peaks, std::ranges::max(peaks), std::accumulate(skipped.begin(), skipped.end(), int64_t{0})};
+  // A picture may fall to another rank in each epoch.
+  std::string own;
+  for (const std::string& message : skipped_images) own += message + '\0';
+  std::set<std::string> skipped;
+  for (const std::string& messages : peers.exchange("reporting", own)) {
+    std::istringstream stream(messages);
+    for (std::string message; std::getline(stream, message, '\0');) skipped.insert(message);
+  }
+  return {peaks, std::ranges::max(peaks), std::ssize(skipped)};
 }
 
 }  // namespace snug::cli

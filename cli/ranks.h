@@ -26,6 +26,6 @@ struct Totals {
   Bytes peak_bytes = 0;                   // the largest
   int64_t skipped_images = 0;
 };
-Totals add_up_ranks(const Trainer& trainer, int64_t skipped_images);
+Totals add_up_ranks(const Trainer& trainer, const std::set<std::string>& skipped_images);
 
 }  // namespace snug::cli

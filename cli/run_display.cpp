@@ -8,8 +8,13 @@
 
 namespace snug::cli {
 
-RunDisplay::RunDisplay(const Arguments& arguments, const Job& job, const Trainer& trainer)
-    : arguments_(arguments), job_(job), trainer_(trainer), steps_(arguments.json), scoring_(arguments.json) {}
+RunDisplay::RunDisplay(const Arguments& arguments, const Job& job, const Trainer& trainer, bool in_new_folder)
+    : arguments_(arguments),
+      job_(job),
+      trainer_(trainer),
+      in_new_folder_(in_new_folder),
+      steps_(arguments.json),
+      scoring_(arguments.json) {}
 
 void RunDisplay::attach(RunOptions& options) {
   options.on_start = [this](int64_t done) { start(done); };
@@ -24,12 +29,14 @@ void RunDisplay::attach(RunOptions& options) {
 void RunDisplay::start(int64_t done) {
   print_note(job_.device);
   if (done > 0) print_note(fmt::format("resuming from '{}' after step {}", arguments_.state, done));
+  if (arguments_.resumed && !arguments_.resumed->has_options)
+    print_note("that state does not hold its options, so it goes on with those given now");
   if (done == 0 && !trainer_.new_weights().empty()) {
     print_note(fmt::format("starting {}, not from '{}': {}",
                            job_.start.prefixes.empty() ? "a new head" : "some weights new", arguments_.weights,
                            list_some(trainer_.new_weights())));
   }
-  if (done == 0 && !job_.start.prefixes.empty()) {
+  if (done == 0 && !arguments_.weights.empty()) {
     const std::vector<std::string> unused =
         unused_weights(SafetensorsFile(arguments_.weights), PlanImpl::of(trainer_.plan()).step, job_.start);
     if (!unused.empty()) print_note(fmt::format("leaving out of '{}': {}", arguments_.weights, list_some(unused)));
@@ -42,6 +49,7 @@ void RunDisplay::start(int64_t done) {
       plan.ranks == 1 ? "" : fmt::format(" as one of {} {}ranks", plan.ranks, plan.sharded ? "sharded " : ""),
       arguments_.batch, format_bytes(plan.peak_bytes), format_bytes(plan.budget_bytes), plan.recomputed_ops,
       plan.micro_batches.size() == 1 ? "" : fmt::format(", {} micro-batches", plan.micro_batches.size())));
+  if (in_new_folder_) print_line(fmt::format("Saving to '{}' and '{}'", arguments_.save_weights, arguments_.state));
 }
 
 void RunDisplay::show(const RunProgress& progress) {
@@ -73,7 +81,9 @@ void RunDisplay::show(const RunProgress& progress) {
 
 void RunDisplay::show(const EpochScore& score) {
   scoring_.end_line();
-  if (!arguments_.json) return print_line(fmt::format("Epoch {}, held out: {}", score.epoch, headline(score.metrics)));
+  if (!arguments_.json)
+    return print_line(fmt::format("Epoch {}, {}: {}", score.epoch,
+                                  job_.data.held_out_is_test ? "test data" : "held out", headline(score.metrics)));
   epochs_.push_back({{"epoch", score.epoch}, {"loss", score.metrics.loss}, {"accuracy", score.metrics.accuracy}});
 }
 
@@ -98,6 +108,8 @@ Json RunDisplay::finish(const RunResult& result) {
     summary["epochs"] = epochs_;
     add_scores(result.score->metrics, job_.info.class_names, summary);
   }
+  if (!result.weights.empty()) summary["weights"] = result.weights;
+  if (!arguments_.state.empty()) summary["state"] = arguments_.state;
   if (arguments_.json) return summary;
 
   if (result.score) {
@@ -108,6 +120,7 @@ Json RunDisplay::finish(const RunResult& result) {
   print_line(fmt::format("{} steps, {:.1f} ms each, {:.0f} samples/s; peak memory {} measured, {} planned",
                          trainer_.steps(), result.time.step_ms, result.time.samples_per_s,
                          format_bytes(totals.peak_bytes), format_bytes(memory.planned_bytes)));
+  if (!result.weights.empty()) print_line(fmt::format("The weights are in '{}'", printable(result.weights.native())));
   return summary;
 }
 

@@ -12,7 +12,7 @@ namespace snug::cli {
 /// What the user sees of a training run, as text or as JSON.
 class RunDisplay {
  public:
-  RunDisplay(const Arguments& arguments, const Job& job, const Trainer& trainer);
+  RunDisplay(const Arguments& arguments, const Job& job, const Trainer& trainer, bool in_new_folder);
 
   /// Sets the options' callbacks.
   void attach(RunOptions& options);
@@ -27,6 +27,7 @@ class RunDisplay {
   const Arguments& arguments_;
   const Job& job_;
   const Trainer& trainer_;
+  bool in_new_folder_;
   Progress steps_;
   Progress scoring_;
   int64_t steps_shown_ = 0;

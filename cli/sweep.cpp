@@ -6,6 +6,7 @@
 #include "snug/cli/values.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/atomic_file.h"
+#include "snug/train/files/outputs.h"
 #include "snug/train/loop/loops.h"
 
 namespace snug::cli {
@@ -29,6 +30,7 @@ Measurement measure(const Arguments& arguments, const Job& job, const Plan& plan
 void run_sweep(const Arguments& arguments) {
   if (!arguments.picture.empty()) const AtomicFile writable(arguments.picture);
   const Job job = open_job(arguments, arguments.measure ? Use::trying : Use::planning);
+  spare_inputs({arguments.picture}, {arguments.weights}, job.data);
   const std::vector<Plan> plans =
       sweep(job.model, optimizer_of(arguments, arguments.steps.value_or(1)), job.device, job.options, arguments.points);
   if (!arguments.picture.empty()) AtomicFile(arguments.picture).commit(draw_sweep(plans));

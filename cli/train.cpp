@@ -1,11 +1,13 @@
-#include <iostream>
+#include <algorithm>
 
 #include "snug/cli/interrupt.h"
 #include "snug/cli/ranks.h"
+#include "snug/cli/resume.h"
 #include "snug/cli/run_display.h"
+#include "snug/cli/run_folder.h"
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
-#include "snug/train/loop/run_outputs.h"
+#include "snug/train/loop/run_files.h"
 
 namespace snug::cli {
 namespace {
@@ -14,7 +16,7 @@ namespace {
 void add_profile(const Arguments& arguments, const Job& job, Trainer& trainer, Json& result) {
   Loader batches(job.data.train, trainer, {.batches = 1});
   const std::vector<OpProfile> profile = trainer.profile_step(*batches.begin());
-  if (!arguments.json) std::cout << '\n' << report(profile) << '\n';
+  if (!arguments.json) print_line('\n' + report(profile));
   for (const OpProfile& op : profile) {
     result["profile"].push_back({{"scope", op.scope},
                                  {"op", op.op},
@@ -25,36 +27,76 @@ void add_profile(const Arguments& arguments, const Job& job, Trainer& trainer, J
   }
 }
 
-}  // namespace
+RunOptions run_options(const Arguments& arguments) {
+  return {.epochs = arguments.epochs,
+          .steps = arguments.steps,
+          .shuffle = !arguments.no_shuffle,
+          .weights = arguments.save_weights,
+          .state = arguments.state,
+          .seconds_between_saves = arguments.save_every,
+          .log = arguments.log,
+          .curve = arguments.picture,
+          .cancelled = Interrupts::raised};
+}
 
-void run_train(const Arguments& arguments) {
-  RunOptions run{.epochs = arguments.epochs,
-                 .steps = arguments.steps,
-                 .shuffle = !arguments.no_shuffle,
-                 .weights = arguments.save_weights,
-                 .state = arguments.state,
-                 .seconds_between_saves = arguments.save_every,
-                 .log = arguments.log,
-                 .curve = arguments.picture,
-                 .cancelled = Interrupts::raised};
-  if (leads(arguments)) check_outputs(run);
-  Job job = open_job(arguments, Use::training);
-  if (arguments.no_eval) job.data.held_out = nullptr;
-  run.info = job.info;
-  const int64_t steps = total_steps(run, *job.data.train, arguments.batch, job.info.sizes());
-  Trainer trainer(make_plan(job.model, optimizer_of(arguments, steps), job.device, job.options), job.device, job.start);
+void check_learns(const Arguments& arguments, const Optimizer& optimizer, const Trainer& trainer) {
+  if (arguments.data == "synthetic") return;  // such a run only measures
+  const auto stands_still = [](const auto& settings) {
+    const auto moves = [](const ParameterGroup& group) { return static_cast<float>(group.lr.value_or(0)) > 0; };
+    return static_cast<float>(settings.lr) == 0 && std::ranges::none_of(settings.groups, moves);
+  };
+  if (std::visit(stands_still, optimizer)) reject("--lr is 0 for every parameter, which leaves nothing to learn");
+  const auto labels = std::ranges::find(trainer.fields(), "labels", &Field::name);
+  if (arguments.typed.contains("--classes") && labels != trainer.fields().end() && labels->classes == 1)
+    reject("--classes 1 leaves nothing to learn, as the loss is then always 0; yes and no are 2 classes");
+}
 
-  RunDisplay display(arguments, job, trainer);
-  if (leads(arguments)) display.attach(run);
-  const Interrupts interrupts;
-  const RunResult result = run_training(trainer, job.data, run);
-  Json summary = display.finish(result);
-  if (arguments.profile) add_profile(arguments, job, trainer, summary);
-  if (arguments.json) print_json(summary);
-  if (result.cancelled) {
-    fail("stopped after step {} of {}{}", trainer.steps(), steps,
-         arguments.state.empty() ? "" : "; the same command resumes from '" + arguments.state + "'");
+void check_length(const Arguments& arguments, int64_t steps) {
+  const int64_t done = arguments.resumed ? arguments.resumed->steps : 0;
+  if (steps < done && (arguments.changes("--steps") || arguments.changes("--epochs"))) {
+    reject(
+        "cannot resume from '{}': it has taken {} steps, more than the {} that are asked for. --steps and --epochs "
+        "count the whole run",
+        arguments.state, done, steps);
   }
 }
+
+void train_as(Arguments arguments) {
+  const bool needs_folder = RunFolder::is_needed(arguments);
+  if (arguments.typed.contains("--save-every") && arguments.state.empty() && !needs_folder)
+    reject("--save-every needs --state");
+  std::optional<RunFolder> folder;
+  std::optional<OutputClaim> claim;
+  if (leads(arguments)) claim.emplace(outputs_of(run_options(arguments)));
+  Job job = open_job(arguments, Use::training);
+  if (arguments.no_eval) job.data.held_out = nullptr;
+  const int64_t steps = total_steps(run_options(arguments), *job.data.train, arguments.batch, job.info.sizes());
+  check_length(arguments, steps);
+  const Optimizer optimizer = optimizer_of(arguments, steps);
+  Trainer trainer(make_plan(job.model, optimizer, job.device, job.options), job.device, job.start);
+  check_learns(arguments, optimizer, trainer);
+
+  if (needs_folder) folder.emplace(arguments);
+  RunOptions run = run_options(arguments);
+  run.info = job.info;
+  const OutputClaim folder_claim(needs_folder && leads(arguments) ? Paths{run.state, run.weights} : Paths());
+  RunDisplay display(arguments, job, trainer, needs_folder);
+  if (leads(arguments)) display.attach(run);
+  const Interrupts interrupts;
+  const RunResult result =
+      run_claimed(trainer, job.data, run, run.state.empty() ? "" : record_options(arguments, job, optimizer));
+  Json summary = display.finish(result);
+  if (arguments.profile && !result.cancelled) add_profile(arguments, job, trainer, summary);
+  if (arguments.json) print_json(summary);
+  if (result.cancelled) {
+    fail("stopped after step {} of {}{}{}", trainer.steps(), steps,
+         result.weights.empty() ? "" : "; the weights so far are in '" + result.weights.string() + "'",
+         arguments.state.empty() ? "" : "; train --state '" + arguments.state + "' resumes");
+  }
+}
+
+}  // namespace
+
+void run_train(const Arguments& arguments) { train_as(arguments); }
 
 }  // namespace snug::cli

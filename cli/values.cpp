@@ -3,14 +3,29 @@
 #include <algorithm>
 #include <charconv>
 #include <numeric>
-#include <sstream>
+#include <regex>
 
 #include "snug/cli/job.h"
 #include "snug/cli/ranks.h"
 #include "snug/runtime/fail.h"
+#include "snug/runtime/text.h"
 
 namespace snug::cli {
 namespace {
+
+// The pattern's groups, or none if the text does not fit. Letter case and spaces around the text do not count.
+std::vector<std::string> groups_in(const std::string& text, const std::string& pattern) {
+  constexpr size_t kLongest = 1000;  // the library matches by recursion
+  std::smatch groups;
+  if (text.size() <= kLongest) std::regex_match(text, groups, std::regex(" *" + pattern + " *", std::regex::icase));
+  return {groups.begin(), groups.end()};
+}
+
+std::vector<std::string> split_at_commas(const std::string& text) {
+  static const std::regex comma(" ?, ?");
+  const std::string ended = text + ',';
+  return {std::sregex_token_iterator(ended.begin(), ended.end(), comma, -1), {}};
+}
 
 double parse_number(const char* option, std::string_view text) {
   double value = 0;
@@ -19,67 +34,58 @@ double parse_number(const char* option, std::string_view text) {
   return value;
 }
 
-Bytes parse_bytes_of(const char* option, std::string_view text) {
-  try {
-    return parse_bytes(text);
-  } catch (const InputError& error) {
-    reject("{}: {}", option, error.what());
-  }
-}
-
-std::vector<std::string> split_at_commas(const std::string& text) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream >> std::ws, part, ',');) parts.push_back(part);
-  return parts;
+template <typename Parse>
+auto parse_as(const char* option, const Parse& parse, std::string_view text) try {
+  return parse(text);
+} catch (const InputError& error) {
+  reject("{}: {}", option, error.what());
 }
 
 ParameterGroup parse_group(const std::string& text) {
   const size_t colon = text.rfind(':');
   ParameterGroup group{text.substr(0, colon)};
-  for (const std::string& setting : split_at_commas(colon == std::string::npos ? "?" : text.substr(colon + 1))) {
-    const bool rate = setting.starts_with("lr=");
-    if (!rate && !setting.starts_with("decay=")) reject("--group: '{}' is not like fc:lr=0.1,decay=0", text);
-    (rate ? group.lr : group.weight_decay) = parse_number("--group", setting.substr(setting.find('=') + 1));
+  for (const std::string& setting : split_at_commas(colon == std::string::npos ? "" : text.substr(colon + 1))) {
+    const std::vector<std::string> parts = groups_in(setting, "(?:(lr)|decay) *= *(.*)");
+    if (parts.empty()) reject("--group: '{}' is not like fc:lr=0.1,decay=0", text);
+    (parts[1].empty() ? group.weight_decay : group.lr) = parse_number("--group", parts[2]);
   }
   return group;
 }
 
 Schedule schedule_of(const Arguments& arguments, int64_t steps) {
+  using Kind = Schedule::Kind;
   // A run counted in steps is often lengthened later, which would move a cosine.
   const bool fine_tuning = !arguments.weights.empty() && !arguments.lr && !arguments.steps;
+  const Kind kind = arguments.schedule.value_or(fine_tuning ? Kind::cosine : Kind::constant);
+  if (kind != Kind::step && arguments.typed.contains("--drop-every")) reject("--drop-every needs --schedule step");
   Schedule schedule;
-  if (arguments.schedule == "step") schedule = Schedule::step(arguments.drop_every.value_or(steps / 3 + 1));
-  if (arguments.schedule == "cosine" || (arguments.schedule.empty() && fine_tuning)) {
-    schedule = Schedule::cosine(std::max<int64_t>(1, steps), arguments.lr ? 0 : steps / 5);
-  }
-  if (arguments.drop_every && schedule.kind != Schedule::Kind::step) reject("--drop-every needs --schedule step");
+  if (kind == Kind::step) schedule = Schedule::step(arguments.drop_every.value_or(steps / 3 + 1));
+  if (kind == Kind::cosine) schedule = Schedule::cosine(std::max<int64_t>(1, steps), arguments.lr ? 0 : steps / 5);
   schedule.warmup_steps = arguments.warmup.value_or(schedule.warmup_steps);
   return schedule;
 }
 
-double parse_rate(std::string_view text) {
-  return static_cast<double>(parse_bytes_of("--link", text.ends_with("/s") ? text.substr(0, text.size() - 2) : text));
+// Networks are sold in bits: 100Gb/s, 100Gbit or 100Gbps.
+double parse_rate(const std::string& text) {
+  const std::vector<std::string> parts = groups_in(text, "(.*?)(b?)(its?)?(ps|/s)?");
+  if (parts.empty()) reject("--link: '{}' is not a rate like 100GB/s or 25Gbit/s", text);
+  const bool mixed_case = parts[1] != to_lower(parts[1]);
+  const bool bits = !parts[3].empty() ||
+                    (to_lower(parts[4]) == "ps" ? parts[2] != "B" || parts[4] == "PS" : parts[2] == "b" && mixed_case);
+  return static_cast<double>(parse_as("--link", parse_bytes, parts[1] + parts[2])) / (bits ? 8 : 1);
 }
 
 Size2 parse_size(const std::string& text) {
-  const auto side = [&](std::string_view digits) {
-    int64_t value = 0;
-    if (std::from_chars(digits.begin(), digits.end(), value).ptr != digits.end() || value < 1) {
-      reject("--size: '{}' is not a size like 224 or 800x1333", text);
-    }
-    return value;
-  };
-  const size_t cross = text.find_first_of("xX");
-  if (cross == std::string::npos) return side(text);
-  return {side(std::string_view(text).substr(0, cross)), side(std::string_view(text).substr(cross + 1))};
+  const std::vector<std::string> sides = groups_in(text, "0*([1-9][0-9]{0,17})(?: *(?:x|×) *0*([1-9][0-9]{0,17}))?");
+  if (sides.empty()) reject("--size: '{}' is not a size like 224 or 800x1333", text);
+  return {std::stoll(sides[1]), std::stoll(sides[sides[2].empty() ? 1 : 2])};
 }
 
 }  // namespace
 
 std::vector<Size2> parse_sizes(const std::string& text) {
   std::vector<Size2> sizes;
-  for (const std::string& part : split_at_commas(text + ',')) {
+  for (const std::string& part : split_at_commas(text)) {
     const Size2 size = parse_size(part);
     if (std::ranges::count(sizes, size) > 0) reject("--size: '{}' is given twice", part);
     sizes.push_back(size);
@@ -90,36 +96,31 @@ std::vector<Size2> parse_sizes(const std::string& text) {
 DeviceOptions device_options(const Arguments& arguments) {
   DeviceOptions options{
       .exclusive = true, .architecture = arguments.architecture, .timeout_seconds = arguments.timeout};
-  if (!arguments.workspace.empty()) options.workspace_limit = parse_bytes_of("--workspace", arguments.workspace);
+  if (!arguments.workspace.empty()) options.workspace_limit = parse_as("--workspace", parse_bytes, arguments.workspace);
   return options;
 }
 
 PlanOptions plan_options(const Arguments& arguments) {
-  const Precision precision = arguments.precision.empty()     ? Precision::automatic
-                              : arguments.precision == "fp16" ? Precision::fp16
-                              : arguments.precision == "bf16" ? Precision::bf16
-                                                              : Precision::fp32;
+  if (arguments.fold == Fold::always && arguments.no_rewrite && arguments.typed.contains("--fold"))
+    reject("--fold always does not apply with --no-rewrite, as the fold is a rewrite");
   return {.batch = arguments.batch,
-          .budget = arguments.budget ? parse_budget(*arguments.budget) : Budget(),
-          .precision = precision,
+          .budget = arguments.budget ? parse_as("--budget", parse_budget, *arguments.budget) : Budget(),
+          .precision = arguments.precision,
           .micro_batch = arguments.micro_batch,
           .min_micro_batch = arguments.min_micro_batch,
           .recompute = !arguments.no_recompute,
           .in_place = !arguments.no_in_place,
           .rewrite = !arguments.no_rewrite,
-          .fold = arguments.fold == "auto"     ? Fold::automatic
-                  : arguments.fold == "always" ? Fold::always
-                                               : Fold::never,
+          .fold = arguments.fold,
           .freeze = arguments.freeze,
           .freeze_norm = arguments.freeze_norm,
           .check = arguments.check,
           .offload = !arguments.no_offload,
-          .offload_limit = arguments.offload_limit.empty() ? PlanOptions().offload_limit
-                                                           : parse_bytes_of("--offload-limit", arguments.offload_limit),
+          .offload_limit = arguments.offload_limit.empty()
+                               ? PlanOptions().offload_limit
+                               : parse_as("--offload-limit", parse_bytes, arguments.offload_limit),
           .ranks = ranks_asked_for(arguments),
-          .shard = arguments.shard == "auto"     ? Shard::automatic
-                   : arguments.shard == "always" ? Shard::always
-                                                 : Shard::never,
+          .shard = arguments.shard,
           .link_bytes_per_second = arguments.link.empty() ? 0 : parse_rate(arguments.link)};
 }
 
@@ -154,9 +155,13 @@ Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {
 
 CrossEntropyOptions loss_of(const Arguments& arguments, const Data& data, int64_t classes) {
   CrossEntropyOptions loss{.label_smoothing = arguments.label_smoothing};
-  if (arguments.class_weights != "balanced") {
+  if (loss.label_smoothing == 1) reject("--label-smoothing 1 erases the labels, which leaves nothing to learn");
+  if (arguments.class_weights.empty()) return loss;
+  if (to_lower(arguments.class_weights) != "balanced") {
     for (const std::string& weight : split_at_commas(arguments.class_weights))
       loss.class_weights.push_back(static_cast<float>(parse_number("--class-weights", weight)));
+    if (std::ranges::count(loss.class_weights, 0.0F) == std::ssize(loss.class_weights))
+      reject("--class-weights are all 0, which leaves nothing to learn");
     return loss;
   }
   std::vector<int64_t> counts = data.train ? data.train->class_counts() : std::vector<int64_t>();
@@ -170,10 +175,13 @@ CrossEntropyOptions loss_of(const Arguments& arguments, const Data& data, int64_
 
 std::map<std::string, std::string> prefixes_of(const Arguments& arguments) {
   std::map<std::string, std::string> prefixes;
-  if (!arguments.load.empty() && arguments.weights.empty()) reject("--load needs --weights");
+  if (arguments.weights.empty() && arguments.typed.contains("--load")) reject("--load needs --weights");
+  if (arguments.weights.empty()) return prefixes;
   for (const std::string& pair : arguments.load) {
     const size_t sign = pair.find('=');
-    prefixes[pair.substr(0, sign)] = sign == std::string::npos ? pair : pair.substr(sign + 1);
+    const std::string theirs = sign == std::string::npos ? pair : pair.substr(sign + 1);
+    if (const auto [known, fresh] = prefixes.emplace(pair.substr(0, sign), theirs); known->second != theirs)
+      reject("--load gives '{}' both '{}' and '{}'", known->first, known->second, theirs);
   }
   return prefixes;
 }

@@ -1,10 +1,25 @@
 #pragma once
 
+#include <algorithm>
+
 #include "snug/cli/arguments.h"
-#include "snug/planner/plan.h"
 
 // Options' words as the library's values. Each throws an InputError that names the option.
 namespace snug::cli {
+
+template <typename Value>
+using Words = std::vector<std::pair<std::string, Value>>;
+
+inline const Words<Augment> augment_words{
+    {"none", Augment::none}, {"zoom", Augment::zoom}, {"flip", Augment::flip}, {"crop", Augment::crop}};
+inline const Words<Resize> resize_words{{"crop", Resize::crop}, {"whole", Resize::whole}, {"pad", Resize::pad}};
+inline const Words<Schedule::Kind> schedule_words{
+    {"constant", Schedule::Kind::constant}, {"cosine", Schedule::Kind::cosine}, {"step", Schedule::Kind::step}};
+
+template <typename Value>
+std::string word_for(Value value, const Words<Value>& words) {
+  return std::ranges::find(words, value, &Words<Value>::value_type::second)->first;
+}
 
 std::vector<Size2> parse_sizes(const std::string& text);
 DeviceOptions device_options(const Arguments& arguments);

@@ -25,8 +25,9 @@ void run_verify(const Arguments& arguments) {
                 {"recomputed_ops", result.recomputed_ops}});
   } else {
     print_line(fmt::format(
-        "After {} steps at batch {}, with {} ops recomputed and the batch in {} piece{}, against no saving at all: {}",
-        steps, result.batch, result.recomputed_ops, result.micro_batches, result.micro_batches == 1 ? "" : "s",
+        "After {} steps at batch {}, with {} ops recomputed and the batch in {} micro-batch{}, against no saving at "
+        "all: {}",
+        steps, result.batch, result.recomputed_ops, result.micro_batches, result.micro_batches == 1 ? "" : "es",
         equal ? "every weight is bit-equal"
               : fmt::format("the largest difference is {:.3g}, in {}", result.largest_difference, result.where)));
   }

@@ -42,8 +42,9 @@ int main(int argc, char** argv) try {
   // This thread stays free, as a user interface's must, and stands in for a Cancel button.
   auto training = std::async(std::launch::async, [&] { return run_training(trainer, data, run); });
   stop = training.wait_for(std::chrono::seconds(argc > 5 ? std::atoi(argv[5]) : 3600)) == std::future_status::timeout;
-  if (training.get().cancelled) std::cout << "cancelled; the next run goes on from here\n";
-  trainer.load_weights(run.weights);
+  const RunResult result = training.get();
+  if (result.cancelled) std::cout << "cancelled; the next run goes on from here\n";
+  trainer.load_weights(result.weights);
 
   std::ifstream file(argv[3], std::ios::binary);
   const std::string encoded(std::istreambuf_iterator<char>(file), {});

@@ -1,37 +1,49 @@
 #include "snug/runtime/atomic_file.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdio>
 #include <cstring>
+#include <tuple>
 
 #include "snug/runtime/fail.h"
 
 namespace snug {
+namespace {
 
 namespace fs = std::filesystem;
 
-AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
-  static std::atomic<int> serial = 0;
+// Renaming would replace a device, or a file that its owner has made read-only.
+fs::path replaceable(const fs::path& path) {
   std::error_code ignored;
-  if (fs::exists(path_, ignored)) {
-    // Renaming would replace a device or a link itself.
-    if (!fs::is_regular_file(path_)) reject("cannot write '{}': it is not a file", path_.string());
-    path_ = fs::canonical(path_);
+  if (fs::exists(path, ignored)) {
+    if (!fs::is_regular_file(path, ignored)) reject("cannot write '{}': it is not a file", path.string());
+    if (access(path.c_str(), W_OK) != 0) reject("cannot write '{}': {}", path.string(), std::strerror(errno));
   }
-  partial_ = fmt::format("{}.{}-{}.partial", path_.string(), getpid(), serial++);
-  file_ = std::fopen(partial_.c_str(), "wb");
-  if (!file_) reject("cannot write '{}': {}", path_.string(), std::strerror(errno));
+  if (!path.has_filename()) reject("cannot write '{}': it names a folder, not a file", path.string());
+  return real_path(path);
 }
 
-AtomicFile::~AtomicFile() {
-  std::fclose(file_);
-  std::remove(partial_.c_str());
+}  // namespace
+
+AtomicFile::AtomicFile(const fs::path& path)
+    : path_(replaceable(path)), partial_(scratch_beside(path_)), file_(partial_, O_TRUNC, path.string()) {
+  inherit_permissions(partial_, path_);
+}
+
+AtomicFile::~AtomicFile() { std::remove(partial_.c_str()); }
+
+fs::path AtomicFile::scratch_beside(const fs::path& path) {
+  static std::atomic<int> serial = 0;
+  return fmt::format("{}.{}-{}.partial", real_path(path).string(), getpid(), serial++);
 }
 
 void AtomicFile::remove_leftovers(const fs::path& path) {
-  const fs::path real = fs::weakly_canonical(fs::absolute(path));
+  const fs::path real = real_path(path);
   const std::string stem = real.filename().string() + '.';
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(real.parent_path(), ignored)) {
@@ -41,15 +53,27 @@ void AtomicFile::remove_leftovers(const fs::path& path) {
   }
 }
 
-void AtomicFile::write(std::span<const std::byte> bytes) {
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) fail_to_write();
+// Only root may give a file away, and some file systems have no permissions, so each is done if it can be.
+void AtomicFile::inherit_permissions(const fs::path& path, const fs::path& earlier) {
+  struct stat status {};
+  if (stat(earlier.c_str(), &status) != 0) return;
+  std::ignore = chown(path.c_str(), -1, status.st_gid);
+  std::ignore = chmod(path.c_str(), status.st_mode & 0777);
+  std::ignore = chown(path.c_str(), status.st_uid, -1);
+}
+
+void AtomicFile::replace(const fs::path& earlier, const fs::path& whole) {
+  int error = std::rename(whole.c_str(), earlier.c_str()) == 0 ? 0 : errno;
+  if (const int folder = open(earlier.parent_path().c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
+    if (error == 0 && fsync(folder) != 0 && errno != EINVAL) error = errno;  // not all file systems sync a folder
+    close(folder);
+  }
+  if (error != 0) fail("cannot write '{}': {}", earlier.string(), std::strerror(error));
 }
 
 void AtomicFile::commit() {
-  if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0) fail_to_write();
-  if (std::rename(partial_.c_str(), path_.c_str()) != 0) fail_to_write();
+  file_.sync();
+  replace(path_, partial_);
 }
-
-void AtomicFile::fail_to_write() const { fail("cannot write '{}': {}", path_.string(), std::strerror(errno)); }
 
 }  // namespace snug

@@ -1,24 +1,27 @@
 #pragma once
 
-#include <cstdio>
-#include <filesystem>
-#include <span>
+#include "snug/runtime/output_file.h"
 
 namespace snug {
 
 /// Writes a file beside its path and renames it when whole, so that a crash or a full disk spares the earlier file.
+/// The new file gets the earlier one's permissions.
 class AtomicFile {
  public:
   /// Throws InputError if the path cannot be written.
-  explicit AtomicFile(std::filesystem::path path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
+  explicit AtomicFile(const std::filesystem::path& path);
   ~AtomicFile();
 
-  /// Deletes what killed writers of this path left beside it. No other process may be writing it.
+  /// A new name beside the path for a file that is soon renamed or deleted.
+  static std::filesystem::path scratch_beside(const std::filesystem::path& path);
+  /// Deletes what killed writers of this path left under such names. No other process may be writing it.
   static void remove_leftovers(const std::filesystem::path& path);
+  /// Gives a file the permissions and the group of `earlier`, if that exists.
+  static void inherit_permissions(const std::filesystem::path& path, const std::filesystem::path& earlier);
+  /// Renames a whole file over another in the same folder, and returns once that is on the disk.
+  static void replace(const std::filesystem::path& earlier, const std::filesystem::path& whole);
 
-  void write(std::span<const std::byte> bytes);
+  void write(std::span<const std::byte> bytes) { file_.write(bytes); }
   void commit();
   /// Both at once.
   void commit(std::string_view text) {
@@ -27,11 +30,9 @@ class AtomicFile {
   }
 
  private:
-  [[noreturn]] void fail_to_write() const;
-
   std::filesystem::path path_;
   std::filesystem::path partial_;
-  std::FILE* file_ = nullptr;
+  OutputFile file_;
 };
 
 }  // namespace snug

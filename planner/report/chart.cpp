@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "snug/runtime/text.h"
+
 namespace snug {
 namespace {
 
@@ -26,7 +28,7 @@ std::string text(Point at, std::string_view anchor, std::string_view content, st
 
 std::string escape_markup(std::string_view text) {
   std::string safe;
-  for (const char letter : text) {
+  for (const char letter : printable_lines(text)) {
     const bool special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
     safe += special ? fmt::format("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }

@@ -29,6 +29,9 @@ class Children {
   Children() {
     sigemptyset(&signals_);
     for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) sigaddset(&signals_, signal);
+    struct sigaction hang_up {};
+    sigaction(SIGHUP, nullptr, &hang_up);
+    if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals_, SIGHUP);  // as it is under nohup
     pthread_sigmask(SIG_BLOCK, &signals_, &earlier_mask_);
     // A process may inherit SIGCHLD as ignored, and the system then discards its children's exit statuses.
     struct sigaction keep_statuses {};
@@ -73,7 +76,7 @@ class Children {
     std::string killed;
     while (std::ranges::count(running_, 0) < std::ssize(running_) && (!deadline || Clock::now() < *deadline)) {
       // Not as SIGINT: a terminal has sent them that already, and a second would end them at once.
-      if (const int signal = sigtimedwait(&signals_, nullptr, &kPause); signal == SIGINT || signal == SIGTERM)
+      if (const int signal = sigtimedwait(&signals_, nullptr, &kPause); signal > 0 && signal != SIGCHLD)
         signal_all(SIGTERM);
       for (size_t rank = 0; rank < running_.size(); ++rank) {
         int status = 0;

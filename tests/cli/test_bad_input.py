@@ -31,7 +31,7 @@ def assert_refused(done, cause):
         ("classes", -1, "--classes"),
         ("budget", "0.5", "0.5GiB or 50%"),
         ("budget", "lots", "3GiB"),
-        ("budget", "", "3GiB"),
+        ("budget", "", "--budget is empty"),
         ("device", "tpu", "unknown device"),
         ("device", "cuda:99", "not available"),
         ("device", "h100", "for planning"),

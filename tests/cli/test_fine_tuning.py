@@ -93,7 +93,7 @@ def test_a_held_out_folder_that_lacks_a_class_keeps_the_numbers(small, photos):
     assert result["confusion"] == [[2, 0, 0], [0, 2, 0], [0, 0, 2]]
     shutil.rmtree(photos / "a rose")
     (score,) = small.json("eval", data=photos, weights="w", device="cpu")
-    assert score["confusion"] == [[0, 0, 0], [0, 10, 0], [0, 0, 10]]
+    assert score["confusion"] == [[0, 0, 0], [0, 2, 0], [0, 0, 2]]
     assert "c 空" in small.run("eval", data=photos, weights="w", device="cpu").stdout
 
 

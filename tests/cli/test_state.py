@@ -57,7 +57,7 @@ def test_fifty_kills_lose_nothing(small, tmp_path):
     assert not list(tmp_path.glob("*.partial"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_finishes_the_step_and_saves(small, tmp_path, device, number):
     job = JOB | {"device": device, "state": "state"}
     command = small.command("train", steps=10**6, json=True, **job)
@@ -74,7 +74,10 @@ def test_a_state_resumes_in_another_precision_and_on_the_other_device(small, tmp
     small.json("train", steps=4, state="state", **JOB)
     step = small.json("train", steps=8, state="state", **JOB | {"device": device, "precision": "fp16"})[0]
     assert (step["step"], step["loss_scale"]) == (5, 1024)
-    assert small.json("train", steps=12, state="state", save_weights="parts", **JOB)[0]["loss_scale"] == 1
+    assert (
+        small.json("train", steps=12, state="state", save_weights="parts", precision="fp32", **JOB)[0]["loss_scale"]
+        == 1
+    )
     torch.testing.assert_close(load_file(tmp_path / "parts"), load_file(tmp_path / "whole"), atol=1e-3, rtol=1e-2)
 
 
@@ -82,15 +85,14 @@ def test_the_best_epoch_outlasts_a_stop(small, tmp_path):
     job = {"batch": 250, "lr": 0.1, "save_weights": "w", "state": "state"}
     first = small.json("train", epochs=3, **JOB | job)[-1]
     best = (tmp_path / "w").read_bytes()
-    second = small.json("train", epochs=4, **JOB | job | {"lr": 100})[-1]
+    second = small.json("train", epochs=4, **JOB | job | {"lr": 10})[-1]
     assert [epoch["epoch"] for epoch in second["epochs"]] == [4]
     assert (second["epoch"], second["confusion"]) == (first["epoch"], first["confusion"])
     assert (tmp_path / "w").read_bytes() == best
 
-    # Another file does not hold that epoch, so it gets the best from here on.
     (tmp_path / "other").write_text("stale")
-    third = small.json("train", epochs=4, **JOB | job | {"save_weights": "other"})[-1]
-    assert third["epoch"] == 4 and "fc.weight" in load_file(tmp_path / "other")
+    assert small.json("train", state="state", save_weights="other")[-1]["epoch"] == first["epoch"]
+    assert (tmp_path / "other").read_bytes() == best
 
 
 @pytest.mark.parametrize(

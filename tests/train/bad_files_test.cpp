@@ -155,12 +155,12 @@ TEST_F(BadFiles, States) {
                  [&](const std::string& contents) { trainer.load_state(write(contents)); });
 }
 
-TEST_F(BadFiles, ARunForgetsADamagedHistory) {
+TEST_F(BadFiles, ADamagedHistoryIsRefused) {
   const std::string good = R"({"losses":[],"stretch":2,"held_out_losses":[],"scored_step":1,"log_bytes":5,"kept":)"
                            R"({"epoch":1,"step":1,"loss":1,"classes":3,"confusion":[[[0,2],4]],"per_pixel":false}})";
-  EXPECT_EQ(History::from_text(good).kept.value_or(EpochScore()).metrics.samples, 4);
+  EXPECT_EQ(History::from_text(good, "").kept.value_or(EpochScore()).metrics.samples, 4);
   for (const auto& [from, to] : Cases{{":5", ":-5"}, {":3", ":-3"}, {":3", ":99999999999"}, {"[0,2]", "[0,3]"}})
-    EXPECT_EQ(History::from_text(replaced(good, from, to)).stretch, 1) << to;
+    EXPECT_THROW(History::from_text(replaced(good, from, to), ""), InputError) << to;
 }
 
 TEST_F(BadFiles, IdxFilesAreUnzippedNoFurtherThanTheyClaim) {

@@ -40,6 +40,26 @@ TEST_P(SavedState, Version1GoesOnAsIfItHadNeverStopped) {
             std::tie(small_info.model, small_info.size, small_info.class_names, small_info.resize));
 }
 
+// These two are of the same model after 3 epochs, of which the first was the best. Only the weights file holds it.
+TEST_P(SavedState, Version1KeepsTheBestEpochOfItsWeightsFile) {
+  const std::filesystem::path folder = ::testing::TempDir() + "version-1-best-" + GetParam();
+  std::filesystem::remove_all(folder);
+  std::filesystem::copy(SNUG_TESTS_DIR "/states/version-1-best", folder);
+  const RunOptions options{.epochs = 3, .weights = folder / "weights.safetensors", .state = folder / "run.state"};
+  const Trainer best = make_trainer(small_model(), small_adamw, {.batch = 4}, {.weights = options.weights});
+  EXPECT_TRUE(best.new_weights().empty());
+  EXPECT_EQ(read_weights_info(options.weights).class_names, (std::vector<std::string>{"caf\xe9", "dog"}));
+
+  for (int pass = 0; pass < 2; ++pass) {
+    Trainer resumed = make_trainer(small_model(), small_adamw, {.batch = 4});
+    const RunResult result = run_training(resumed, {synthetic(10).train, synthetic(4, 1).train}, options);
+    EXPECT_EQ(result.score.value_or(EpochScore()).epoch, 1);
+    resumed.load_weights(options.weights);
+    expect_close(weights_of(resumed), weights_of(best), 0);
+    std::filesystem::remove(options.weights);  // the state now holds them
+  }
+}
+
 TEST_P(SavedState, ALaterVersionIsRefusedByName) {
   std::ifstream file(version_1, std::ios::binary);
   std::string bytes(std::istreambuf_iterator<char>(file), {});

@@ -93,4 +93,16 @@ void InputFile::read(Bytes offset, std::span<std::byte> target) const {
   }
 }
 
+uint32_t InputFile::checksum(Bytes most) const {
+  const Bytes end = std::min(most, size_);
+  std::vector<std::byte> buffer;
+  uint32_t sum = 0;
+  for (Bytes at = 0; at < end; at += std::ssize(buffer)) {
+    buffer.resize(std::min(256_KiB, end - at));
+    read(at, buffer);
+    sum = crc32_z(sum, reinterpret_cast<const Bytef*>(buffer.data()), buffer.size());
+  }
+  return sum;
+}
+
 }  // namespace snug

@@ -24,6 +24,8 @@ class InputFile {
   /// What its temporary file takes of the machine's memory, where no folder on a disk could be written.
   Bytes memory_bytes() const { return on_tmpfs_ ? size_ : 0; }
   void read(Bytes offset, std::span<std::byte> target) const;
+  /// The CRC-32 of up to so many bytes from its start.
+  uint32_t checksum(Bytes most = INT64_MAX) const;
 
  private:
   InputFile(std::string name, std::FILE* file) : name_(std::move(name)), file_(file, std::fclose) {}

@@ -2,29 +2,41 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+#include <zlib.h>
 
-#include <algorithm>
 #include <array>
-#include <cmath>
-#include <cstring>
+#include <utility>
 
-#include "snug/runtime/fail.h"
+#include "snug/train/files/input_file.h"
 
 namespace snug {
 namespace {
 
-constexpr std::array<std::string_view, 9> kColumns{"step",  "loss",          "lr",       "loss_scale", "skipped",
-                                                   "epoch", "held_out_loss", "accuracy", "mean_iou"};
+namespace fs = std::filesystem;
+using Row = nlohmann::ordered_json;
+
+constexpr std::array<const char*, 9> kColumns{"step",  "loss",          "lr",       "loss_scale", "skipped",
+                                              "epoch", "held_out_loss", "accuracy", "mean_iou"};
 
 }  // namespace
 
-MetricsLog::MetricsLog(std::filesystem::path path, Bytes kept_bytes) : path_(std::move(path)) {
-  if (path_.empty()) return;
-  file_.open(path_, std::ios::app);
-  if (!file_) reject("cannot write '{}': {}", path_.string(), std::strerror(errno));
-  size_ = std::min(kept_bytes, static_cast<Bytes>(std::filesystem::file_size(path_)));
-  std::filesystem::resize_file(path_, size_);
-  if (size_ == 0 && path_.extension() == ".csv") add_line(fmt::format("{}", fmt::join(kColumns, ",")));
+MetricsLog::MetricsLog(fs::path path, bool csv, const Written& written) : path_(std::move(path)), csv_(csv) {
+  if (fs::exists(path_)) {
+    const InputFile file = InputFile::open(path_);
+    bytes_ = starts_with(path_, written) ? written.bytes : file.size();
+    checksum_ = file.checksum(bytes_);
+    std::byte last{'\n'};
+    if (bytes_ > 0) file.read(bytes_ - 1, {&last, 1});
+    if (last != std::byte{'\n'}) waiting_ = "\n";
+  }
+  if (bytes_ == 0 && csv_) waiting_ = fmt::format("{}\n", fmt::join(kColumns, ","));
+}
+
+bool MetricsLog::starts_with(const fs::path& path, const Written& written) {
+  if (written.bytes == 0 || !fs::is_regular_file(path)) return false;
+  const InputFile file = InputFile::open(path);
+  return file.size() >= written.bytes && (!written.checksum || written.checksum == file.checksum(written.bytes));
 }
 
 void MetricsLog::add(int64_t step, const Step& result) {
@@ -32,7 +44,7 @@ void MetricsLog::add(int64_t step, const Step& result) {
            {"loss", result.loss()},
            {"lr", result.learning_rate()},
            {"loss_scale", result.loss_scale()},
-           {"skipped", result.skipped()}});
+           {"skipped", int{result.skipped()}}});
 }
 
 void MetricsLog::add(const EpochScore& score) {
@@ -44,24 +56,26 @@ void MetricsLog::add(const EpochScore& score) {
            {"mean_iou", metrics.mean_iou}});
 }
 
+void MetricsLog::sync() { flush().sync(); }
+
 void MetricsLog::add_row(const Row& row) {
-  if (path_.empty()) return;
-  const bool csv = path_.extension() == ".csv";
   std::vector<std::string> cells;
-  for (const std::string_view column : kColumns) {
-    const auto entry = row.find(column);
-    const std::string number =
-        entry != row.end() && std::isfinite(entry->second) ? fmt::format("{:.10g}", entry->second) : "";
-    if (csv) cells.push_back(number);
-    if (!csv && entry != row.end()) cells.push_back(fmt::format("\"{}\":{}", column, number.empty() ? "null" : number));
+  for (const char* column : kColumns) {
+    if (csv_ && cells.emplace_back(row.value(column, Row()).dump()) == "null") cells.back().clear();
   }
-  const std::string line = fmt::format("{}", fmt::join(cells, ","));
-  add_line(csv ? line : '{' + line + '}');
+  waiting_ += (csv_ ? fmt::format("{}", fmt::join(cells, ",")) : row.dump()) + '\n';
+  flush();
 }
 
-void MetricsLog::add_line(const std::string& line) {
-  if (!(file_ << line << '\n' << std::flush)) fail("cannot write '{}': {}", path_.string(), std::strerror(errno));
-  size_ += std::ssize(line) + 1;
+const OutputFile& MetricsLog::flush() {
+  const OutputFile& file = file_ ? *file_ : file_.emplace(path_, 0, path_.string());
+  if (!std::exchange(at_end_, false)) file.truncate(bytes_);
+  file.write(std::as_bytes(std::span(waiting_)));
+  at_end_ = true;
+  bytes_ += std::ssize(waiting_);
+  checksum_ = crc32_z(checksum_, reinterpret_cast<const Bytef*>(waiting_.data()), waiting_.size());
+  waiting_.clear();
+  return file;
 }
 
 }  // namespace snug

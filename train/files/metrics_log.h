@@ -1,29 +1,40 @@
 #pragma once
 
-#include <fstream>
+#include <nlohmann/json_fwd.hpp>
 
-#include "snug/train/loop/run.h"
+#include "snug/runtime/output_file.h"
+#include "snug/train/files/history.h"
 
 namespace snug {
 
-/// A file with a row for each step and score, or nothing if the path is empty.
+/// A file with a row for each step and score. It is not touched before the first row, or `sync`.
 class MetricsLog {
  public:
-  /// Keeps the first `kept_bytes` of an earlier file: the rows up to the step from which a run resumes.
-  MetricsLog(std::filesystem::path path, Bytes kept_bytes);
+  /// If the file still starts with what was `written`, it goes on from there: the rows after that are of steps that a
+  /// resumed run takes again. Any other contents all stay.
+  MetricsLog(std::filesystem::path path, bool csv, const Written& written);
 
+  static bool starts_with(const std::filesystem::path& path, const Written& written);
+
+  /// A row that cannot be written throws, and is tried again with the next.
   void add(int64_t step, const Step& result);
   void add(const EpochScore& score);
-  Bytes size() const { return size_; }
+  /// Returns once every row is on the disk.
+  void sync();
+  Bytes bytes() const { return bytes_; }
+  uint32_t checksum() const { return checksum_; }
 
  private:
-  using Row = std::map<std::string_view, double>;
-  void add_row(const Row& row);
-  void add_line(const std::string& line);
+  void add_row(const nlohmann::ordered_json& row);
+  const OutputFile& flush();
 
   std::filesystem::path path_;
-  std::ofstream file_;
-  Bytes size_ = 0;
+  bool csv_;
+  std::optional<OutputFile> file_;
+  std::string waiting_;
+  Bytes bytes_ = 0;  // of whole rows
+  uint32_t checksum_ = 0;
+  bool at_end_ = false;  // whether the file ends there
 };
 
 }  // namespace snug

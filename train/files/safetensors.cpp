@@ -8,6 +8,7 @@
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/convert.h"
 #include "snug/runtime/ir/limits.h"
+#include "snug/runtime/text.h"
 #include "snug/train/files/json_input.h"
 
 namespace snug {
@@ -159,12 +160,14 @@ std::string safetensors_header(const std::vector<std::pair<std::string, TensorTy
   Json table{{"__metadata__", metadata}};
   Bytes offset = 0;
   for (const auto& [name, type] : tensors) {
+    if (as_utf8(name) != name) reject("cannot save '{}': the name of a tensor in a file must be UTF-8", as_utf8(name));
+    if (table.contains(name)) reject("cannot save '{}': a file has that name for something else", name);
     table[name] = {{"dtype", type.is_float() ? "F32" : "I64"},
                    {"shape", type.shape},
                    {"data_offsets", {offset, offset + type.bytes()}}};
     offset += type.bytes();
   }
-  std::string text = table.dump();
+  std::string text = dump_within_limits(table, "the table of tensors");
   const Bytes length = round_up(std::ssize(text), kLengthBytes);  // so that the data is aligned
   if (length > kMaxHeaderBytes)
     reject("the names and notes take {} bytes, but a file has room for {}", length, kMaxHeaderBytes);

@@ -1,6 +1,7 @@
 #include "snug/train/files/slot_files.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "snug/runtime/atomic_file.h"
@@ -8,6 +9,49 @@
 #include "snug/runtime/ir/limits.h"
 
 namespace snug {
+namespace {
+
+struct FileTensor {
+  std::string name;
+  const Slot* slot;
+  const StoredSlots* stored;
+};
+
+// The widest type first keeps every tensor aligned.
+std::vector<FileTensor> in_file_order(const std::vector<SlotGroup>& groups) {
+  std::vector<FileTensor> tensors;
+  for (const SlotGroup& group : groups) {
+    for (const auto& [name, slot] : group.slots) tensors.push_back({name, slot, group.stored});
+  }
+  std::ranges::stable_partition(tensors, [](const FileTensor& tensor) { return !tensor.slot->type.is_float(); });
+  return tensors;
+}
+
+std::string header_of(const std::vector<FileTensor>& tensors, const Metadata& metadata) {
+  std::vector<std::pair<std::string, TensorType>> types;
+  types.reserve(tensors.size());
+  for (const FileTensor& tensor : tensors) types.emplace_back(tensor.name, tensor.slot->type);
+  return safetensors_header(types, metadata);
+}
+
+bool all_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+void read_stored(const StoredSlots& stored, const Slot& slot, const SlotIo::Chunk& use) {
+  constexpr int64_t kChunk = 1 << 16;
+  if (!stored.file) return;
+  const SafetensorsFile::Entry& entry = stored.file->entries().at(stored.prefix + slot.name);
+  const int64_t elements = slot.type.elements();
+  std::vector<int64_t> values(std::min(kChunk, elements));
+  for (int64_t first = 0; first < elements; first += kChunk) {
+    const int64_t count = std::min(kChunk, elements - first);
+    stored.file->read(entry, first, count, values.data(), slot.type.host_dtype());
+    use(first, count, values.data());
+  }
+}
+
+}  // namespace
 
 Mismatch::Mismatch(const SafetensorsFile& file, const NamedSlots& slots) {
   std::set<std::string> known;
@@ -62,25 +106,33 @@ void read_slots(const SafetensorsFile& file, const NamedSlots& slots, const Slot
   }
 }
 
-void write_slots(const std::filesystem::path& path, NamedSlots slots, const Metadata& metadata, const SlotIo& io) {
-  // The widest type first keeps every tensor aligned.
-  std::stable_partition(slots.begin(), slots.end(), [](const auto& named) { return !named.second->type.is_float(); });
-  std::vector<std::pair<std::string, TensorType>> tensors;
-  tensors.reserve(slots.size());
-  for (const auto& [name, slot] : slots) tensors.emplace_back(name, slot->type);
-
+void write_slots(const std::filesystem::path& path, const std::vector<SlotGroup>& groups, const Metadata& metadata,
+                 const SlotIo& io) {
+  const std::vector<FileTensor> tensors = in_file_order(groups);
   io.peers.together("saving", [&] {
     std::optional<AtomicFile> file;
-    const std::string header = safetensors_header(tensors, metadata);
+    const std::string header = header_of(tensors, metadata);
     if (io.peers.leads()) file.emplace(path).write(std::as_bytes(std::span(header)));
-    for (const auto& [name, slot] : slots) {
-      if (!file && !SlotIo::is_scattered(*slot)) continue;
-      io.read(*slot, [&, size = size_of(slot->type.dtype)](int64_t /*first*/, int64_t count, void* values) {
-        if (file) file->write({static_cast<const std::byte*>(values), static_cast<size_t>(count * size)});
-      });
+    for (const FileTensor& tensor : tensors) {
+      const TensorType& type = tensor.slot->type;
+      const auto write = [&](int64_t /*first*/, int64_t count, void* values) {
+        if (!file) return;
+        if (type.is_float() && !all_finite({static_cast<const float*>(values), static_cast<size_t>(count)}))
+          fail("training has diverged: '{}' is not finite, so it is not saved", tensor.name);
+        file->write({static_cast<const std::byte*>(values), static_cast<size_t>(count * size_of(type.dtype))});
+      };
+      if (tensor.stored && file) read_stored(*tensor.stored, *tensor.slot, write);
+      if (!tensor.stored && (file || SlotIo::is_scattered(*tensor.slot))) io.read(*tensor.slot, write);
     }
     if (file) file->commit();
   });
+}
+
+Bytes file_bytes(const std::vector<SlotGroup>& groups, const Metadata& metadata) {
+  const std::vector<FileTensor> tensors = in_file_order(groups);
+  Bytes bytes = std::ssize(header_of(tensors, metadata));
+  for (const FileTensor& tensor : tensors) bytes += tensor.slot->type.bytes();
+  return bytes;
 }
 
 }  // namespace snug

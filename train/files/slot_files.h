@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "snug/train/files/safetensors.h"
 #include "snug/train/loop/slot_io.h"
 
@@ -25,7 +27,25 @@ std::string list_some(const std::vector<std::string>& names);
 
 /// Passes over the slots that the file lacks.
 void read_slots(const SafetensorsFile& file, const NamedSlots& slots, const SlotIo& io);
-/// Rank 0 writes, and the others lend their shards. A failure leaves an earlier file whole.
-void write_slots(const std::filesystem::path& path, NamedSlots slots, const Metadata& metadata, const SlotIo& io);
+
+/// Earlier values of slots, each under the prefix and the slot's name. The file is held open, so they outlast its
+/// being replaced or deleted. Only rank 0 has the file.
+struct StoredSlots {
+  std::optional<SafetensorsFile> file;
+  std::string prefix;
+};
+
+/// Slots to write: as they are now, or else as they were stored.
+struct SlotGroup {
+  NamedSlots slots;
+  const StoredSlots* stored = nullptr;
+};
+
+/// Rank 0 writes, and the others lend their shards. A failure leaves an earlier file whole, and so does a value that is
+/// not finite, which is an Error.
+void write_slots(const std::filesystem::path& path, const std::vector<SlotGroup>& groups, const Metadata& metadata,
+                 const SlotIo& io);
+/// The size of that file.
+Bytes file_bytes(const std::vector<SlotGroup>& groups, const Metadata& metadata);
 
 }  // namespace snug

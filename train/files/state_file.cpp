@@ -1,9 +1,12 @@
 #include "snug/train/files/state_file.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "snug/ops/optimizer/loss_scale.h"
 #include "snug/runtime/ir/limits.h"
+#include "snug/train/data/class_names.h"
 #include "snug/train/files/json_input.h"
 
 namespace snug {
@@ -11,8 +14,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr const char* kKey = "snug state";
+constexpr const char* kHistoryKey = "snug history";
 
 NamedSlots state_slots(const StepPlan& plan) {
   if (!plan.find(Role::control, kUpdates)) reject("this plan only evaluates, so it has no training state");
@@ -23,15 +27,10 @@ NamedSlots state_slots(const StepPlan& plan) {
   return slots;
 }
 
-[[noreturn]] void refuse(const SafetensorsFile& file, const std::string& difference) {
-  reject("cannot resume from '{}': {}. To start a new run from its weights, give it as the weights file", file.name(),
-         difference);
-}
-
 void check_same_model(const SafetensorsFile& file, const WeightsInfo& saved, const WeightsInfo& ours) {
   const auto compare = [&](const char* what, const std::string& then, const std::string& now) {
     if (!then.empty() && !now.empty() && then != now)
-      refuse(file, fmt::format("its {} is {}, not {}", what, then, now));
+      refuse_to_resume(file.name(), fmt::format("its {} is {}, not {}", what, then, now));
   };
   const auto spell = [](const WeightsInfo& info) {
     std::string text;
@@ -41,14 +40,25 @@ void check_same_model(const SafetensorsFile& file, const WeightsInfo& saved, con
   compare("model", saved.model, ours.model);
   compare("input size", spell(saved), spell(ours));
   for (size_t i = 0; i < std::min(saved.class_names.size(), ours.class_names.size()); ++i)
-    compare(fmt::format("class {}", i).c_str(), saved.class_names[i], ours.class_names[i]);
+    compare(fmt::format("class {}", i).c_str(), normal_name(saved.class_names[i]), normal_name(ours.class_names[i]));
+  if (!saved.split || !ours.split) return;  // the data of one of them is unknown
+  const auto resizing = [](const WeightsInfo& info) {
+    return info.raw_inputs ? "none" : std::array{"crop", "whole", "pad"}.at(static_cast<size_t>(info.resize));
+  };
+  const auto holding_out = [](const ValSplit& split) {
+    return split.share > 0 ? fmt::format("{} by the seed {}", split.share, split.seed) : "none";
+  };
+  compare("way to resize", resizing(saved), resizing(ours));
+  compare("validation split", holding_out(*saved.split), holding_out(*ours.split));
 }
 
 void check_same_tensors(const SafetensorsFile& file, const StepPlan& plan) {
   if (const std::string faults = compare_weights(file, plan).describe(file); !faults.empty())
-    refuse(file, "it is of another model" + faults);
-  if (const std::string faults = Mismatch(file, state_slots(plan)).describe(file); !faults.empty())
-    refuse(file, "it is of another optimizer, or other layers were frozen" + faults);
+    refuse_to_resume(file.name(), "it is of another model" + faults);
+  Mismatch mismatch(file, state_slots(plan));
+  std::erase_if(mismatch.unexpected, [](const std::string& name) { return name.starts_with(kBestPrefix); });
+  if (const std::string faults = mismatch.describe(file); !faults.empty())
+    refuse_to_resume(file.name(), "it is of another optimizer, or other layers were frozen" + faults);
 }
 
 // A step would go on from these with no sign of trouble, and learn nothing.
@@ -65,44 +75,68 @@ void check_values(const SafetensorsFile& file, const NamedSlots& slots) {
 }  // namespace
 
 void write_state(const std::filesystem::path& path, const PlanImpl& plan, const Position& position,
-                 const WeightsInfo& info, const SlotIo& io) {
+                 const WeightsInfo& info, const SlotIo& io, const RunRecord& run) {
   Metadata metadata = to_metadata(info);
-  metadata[kKey] = Json{
-      {"version", kVersion},
-      {"steps", position.steps},
-      {"seed", position.seed},
-      {"batch", plan.step.batch},
-      {"precision", to_string(plan.request.precision())},
-      {"notes",
-       position.notes}}.dump(-1, ' ', false, Json::error_handler_t::replace);
-  write_slots(path, state_slots(plan.step), metadata, io);
+  metadata[kKey] = dump_within_limits({{"version", kVersion},
+                                       {"steps", position.steps},
+                                       {"seed", position.seed},
+                                       {"batch", plan.step.batch},
+                                       {"precision", to_string(plan.request.precision())},
+                                       {"notes", text_to_json(position.notes)}},
+                                      "the notes");
+  if (!run.history.empty()) metadata[kHistoryKey] = run.history;
+  std::vector<SlotGroup> groups{{state_slots(plan.step)}};
+  if (run.best) groups.push_back({weight_slots(plan.step, kBestPrefix), run.best});
+  write_slots(path, groups, metadata, io);
+}
+
+Bytes state_bytes(const StepPlan& plan) { return file_bytes({{state_slots(plan)}}, {}); }
+
+StateHeader read_state_header(const SafetensorsFile& file) {
+  if (!file.metadata().contains(kKey)) refuse_to_resume(file.name(), "it is not a training state");
+  const std::string complaint =
+      fmt::format("'{}' is damaged: its metadata does not describe a training state", file.name());
+  StateHeader header = read_json(file.metadata().at(kKey), complaint, [&](const Json& fields) {
+    const int64_t version = whole_number(fields.at("version"), kMostCount, 1);
+    if (version > kVersion) {
+      reject("'{}' is a state of version {}, and this snug reads up to {}; use a newer one", file.name(), version,
+             kVersion);
+    }
+    return StateHeader{version,
+                       {whole_number(fields.at("steps"), kMostCount), fields.at("seed").get_ref<const uint64_t&>(),
+                        text_from_json(fields.at("notes"))},
+                       whole_number(fields.at("batch"), kMostCount),
+                       fields.at("precision")};
+  });
+  if (file.metadata().contains(kHistoryKey)) header.history = file.metadata().at(kHistoryKey);
+  // In version 1 a run's history takes the place of the notes.
+  if (header.version == 1 && header.position.notes.starts_with(R"({"held_out_losses":)"))
+    header.history.swap(header.position.notes);
+  header.has_adamw = std::ranges::any_of(file.entries(), [](const auto& named) {
+    return named.first.starts_with(kStatePrefix) && named.first.ends_with(".exp_avg");
+  });
+  return header;
 }
 
 Position read_state(const std::filesystem::path& path, const PlanImpl& plan, const WeightsInfo& info,
                     const SlotIo& io) {
   const SafetensorsFile file(path);
-  if (!file.metadata().contains(kKey)) refuse(file, "it is not a training state");
+  const StateHeader header = read_state_header(file);
+  check_same_model(file, read_weights_info(path), info);
+  check_same_tensors(file, plan.step);
+  if (header.batch != plan.step.batch)
+    refuse_to_resume(path, fmt::format("its batch is {}, not {}", header.batch, plan.step.batch));
   NamedSlots slots = state_slots(plan.step);
-  Position position;
-  const std::string complaint =
-      fmt::format("'{}' is damaged: its metadata does not describe a training state", file.name());
-  read_json(file.metadata().at(kKey), complaint, [&](const Json& fields) {
-    if (const int64_t version = whole_number(fields.at("version"), kMostCount); version != kVersion) {
-      reject("'{}' is a state of version {}, and this snug reads up to {}; use a newer one", file.name(), version,
-             kVersion);
-    }
-    check_same_model(file, read_weights_info(path), info);
-    check_same_tensors(file, plan.step);
-    if (const int64_t batch = whole_number(fields.at("batch"), kMostCount); batch != plan.step.batch)
-      refuse(file, fmt::format("its batch is {}, not {}", batch, plan.step.batch));
-    position = {whole_number(fields.at("steps"), kMostCount), fields.at("seed").get_ref<const uint64_t&>(),
-                fields.at("notes")};
-    // A scale that suited one precision means nothing in another.
-    if (fields.at("precision") != to_string(plan.request.precision())) slots.pop_back();
-  });
+  // A scale that suited one precision means nothing in another.
+  if (header.precision != to_string(plan.request.precision())) slots.pop_back();
   check_values(file, slots);
   read_slots(file, slots, io);
-  return position;
+  return header.position;
+}
+
+void refuse_to_resume(const std::filesystem::path& state, const std::string& difference) {
+  reject("cannot resume from '{}': {}. To start a new run from its weights, give it as the weights file",
+         state.string(), difference);
 }
 
 }  // namespace snug

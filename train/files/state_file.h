@@ -6,6 +6,9 @@
 // A training state is a weights file with more tensors and metadata. docs/fine-tuning.md gives the format.
 namespace snug {
 
+/// Starts the names of the best epoch's weights, if the run has gone on from there.
+inline const std::string kBestPrefix = std::string(kStatePrefix) + "best epoch/";
+
 /// What a state holds beside its tensors.
 struct Position {
   int64_t steps = 0;
@@ -13,10 +16,33 @@ struct Position {
   std::string notes;
 };
 
-void write_state(const std::filesystem::path& path, const PlanImpl& plan, const Position& position,
-                 const WeightsInfo& info, const SlotIo& io);
+/// What `run_training` adds.
+struct RunRecord {
+  std::string history;
+  const StoredSlots* best = nullptr;
+};
 
-/// Throws InputError, before it changes anything, for a state of another model, optimizer or batch size.
+/// All that a state says of itself.
+struct StateHeader {
+  int64_t version = 0;
+  Position position;
+  int64_t batch = 0;
+  std::string precision;
+  std::string history;  // empty if `run_training` did not write it
+  bool has_adamw = false;
+};
+
+void write_state(const std::filesystem::path& path, const PlanImpl& plan, const Position& position,
+                 const WeightsInfo& info, const SlotIo& io, const RunRecord& run = {});
+/// The size of its tensors and their table.
+Bytes state_bytes(const StepPlan& plan);
+
+/// Throws InputError for a file that is no state, or is damaged.
+StateHeader read_state_header(const SafetensorsFile& file);
+/// Throws InputError, before it changes anything, for a state of another model, optimizer, batch size or data split.
 Position read_state(const std::filesystem::path& path, const PlanImpl& plan, const WeightsInfo& info, const SlotIo& io);
+
+/// Throws the InputError for a state that differs from this run in such a way.
+[[noreturn]] void refuse_to_resume(const std::filesystem::path& state, const std::string& difference);
 
 }  // namespace snug

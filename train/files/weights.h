@@ -1,17 +1,17 @@
 #pragma once
 
 #include "snug/train/files/slot_files.h"
+#include "snug/train/files/spelling.h"
 #include "snug/train/loop/trainer.h"
 
 namespace snug {
 
-/// Starts the names of a state file's tensors that are no weights, so that the file serves as weights too.
-inline constexpr std::string_view kStatePrefix = "snug/";
+using Prefixes = decltype(TrainerOptions::prefixes);
 
-/// Parameters and running statistics: PyTorch's state dict.
-NamedSlots weight_slots(const StepPlan& plan);
+/// Parameters and running statistics: PyTorch's state dict. `prefix` goes before each name.
+NamedSlots weight_slots(const StepPlan& plan, const std::string& prefix = "");
 
-/// Passes over what else a state file holds.
+/// By their exact names. Passes over what else a state file holds.
 Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan);
 
 /// These throw an InputError that lists what is missing, unexpected or of another shape.
@@ -23,7 +23,9 @@ std::vector<std::string> unused_weights(const SafetensorsFile& file, const StepP
                                         const TrainerOptions& options);
 
 /// How many outputs the file's tensors give the model's head, the layer with its last parameter. 0 if it has none.
-int64_t classes_in_weights(const std::filesystem::path& path, const Model& model);
+int64_t classes_in_weights(const std::filesystem::path& path, const Model& model, const Prefixes& prefixes = {});
+/// Whether the file has the first parameter that these prefixes ask of it.
+bool holds_backbone(const std::filesystem::path& path, const Model& model, const Prefixes& prefixes);
 
 Metadata to_metadata(const WeightsInfo& info);
 

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "snug/runtime/ir/limits.h"
 #include "snug/train/files/json_input.h"
 #include "snug/train/files/weights.h"
@@ -14,13 +12,6 @@ using Json = nlohmann::json;
 
 constexpr const char* kInfoKey = "snug";
 
-// JSON's strings hold only UTF-8, and a folder's name need not be.
-Json name_to_json(const std::string& name) try {
-  return Json::parse(Json(name).dump());
-} catch (const Json::type_error&) {
-  return std::vector<uint8_t>(name.begin(), name.end());
-}
-
 Size2 size_from_json(const Json& size) {
   return {whole_number(size.at(0), kMostElements), whole_number(size.at(1), kMostElements)};
 }
@@ -31,11 +22,14 @@ Resize resize_from_json(const Json& name) {
   return name;
 }
 
-std::string name_from_json(const Json& name) {
-  if (name.is_string()) return name;
-  std::string bytes;
-  for (const Json& byte : name) bytes += static_cast<char>(whole_number(byte, UINT8_MAX));
-  return bytes;
+void read_split(const Json& fields, WeightsInfo& info) {
+  ValSplit& split = info.split.emplace();
+  split.share = fields.at("share");
+  if (split.share == 0) return;
+  split.seed = fields.at("seed").get_ref<const uint64_t&>();
+  for (const Json& cut : fields.at("cuts")) split.cuts.push_back(cut.get_ref<const uint64_t&>());
+  for (const Json& file : fields.at("trained_on"))
+    info.trained_on[file.at(0).get_ref<const uint64_t&>()] = whole_number(file.at(1), UINT32_MAX);
 }
 
 }  // namespace
@@ -47,14 +41,17 @@ std::vector<Size2> WeightsInfo::sizes() const {
 }
 
 Metadata to_metadata(const WeightsInfo& info) {
-  Json classes = Json::array();
-  for (const std::string& name : info.class_names) classes.push_back(name_to_json(name));
-  Json fields{{"model", info.model},
+  Json fields{{"model", text_to_json(info.model)},
               {"size", {info.size.height, info.size.width}},
-              {"classes", classes},
+              {"classes", Json::array()},
               {"resize", info.resize}};
+  for (const std::string& name : info.class_names) fields["classes"].push_back(text_to_json(name));
   for (const Size2 size : info.other_sizes) fields["other_sizes"].push_back({size.height, size.width});
-  return {{kInfoKey, fields.dump(-1, ' ', false, Json::error_handler_t::replace)}};
+  if (info.raw_inputs) fields["raw_inputs"] = true;
+  if (info.split) fields["split"]["share"] = info.split->share;
+  if (info.split && info.split->share > 0)
+    fields["split"].update({{"seed", info.split->seed}, {"cuts", info.split->cuts}, {"trained_on", info.trained_on}});
+  return {{kInfoKey, dump_within_limits(fields, "the class names")}};
 }
 
 WeightsInfo read_weights_info(const std::filesystem::path& path) {
@@ -62,22 +59,16 @@ WeightsInfo read_weights_info(const std::filesystem::path& path) {
   if (!file.metadata().contains(kInfoKey)) return {};
   const std::string complaint = fmt::format("'{}' is damaged: its metadata does not describe a model", file.name());
   return read_json(file.metadata().at(kInfoKey), complaint, [](const Json& fields) {
-    WeightsInfo info{fields.at("model"), size_from_json(fields.at("size")), {}, resize_from_json(fields.at("resize"))};
-    for (const Json& name : fields.at("classes")) info.class_names.push_back(name_from_json(name));
+    WeightsInfo info{.model = text_from_json(fields.at("model")),
+                     .size = size_from_json(fields.at("size")),
+                     .resize = resize_from_json(fields.at("resize")),
+                     .raw_inputs = fields.value("raw_inputs", false)};
+    for (const Json& name : fields.at("classes")) info.class_names.push_back(text_from_json(name));
     for (const Json& size : fields.value("other_sizes", Json::array()))
       info.other_sizes.push_back(size_from_json(size));
+    if (fields.contains("split")) read_split(fields["split"], info);
     return info;
   });
-}
-
-int64_t classes_in_weights(const std::filesystem::path& path, const Model& model) {
-  const SafetensorsFile file(path);
-  Graph graph;
-  model(graph.root());
-  const auto last = std::find_if(graph.states().rbegin(), graph.states().rend(),
-                                 [](const State& state) { return state.role == Role::parameter; });
-  const auto head = last == graph.states().rend() ? file.entries().end() : file.entries().find(last->name);
-  return head == file.entries().end() || head->second.shape.empty() ? 0 : head->second.shape[0];
 }
 
 }  // namespace snug

@@ -80,6 +80,7 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
   const Field* labels = scored_labels(trainer);
   Confusion confusion;
   double loss = 0;
+  double shares = 0;
   int64_t samples = 0;
   int64_t done = 0;
   Peers& peers = peers_of(trainer.device());
@@ -100,7 +101,10 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
           tally(logits, given.data(), labels->ignored_label, confusion);
         }
       }
-      loss += result.loss * static_cast<double>(counted);
+      // A loss and its denominator are the whole batch's on every rank.
+      const double share = result.denominator >= 0 ? *result.denominator / peers.size() : static_cast<double>(counted);
+      loss += result.loss * share;
+      shares += share;
       samples += counted;
       if (on_batch) on_batch(++done);
     }
@@ -108,9 +112,10 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
     std::rethrow_exception(peers.share(std::current_exception()));
   }
   loss = add_up(peers, loss);
+  shares = add_up(peers, shares);
   samples = add_up(peers, samples);
-  Metrics metrics = metrics_of(merge(peers, confusion), labels ? labels->classes : 0,
-                               loss / static_cast<double>(std::max<int64_t>(1, samples)));
+  Metrics metrics =
+      metrics_of(merge(peers, confusion), labels ? labels->classes : 0, shares > 0 ? loss / shares : loss);
   if (!labels) metrics.samples = samples;
   metrics.per_pixel = labels && !labels->sample_shape.empty();
   return metrics;

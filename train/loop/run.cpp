@@ -2,55 +2,33 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
+#include "snug/ops/optimizer/loss_scale.h"
 #include "snug/runtime/arithmetic.h"
-#include "snug/runtime/atomic_file.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
-#include "snug/runtime/random.h"
 #include "snug/train/data/data_checks.h"
-#include "snug/train/files/history.h"
-#include "snug/train/files/metrics_log.h"
-#include "snug/train/loop/run_outputs.h"
+#include "snug/train/loop/run_files.h"
 #include "snug/train/loop/step_queue.h"
 
 namespace snug {
 namespace {
 
-namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-bool keeps_best(const Data& data, const RunOptions& options) { return data.held_out && !options.steps; }
-
-// The name alone, so that a run's folder can move.
-uint64_t key_of(const fs::path& path) { return random_key(0, path.filename().string()); }
-
-History resume(Trainer& trainer, const Data& data, const RunOptions& options) {
-  Peers& peers = peers_of(trainer.device());
-  const bool resumes = !options.state.empty() && fs::exists(options.state);
-  peers.agree("starting", resumes ? "a state file to resume from" : "no state file to resume from");
-  if (!resumes) return {};
-  History history = History::from_text(trainer.load_state(options.state, options.info));
-  const bool has_best =
-      peers.gather("starting", int{history.kept_in == key_of(options.weights) && fs::exists(options.weights)})[0] != 0;
-  if (keeps_best(data, options) && !options.weights.empty() && !has_best) history.kept.reset();
-  return history;
-}
-
 class Run {
  public:
-  Run(Trainer& trainer, const Data& data, const RunOptions& options)
+  Run(Trainer& trainer, const Data& data, const RunOptions& options, const std::string& notes)
       : trainer_(trainer),
         peers_(peers_of(trainer.device())),
         data_(data),
         options_(options),
         total_(total_steps(options, *data.train, trainer.batch_size(), input_sizes(trainer))),
         per_epoch_(batches_per_epoch(*data.train, trainer.batch_size(), input_sizes(trainer))),
-        history_(resume(trainer, data, options)),
-        log_(peers_.leads() ? options.log : fs::path(), history_.log_bytes),
+        keeps_best_(data.held_out && !data.held_out_is_test && !options.steps),
+        files_(trainer, data, options, keeps_best_, notes),
         queue_(trainer, [this](int64_t number, const Step& step) { finish_step(number, step); }) {}
 
   RunResult run() {
@@ -58,36 +36,44 @@ class Run {
     if (options_.on_start) options_.on_start(first_step);
     bool cancelled = false;
     try {
-      train_and_score();
-      peers_.exchange("finishing");
-    } catch (const Cancelled&) {
-      cancelled = true;
+      cancelled = !train_and_score();
+      peers_.together("saving", [&] { cancelled ? files_.save_unfinished(!sound_) : files_.finish(); });
     } catch (...) {
       const std::exception_ptr failure = peers_.share(std::current_exception());
       if (trainer_.steps() > first_step) rescue();
       std::rethrow_exception(failure);
     }
-    save_all();
-    return {queue_.time(), cancelled, keeps_best() || (data_.held_out && !cancelled) ? history_.kept : std::nullopt};
+    const bool is_of_weights = keeps_best_ || (data_.held_out && !cancelled);
+    return {queue_.time(), cancelled, is_of_weights ? files_.history.kept : std::nullopt, files_.saved_weights()};
   }
+
+  /// After a failure, what has become of the work.
+  const std::string& aftermath() const { return aftermath_; }
 
  private:
   struct Cancelled {};
 
-  bool keeps_best() const { return snug::keeps_best(data_, options_); }
   bool on_any_rank(bool here) const { return std::ranges::max(peers_.gather("between batches", int{here})) != 0; }
   void check_cancelled() const {
     if (on_any_rank(options_.cancelled && options_.cancelled())) throw Cancelled();
   }
 
-  // A loader ends with its epoch, so that only one is in memory while the held-out data is scored.
-  void train_and_score() {
+  // False if it is cancelled. A loader ends with its epoch, so that only one is in memory during scoring.
+  bool train_and_score() try {
     for (int64_t step = trainer_.steps();; step = trainer_.steps()) {
       const bool due = step >= total_ || (step > 0 && step % per_epoch_ == 0);
-      if (data_.held_out && due && (step > history_.scored_step || !history_.kept)) score();
-      if (step >= total_) return;
+      if (data_.held_out && due && (step > files_.history.scored_step || !files_.history.kept)) score();
+      if (step >= total_) break;
       train_until(data_.held_out ? std::min(total_, round_up(step + 1, per_epoch_)) : total_);
     }
+    if (!sound_) {
+      fail("training has diverged: {} is not finite",
+           data_.held_out ? "the last held-out loss" : "the last step's loss or gradient");
+    }
+    return true;
+  } catch (const Cancelled&) {
+    queue_.drain();
+    return false;
   }
 
   void train_until(int64_t end) {
@@ -111,8 +97,10 @@ class Run {
   }
 
   void finish_step(int64_t number, const Step& step) {
-    history_.add_loss(number, step.loss());
-    log_.add(number, step);
+    const bool smaller_scale_may_help =
+        PlanImpl::of(trainer_.plan()).request.precision() == DType::f16 && step.loss_scale() > kMinLossScale;
+    sound_ = std::isfinite(step.loss()) && (!step.skipped() || smaller_scale_may_help);
+    files_.add_step(number, step);
     if (options_.on_step && !failed_)
       options_.on_step({number, total_, step, training_seconds_ > 0 ? loader_seconds_ / training_seconds_ : 0});
   }
@@ -124,16 +112,11 @@ class Run {
       check_cancelled();
     });
     const EpochScore score{ceil_div(trainer_.steps(), per_epoch_), trainer_.steps(), metrics};
-    if (!keeps_best() || !history_.kept || merit(metrics) > merit(history_.kept->metrics)) {
-      if (keeps_best()) save_weights();
-      history_.kept = score;
-      history_.kept_in = keeps_best() ? key_of(options_.weights) : 0;
-    }
-    history_.scored_step = score.step;
-    if (std::isfinite(metrics.loss))
-      history_.held_out_losses.push_back({static_cast<double>(score.step), metrics.loss});
-    log_.add(score);
-    draw();
+    std::optional<EpochScore>& kept = files_.history.kept;
+    sound_ = std::isfinite(metrics.loss);
+    if (!keeps_best_) kept = sound_ ? std::optional(score) : std::nullopt;
+    if (keeps_best_ && sound_ && (!kept || merit(metrics) > merit(kept->metrics))) files_.keep_best(score);
+    files_.add_score(score);
     if (options_.on_score) options_.on_score(score);
   }
 
@@ -142,41 +125,27 @@ class Run {
     return {metrics.per_pixel ? metrics.mean_iou : metrics.accuracy, -metrics.loss};
   }
 
-  void draw() const {
-    if (!options_.curve.empty() && peers_.leads()) AtomicFile(options_.curve).commit(history_.svg());
-  }
-
-  void save_weights() const {
-    if (!options_.weights.empty()) trainer_.save_weights(options_.weights, options_.info);
-  }
-
-  void save_state() {
-    if (options_.state.empty()) return;
-    queue_.drain();
-    history_.log_bytes = log_.size();
-    trainer_.save_state(options_.state, options_.info, history_.to_text());
-  }
-
   void save_progress() {
-    save_state();
-    draw();
-    saved_ = Clock::now();
-  }
-
-  void save_all() {
     queue_.drain();
-    if (!keeps_best() || !history_.kept) save_weights();
-    save_state();
-    draw();
+    if (!sound_) return;
+    files_.save_progress();
+    saved_ = Clock::now();
   }
 
   void rescue() {
     failed_ = true;  // a GPU has a step left to finish, and a callback that threw again would stop the save
-    try {
-      if (!peers_.is_lost()) peers_.together("saving", [&] { save_all(); });
-    } catch (const std::exception&) {
-      return;  // the first failure is the one to tell
-    }
+    std::string trouble;
+    const auto attempt = [&](const std::function<void()>& work) {
+      try {
+        if (!peers_.is_lost()) peers_.together("saving", work);
+      } catch (const std::exception& error) {
+        trouble = error.what();
+      }
+    };
+    attempt([&] { queue_.drain(); });
+    attempt([&] { files_.save_unfinished(!sound_); });
+    aftermath_ = files_.describe_saved();
+    if (aftermath_.empty() && !trouble.empty()) aftermath_ = "; nothing could be saved";
   }
 
   Trainer& trainer_;
@@ -185,14 +154,23 @@ class Run {
   const RunOptions& options_;
   int64_t total_;
   int64_t per_epoch_;
-  History history_;
-  MetricsLog log_;
+  bool keeps_best_;
+  RunFiles files_;
   StepQueue queue_;
   Clock::time_point saved_ = Clock::now();
   double loader_seconds_ = 0;
   double training_seconds_ = 0;
+  bool sound_ = true;  // whether the latest step or score was finite
   bool failed_ = false;
+  std::string aftermath_;
 };
+
+void check_run(const Data& data, const RunOptions& options) {
+  if (!data.train) reject("the data has no training part");
+  if (data.held_out && data.held_out->size() < 1) reject("the held-out data set is empty; leave it out to score none");
+  if (!(options.seconds_between_saves >= 0))
+    reject("the time between saves must be 0 seconds or more, not {}", options.seconds_between_saves);
+}
 
 }  // namespace
 
@@ -204,32 +182,35 @@ int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batc
   return options.steps.value_or(options.epochs * per_epoch);
 }
 
-void check_outputs(const RunOptions& options) {
-  std::set<fs::path> seen;
-  for (const fs::path& path : {options.weights, options.state, options.log, options.curve}) {
-    if (path.empty()) continue;
-    const AtomicFile writable(path);
-    if (!seen.insert(fs::weakly_canonical(fs::absolute(path))).second)
-      reject("'{}' is named for two of the run's files", path.string());
-  }
-}
-
-RunResult run_training(Trainer& trainer, const Data& data, const RunOptions& options) {
-  if (!data.train) reject("the data has no training part");
+RunResult run_claimed(Trainer& trainer, const Data& data, const RunOptions& options, const std::string& notes) {
+  check_run(data, options);
   Peers& peers = peers_of(trainer.device());
   peers.agree("starting", fmt::format("{} samples\n{} held out\nshuffling {}\n{} steps", data.train->size(),
                                       data.held_out ? data.held_out->size() : 0, options.shuffle,
                                       total_steps(options, *data.train, trainer.batch_size(), input_sizes(trainer))));
+  std::optional<Run> run;
   RunResult result;
-  peers.together("finishing", [&] {
-    check_data(data, trainer);
-    if (peers.leads()) check_outputs(options);
-    for (const fs::path& path : {options.weights, options.state}) {
-      if (!path.empty() && peers.leads()) AtomicFile::remove_leftovers(path);
-    }
-    result = Run(trainer, data, options).run();
-  });
+  try {
+    peers.together("starting", [&] {
+      check_data(data, trainer);
+      run.emplace(trainer, data, options, notes);
+    });
+    peers.together("finishing", [&] { result = run ? run->run() : RunResult(); });
+  } catch (const Error& error) {
+    // An error of the caller's own type passes as it is.
+    const std::string aftermath = run ? run->aftermath() : "";
+    if (!aftermath.empty() && typeid(error) == typeid(InputError)) throw InputError(error.what() + aftermath);
+    if (!aftermath.empty() && typeid(error) == typeid(Error)) throw Error(error.what() + aftermath);
+    throw;
+  }
   return result;
+}
+
+RunResult run_training(Trainer& trainer, const Data& data, const RunOptions& options) {
+  Peers& peers = peers_of(trainer.device());
+  std::optional<OutputClaim> claim;
+  peers.together("starting", [&] { claim.emplace(peers.leads() ? outputs_of(options) : Paths()); });
+  return run_claimed(trainer, data, options, "");
 }
 
 }  // namespace snug

@@ -27,16 +27,17 @@ struct RunOptions {
   std::optional<int64_t> steps;
   bool shuffle = true;
 
-  /// Gets the best epoch's weights, by accuracy or for masks by mean IoU. With `steps`, or with no held-out data, it
-  /// gets the last ones.
+  /// Gets the best epoch's weights, by accuracy or for masks by mean IoU. With `steps`, or with no validation data, it
+  /// gets the last ones. An earlier file here, or at `log` or `curve`, is replaced only when the run has ended well;
+  /// until then the run writes "NAME.unfinished.EXT".
   std::filesystem::path weights;
   WeightsInfo info;
   /// The run resumes from this file if it exists. It saves there this often, and when it ends, is cancelled or fails.
   std::filesystem::path state;
   double seconds_between_saves = 60;
-  /// A row for each step and score: CSV if the name ends in ".csv", and else JSON lines.
+  /// A row for each step and score: CSV if the name ends in ".csv" in any case, and else JSON lines.
   std::filesystem::path log;
-  /// An SVG picture of the loss, drawn again at each score and save.
+  /// An SVG picture of the loss, drawn again as the run goes on.
   std::filesystem::path curve;
 
   /// All are called on the caller's thread, and on every rank.
@@ -53,6 +54,8 @@ struct RunResult {
   bool cancelled = false;
   /// That of the weights which `RunOptions::weights` gets.
   std::optional<EpochScore> score;
+  /// Where those weights are, on rank 0: `RunOptions::weights`, unless a cancelled run spared an earlier file there.
+  std::filesystem::path weights;
 };
 
 /// How many steps the whole run has, which a cosine schedule needs to know. `sizes` are the model's, if it has several.
@@ -60,7 +63,8 @@ int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batc
                     const std::vector<Size2>& sizes = {});
 
 /// Trains on `data.train`, scores `data.held_out` after each epoch in the same arena, and keeps the files up to date.
-/// Of several ranks only rank 0 writes them, but all read the state when they resume.
+/// Of several ranks only rank 0 writes them, but all read the state when they resume. A run that diverges throws an
+/// Error, and saves no state of that. The text of an error says where the work so far is.
 RunResult run_training(Trainer& trainer, const Data& data, const RunOptions& options = {});
 
 }  // namespace snug

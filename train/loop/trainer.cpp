@@ -16,6 +16,7 @@
 #include "snug/train/loop/input_checks.h"
 #include "snug/train/loop/startup.h"
 #include "snug/train/loop/step_results.h"
+#include "snug/train/loop/trainer_files.h"
 
 namespace snug {
 namespace {
@@ -86,6 +87,7 @@ class Trainer::Impl {
       if (slot.role == Role::control || slot.role == Role::constant) io.initialise(slot, options.seed);
     }
     if (weights) read_slots(*weights, given, io);
+    provenance.start = options.weights;
   }
 
   const PlanImpl& whole() const { return PlanImpl::of(startup.plan); }
@@ -119,6 +121,7 @@ class Trainer::Impl {
     if (results->has_diverged()) explain_divergence(batch);
     run_batch(batch, Phase::piece, true, run);
     ++position.steps;
+    if (!batch.empty()) provenance.note(batch.begin()->second.source);
     return {results->request(), batch_samples_};
   }
 
@@ -127,6 +130,9 @@ class Trainer::Impl {
     Evaluation evaluation;
     if (const Slot* loss = plan.find(Role::control, kLoss)) evaluation.loss = io.read_array(*loss).values[0];
     for (const Slot* output : running().slots_of(Role::output)) evaluation.outputs[output->name] = read_output(*output);
+    const Slot* total = running().find(Role::control, "evaluation total 0");
+    if (total && total->type.elements() == 1 && !running().find(Role::control, "evaluation total 1"))
+      evaluation.denominator = io.read_array(*total).values[0];
     return evaluation;
   }
 
@@ -156,6 +162,7 @@ class Trainer::Impl {
   SlotIo io;
   std::vector<std::vector<Field>> fields;
   Position position;
+  Provenance provenance;
   std::vector<std::string> new_weights;
   std::optional<StepResults> results;
 
@@ -206,6 +213,12 @@ class Trainer::Impl {
   int64_t samples_ = 0;  // of the last batch: this rank's, and all
   int64_t batch_samples_ = 0;
 };
+
+TrainerFiles::TrainerFiles(Trainer& trainer)
+    : mutex(alive(trainer.impl_).mutex),
+      io(trainer.impl_->io),
+      provenance(trainer.impl_->provenance),
+      variants(trainer.impl_->fields) {}
 
 float Step::loss() const { return pending_->get().loss; }
 float Step::learning_rate() const { return pending_->get().learning_rate; }
@@ -314,19 +327,22 @@ void Trainer::load_weights(const std::filesystem::path& path) {
 
 void Trainer::save_weights(const std::filesystem::path& path, const WeightsInfo& info) const {
   const Turn self(impl_);
-  write_slots(path, weight_slots(self->plan), to_metadata(info), self->io);
+  write_slots(path, {{weight_slots(self->plan)}}, to_metadata(self->provenance.complete(info, self->fields)), self->io);
 }
 
 const std::vector<std::string>& Trainer::new_weights() const { return alive(impl_).new_weights; }
 
 void Trainer::save_state(const std::filesystem::path& path, const WeightsInfo& info, const std::string& notes) const {
   const Turn self(impl_);
-  write_state(path, PlanImpl::of(plan()), {self->position.steps, self->position.seed, notes}, info, self->io);
+  write_state(path, PlanImpl::of(plan()), {self->position.steps, self->position.seed, notes},
+              self->provenance.complete(info, self->fields), self->io);
 }
 
 std::string Trainer::load_state(const std::filesystem::path& path, const WeightsInfo& info) {
   const Turn self(impl_);
-  self->io.write_alike("a state", [&] { self->position = read_state(path, PlanImpl::of(plan()), info, self->io); });
+  self->io.write_alike("a state", [&] {
+    self->position = read_state(path, PlanImpl::of(plan()), self->provenance.complete(info, self->fields), self->io);
+  });
   return self->position.notes;
 }
 

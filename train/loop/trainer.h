@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "snug/planner/plan.h"
 #include "snug/train/data/batch.h"
@@ -14,7 +15,7 @@ struct TrainerOptions {
   /// For initial weights and dropout, and in `run_training` for the data's order and augmentation.
   uint64_t seed = 0;
   /// A safetensors file to start from. It is checked before any long work. In a plan that trains, the head (the layer
-  /// with the last parameter) starts new if the file's has another number of outputs.
+  /// with the last parameter) starts new if the file has none, or one with another number of outputs.
   std::filesystem::path weights;
   /// Starts a new head even if the file's would fit.
   bool new_head = false;
@@ -47,6 +48,8 @@ class Step {
 struct Evaluation {
   float loss = 0;
   std::map<std::string, Array> outputs;
+  /// The one sum over the batch that the model divides by, such as that of the labels' class weights, if it has one.
+  std::optional<double> denominator;
 };
 
 struct MemoryUse {
@@ -92,7 +95,8 @@ class Trainer {
   /// An output named in `PlanOptions::watch`, as the last step or evaluation left it.
   Array watched(const std::string& name) const;
 
-  /// safetensors files with PyTorch's names and shapes. A failed save leaves an earlier file whole.
+  /// safetensors files with PyTorch's names and shapes. A failed save leaves an earlier file whole, and weights
+  /// that are not finite are an Error.
   void load_weights(const std::filesystem::path& path);
   void save_weights(const std::filesystem::path& path, const WeightsInfo& info = {}) const;
   /// The weights that `TrainerOptions::weights` did not give.
@@ -117,6 +121,7 @@ class Trainer {
   MemoryUse memory() const;
 
  private:
+  friend struct TrainerFiles;
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

@@ -1,0 +1,84 @@
+#include "snug/train/files/provenance.h"
+
+#include <algorithm>
+
+#include "snug/runtime/error.h"
+#include "snug/runtime/random.h"
+#include "snug/train/files/input_file.h"
+
+namespace snug {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A file that cannot be read is the loader's to report.
+std::optional<uint32_t> checksum_of(const fs::path& path) try {
+  return InputFile::open(path).checksum(1_MiB);
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+uint64_t key_of(const fs::path& path) { return random_key(0, path.filename().native()); }
+
+// The files with the least keys are a random sample that does not depend on their order.
+std::map<uint64_t, uint32_t> sample_files(const Dataset& data) {
+  constexpr size_t kSampled = 64;
+  std::map<uint64_t, fs::path> least;
+  int64_t seen = 0;
+  data.for_each_file([&](const fs::path& path) {
+    if (++seen <= data.size()) least.emplace(key_of(path), path);  // masks follow, and may well be alike
+    if (least.size() > kSampled) least.erase(std::prev(least.end()));
+  });
+  std::map<uint64_t, uint32_t> sample;
+  for (const auto& [key, path] : least) {
+    if (const auto checksum = checksum_of(path)) sample[key] = *checksum;
+  }
+  return sample;
+}
+
+// An image's height and width, or the number of tokens.
+Size2 size_of_inputs(const std::vector<Field>& fields) {
+  const auto inputs = std::ranges::find(fields, "inputs", &Field::name);
+  if (inputs == fields.end()) return {};
+  const Shape& shape = inputs->sample_shape;
+  if (shape.size() == 3) return {shape[1], shape[2]};
+  return shape.size() == 1 && inputs->dtype == DType::i64 ? shape[0] : 0;
+}
+
+}  // namespace
+
+void Provenance::note(const std::shared_ptr<const Dataset>& data) {
+  if (!data || data == data_.lock()) return;
+  const Preparation preparation = data->preparation();
+  from_data_ = {.class_names = data->class_names(),
+                .raw_inputs = !preparation.resize && !data->input_shape().empty(),
+                .split = preparation.split};
+  if (preparation.split.share > 0) from_data_.trained_on = sample_files(*data);
+  resize_ = preparation.resize;
+  data_ = data;
+}
+
+WeightsInfo Provenance::complete(WeightsInfo info, const std::vector<std::vector<Field>>& variants) const {
+  if (info.size == Size2() && size_of_inputs(variants[0]) != Size2()) {
+    info.size = size_of_inputs(variants[0]);
+    for (size_t v = 1; v < variants.size(); ++v) info.other_sizes.push_back(size_of_inputs(variants[v]));
+  }
+  if (!from_data_.split) return info;
+  if (info.class_names.empty()) info.class_names = from_data_.class_names;
+  info.resize = resize_.value_or(info.resize);
+  info.raw_inputs = from_data_.raw_inputs;
+  info.split = from_data_.split;
+  info.trained_on = from_data_.trained_on;
+  return info;
+}
+
+bool was_trained_on(const WeightsInfo& info, const Dataset& data) {
+  bool found = false;
+  data.for_each_file([&](const fs::path& path) {
+    const auto known = info.trained_on.find(key_of(path));
+    found = found || (known != info.trained_on.end() && known->second == checksum_of(path));
+  });
+  return found;
+}
+
+}  // namespace snug
