@@ -32,7 +32,7 @@ Bytes& part_for(Breakdown& breakdown, Role role) {
 Bytes host_batch_bytes(const Slots& slots, int64_t batch) {
   Bytes bytes = 0;
   for (const Slot& slot : slots.all()) {
-    if (slot.role == Role::output) bytes += slot.type.bytes();
+    if (slot.role == Role::output) bytes += slot.type.elements() * size_of(DType::f32);
     if (slot.init.given) bytes += std::ssize(*slot.init.given) * size_of(DType::f32);
     if (slot.role != Role::input || slot.name == kPieceInfo) continue;
     bytes += 2 * batch * (slot.type.elements() / slot.type.shape[0]) * size_of(slot.type.host_dtype());

@@ -84,6 +84,10 @@ void refuse(const PlanImpl& smallest, Bytes budget) {
       "At that plan's peak:\n  {:>10}  weights, gradients and optimizer state\n  {:>10}  overhead\n",
       format_bytes(budget), format_bytes(summary.peak_bytes),
       format_bytes(parts.weights + parts.gradients + parts.optimizer), format_bytes(parts.overhead));
+  if (const Bytes data = smallest.request.options.data_bytes;
+      data >= parts.overhead / 4 && !smallest.request.device.gpu)
+    text += fmt::format("  {:>10}  of that to list and decode the data; fewer threads or smaller pictures take less\n",
+                        format_bytes(data));
   for (const LiveTensor& tensor : smallest.largest_tensors()) {
     text += fmt::format("  {:>10}  {}\n", format_bytes(tensor.bytes), tensor.label);
   }

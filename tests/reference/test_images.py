@@ -114,6 +114,7 @@ def test_the_same_pixels_stored_otherwise_give_the_same_floats(load):
     bmp = encode(small, "BMP")
     spare_palette = bmp[:10] + struct.pack("<I", 62) + bmp[14:46] + struct.pack("<II", 2, 0) + bytes(8) + bmp[54:]
     files = [encode(small, "PNG"), png(deep.astype(">u2"), 2), encode(small, "WEBP", lossless=True), bmp, spare_palette]
+    files += [encode(Image.merge("RGBA", [*small.split(), Image.new("L", small.size)]), "BMP")]
     files += [tiff(deep, byteorder=order, tile=(16, 32), compression="zlib", predictor=True) for order in "<>"]
     files += [tiff(rgb.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", rowsperstrip=7, bigtiff=True)]
     files += [tiff(np.dstack([rgb, grey]), photometric="rgb", extrasamples=["unspecified"])]
@@ -134,6 +135,11 @@ def test_levels_finer_than_a_bytes_are_kept(load):
     assert_close(
         load([png(levels.astype(">u2"), 0), tiff(levels), packed], (6, 8), resize="whole"), expected, most=1e-3
     )
+
+
+def test_a_bmp_of_16_bits_reaches_white(load):
+    file = b"BM" + struct.pack("<IIIIiiHH", 58, 0, 54, 40, 2, 1, 1, 16) + bytes(24) + struct.pack("<HH", 0x7FFF, 0x4001)
+    assert_close(load([file], (1, 2), resize="whole"), [[[[255, 255, 255], [132, 0, 8]]]], most=1e-3)
 
 
 def test_a_gifs_background_lies_beside_its_frame(load):

@@ -168,6 +168,7 @@ TEST_F(Images, ReadsFoldersAsPeopleKeepThem) {
       {{"train/Cat/1", "train/dog/1", "val/cat /1", "val/DOG/1"}, "Cat,dog 1,1 / 1,1"},
       {{"train/e\u0301/1", "train/\u00e9/2", "train/f/1", "val/\u00c9/1"}, "f,\u00e9 1,2 / 0,1"},
       {{"train/A/1", "train/a/1", "val/a/1"}, "A,a 1,1 / 0,1"},
+      {{"a/train/1", "a/train/2", "a/test/1", "b/Train/1"}, "a,b 2,1 / 1,0 test"},
       {{"train/car/1", "train/train/diesel/1"}, "car,train 1,1"}};
   for (int number = 0; const auto& [files, expected] : cases) {
     const std::string folder = std::to_string(++number);
@@ -232,6 +233,14 @@ TEST_F(Images, WhatCanBeKnownIsRefusedBeforeTheFirstStep) {
   EXPECT_EQ(trainer.steps(), 0);
   EXPECT_TRUE(contains(error_of([&] { Loader(image_folder(root / "val"), picture_trainer(1)).size(); }),
                        "only one class, 'a'"));
+}
+
+TEST_F(Images, AnInputThatPicturesCannotFillIsRefused) {
+  add({"a/1.png"});
+  EXPECT_TRUE(contains(error_of([&] {
+                         image_folder(root).train->check({{"inputs"}, {"labels"}, {"depth"}});
+                       }),
+                       "the model takes 'depth'"));
 }
 
 TEST_F(Images, ALargePictureIsChargedOnceAndMustFitTheBudget) {

@@ -218,6 +218,18 @@ TEST(Evaluate, CountsEachSampleOnce) {
   EXPECT_NEAR(metrics.loss, loss, 1e-6);
 }
 
+TEST(Evaluate, ReadsALargeOutputInPyTorchsOrder) {
+  const Model model([](const Scope& s) {
+    const Value x = relu(s.input("inputs", {3, 211, 211}));
+    return ModelResult{.outputs = {{"planes", x}, {"flat", flatten(x)}}, .losses = {{"loss", mean(x)}}};
+  });
+  Trainer trainer(make_evaluation_plan(model, open_device("cpu"), {.batch = 2}), open_device("cpu"));
+  std::vector<float> values(size_t{2} * 3 * 211 * 211);
+  std::iota(values.begin(), values.end(), 0);
+  const Evaluation result = trainer.evaluate({{"inputs", TensorView(values, {2, 3, 211, 211})}});
+  EXPECT_TRUE(result.outputs.at("planes").values == values && result.outputs.at("flat").values == values);
+}
+
 TEST(Trainer, RefusesABatchThatDoesNotMatchAndChangesNothing) {
   Trainer trainer = make_trainer();
   const Tensors before = weights_of(trainer);

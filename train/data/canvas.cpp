@@ -67,4 +67,11 @@ void Canvas::clear() const {
   }
 }
 
+void expect_pictures_and_labels(const std::vector<Field>& fields) {
+  for (const Field& field : fields) {
+    if (field.name != "inputs" && field.name != "labels")
+      reject("the model takes '{}', but the data has only 'inputs' and 'labels'", field.name);
+  }
+}
+
 }  // namespace snug

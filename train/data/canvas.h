@@ -26,4 +26,8 @@ class Canvas {
   uint8_t* bytes_ = nullptr;
 };
 
+/// Throws InputError for an input beside "inputs" and "labels", which a data set of labelled pictures would leave
+/// empty.
+void expect_pictures_and_labels(const std::vector<Field>& fields);
+
 }  // namespace snug

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "snug/train/data/canvas.h"
 #include "snug/train/data/hold_out.h"
 
 namespace snug {
@@ -36,6 +37,7 @@ class PackedSet final : public Dataset {
     const Bytes each = images_->held_bytes / std::ssize(images_->labels) + 1 + Bytes{sizeof(members_[0])};
     return Dataset::working_bytes(threads) + size() * each + threads * 256_KiB;
   }
+  void check(const std::vector<Field>& fields) const override { expect_pictures_and_labels(fields); }
   Preparation preparation() const override { return {Resize::whole, augment_ != Augment::none, split_}; }
   void for_each_file(const std::function<void(const std::filesystem::path&)>& visit) const override {
     std::ranges::for_each(images_->files, visit);

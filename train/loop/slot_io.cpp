@@ -106,9 +106,32 @@ void SlotIo::initialise(const Slot& slot, uint64_t seed) const {
 
 Array SlotIo::read_array(const Slot& slot) const {
   Array array{slot.type.shape, std::vector<float>(slot.type.elements())};
-  read(slot, [&](int64_t first, int64_t count, void* values) {
-    cpu::convert(values, slot.type.host_dtype(), &array.values[first], DType::f32, count);
-  });
+  if (is_scattered(slot)) {
+    read(slot, [&](int64_t first, int64_t count, void* values) {
+      cpu::convert(values, slot.type.host_dtype(), &array.values[first], DType::f32, count);
+    });
+    return array;
+  }
+  // One sample of an output can be a large part of the budget, so this takes a few of its pixels at a time.
+  const int64_t channels = slot.type.permuted() ? slot.type.channels() : 1;
+  const int64_t plane = slot.type.permuted() ? entry_elements(slot.type) / channels : slot.type.elements();
+  const int64_t step = std::clamp<int64_t>((1 << 17) / channels, 1, plane);
+  const Bytes element = size_of(slot.type.dtype);
+  std::vector<std::byte> stored(step * channels * element);
+  std::vector<std::byte> host(step * channels * size_of(slot.type.host_dtype()));
+  for (int64_t start = 0; start < slot.type.elements(); start += channels * plane) {
+    for (int64_t pixel = 0; pixel < plane; pixel += step) {
+      const int64_t count = std::min(step, plane - pixel);
+      backend_.read(&executor_.memory(slot.region())[(start + pixel * channels) * element],
+                    std::span(stored).first(count * channels * element));
+      peers.check();
+      from_storage(stored.data(), {{1, channels, count, 1}, slot.type.dtype}, 1, host.data());
+      for (int64_t c = 0; c < channels; ++c) {
+        cpu::convert(&host[c * count * size_of(slot.type.host_dtype())], slot.type.host_dtype(),
+                     &array.values[start + c * plane + pixel], DType::f32, count);
+      }
+    }
+  }
   return array;
 }
 

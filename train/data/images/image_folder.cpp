@@ -54,7 +54,8 @@ class Classes {
 std::optional<Listing> wrapped_in(const Listing& listing, const Classes& classes) {
   if (listing.filled.size() != 1 || classes.any_in(listing)) return std::nullopt;
   Listing inner(listing.path / listing.filled[0]);
-  return inner.is_nested() ? std::optional(std::move(inner)) : std::nullopt;
+  return inner.is_nested() && listing.pictures <= std::ssize(inner.filled) ? std::optional(std::move(inner))
+                                                                           : std::nullopt;
 }
 
 Listing unwrap(const fs::path& folder, const Classes& classes) {
@@ -73,8 +74,10 @@ Listing unwrap(const fs::path& folder, const Classes& classes) {
          listing.path.string(), listing.filled.empty() ? "" : " for most of them", example);
 }
 
-// The pictures of each class folder. If there are no classes yet, the folders become them.
-FileList list_classes(const Listing& listing, Classes& classes) {
+using PartName = std::optional<std::string> images::Parts::*;
+
+// The pictures of each class folder, or of one part within each. If there are no classes yet, the folders become them.
+FileList list_classes(const Listing& listing, Classes& classes, PartName within = nullptr) {
   if (classes.names.empty()) {
     for (const std::string& folder : listing.filled) {
       if (classes.names.empty() || !same_class_name(folder, classes.names.back())) classes.add(normal_name(folder));
@@ -87,7 +90,11 @@ FileList list_classes(const Listing& listing, Classes& classes) {
       reject("'{}' is not one of the {} classes ({}); rename or remove the folder", (listing.path / folder).string(),
              classes.names.size(), first_few(classes.names));
     }
-    files.add_pictures(folder, *label);
+    if (!within) {
+      files.add_pictures(folder, *label);
+    } else if (const std::optional<std::string> part = find_parts(Listing(listing.path / folder)).*within) {
+      files.add_pictures(folder + '/' + *part, *label);
+    }
   }
   if (files.size() == 0 || files.size() < listing.pictures) refuse_no_classes(listing);
   return files;
@@ -123,9 +130,23 @@ bool are_parts(const Listing& top, const images::Parts& parts, const Classes& cl
 struct Layout {
   Listing train;
   std::optional<fs::path> validation, test;
+  bool parts_in_classes = false;
 };
 
-Layout find_layout(Listing top, const Classes& classes) {
+// As in "cat/train" and "cat/test". The held-out parts then lie under the same top folder.
+std::optional<Layout> find_parts_in_classes(const Listing& top) {
+  Layout layout{top, {}, {}, true};
+  for (const std::string& folder : top.filled) {
+    const Listing listing(top.path / folder);
+    const images::Parts parts = find_parts(listing);
+    if (!parts.train || !parts.others.empty() || !listing.is_nested()) return std::nullopt;
+    if (parts.validation) layout.validation = top.path;
+    if (parts.test) layout.test = top.path;
+  }
+  return layout.validation || layout.test ? std::optional(layout) : std::nullopt;
+}
+
+Layout find_layout(const Listing& top, const Classes& classes) {
   const images::Parts parts = find_parts(top);
   if (are_parts(top, parts, classes)) {
     const auto path = [&](const std::optional<std::string>& name) {
@@ -133,8 +154,8 @@ Layout find_layout(Listing top, const Classes& classes) {
     };
     return {unwrap(top.path / parts.train.value_or(""), classes), path(parts.validation), path(parts.test)};
   }
-  std::optional<Listing> inner = wrapped_in(top, classes);
-  return inner ? find_layout(*std::move(inner), classes) : Layout{std::move(top)};
+  if (const std::optional<Listing> inner = wrapped_in(top, classes)) return find_layout(*inner, classes);
+  return find_parts_in_classes(top).value_or(Layout{top});
 }
 
 }  // namespace
@@ -143,7 +164,8 @@ Data image_folder(const fs::path& folder, const ImageOptions& options) {
   check_options(options);
   Classes classes(options.class_names);
   const Layout layout = find_layout(Listing(folder), classes);
-  FileList files = list_classes(layout.train, classes);
+  const auto within = [&](PartName part) { return layout.parts_in_classes ? part : nullptr; };
+  FileList files = list_classes(layout.train, classes, within(&images::Parts::train));
 
   const auto bad_images = images::BadImages::of(options);
   const auto make = [&](FileList list, Augment augment, ValSplit split = {}) {
@@ -152,7 +174,8 @@ Data image_folder(const fs::path& folder, const ImageOptions& options) {
                                               bad_images, std::move(split));
   };
   const auto with = [&](const Listing& held, bool is_test) -> Data {
-    return {make(std::move(files), options.augment), make(list_classes(held, classes), Augment::none), is_test};
+    FileList others = list_classes(held, classes, within(is_test ? &images::Parts::test : &images::Parts::validation));
+    return {make(std::move(files), options.augment), make(std::move(others), Augment::none), is_test};
   };
   if (layout.validation) {
     const Listing held = unwrap(*layout.validation, classes);

@@ -145,6 +145,7 @@ void ImageSet::check_depth(const std::vector<Field>& fields) const {
 }
 
 void ImageSet::check(const std::vector<Field>& fields) const {
+  if (!class_names_.empty()) expect_pictures_and_labels(fields);
   const Field* labels = class_names_.empty() ? nullptr : find_field(fields, "labels");
   if (labels && labels_each_pixel(fields)) {
     reject("the model labels each pixel, but '{}' holds folders of classes such as '{}'; it needs 'images' and 'masks'",

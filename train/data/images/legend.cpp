@@ -110,10 +110,20 @@ std::optional<Values> find_numbers(const MaskSurvey& survey) {
   });
 }
 
+// Greys up to white that were chosen to be told apart by eye, such as 0, 128 and 255.
+bool is_for_viewing(const std::map<int32_t, MaskContents::Area>& areas) {
+  if (areas.size() < 2 || areas.rbegin()->first != kWhiteLevel) return false;
+  std::set<int32_t> gaps;
+  for (auto upper = std::next(areas.begin()); upper != areas.end(); ++upper)
+    gaps.insert(upper->first - std::prev(upper)->first);
+  return *gaps.begin() >= 32 || (*gaps.begin() >= 2 && *gaps.rbegin() - *gaps.begin() <= 1);
+}
+
 // Black and white, with the levels between them only along edges, as smoothing and JPEG leave them.
 bool has_soft_edges(const std::map<int32_t, MaskContents::Area>& areas) {
   constexpr int32_t kMargin = 16;
-  if (areas.size() < 5 || areas.rbegin()->first != kWhiteLevel || std::next(areas.rbegin())->first < 160) return false;
+  if (areas.size() < (is_for_viewing(areas) ? 5 : 3)) return false;
+  if (areas.rbegin()->first != kWhiteLevel || std::next(areas.rbegin())->first < 160) return false;
   MaskContents::Area between;
   int64_t all = 0;
   for (const auto& [level, area] : areas) {
@@ -123,15 +133,6 @@ bool has_soft_edges(const std::map<int32_t, MaskContents::Area>& areas) {
     between.inner += area.inner;
   }
   return 2 * between.pixels < all && 4 * between.inner <= between.pixels;
-}
-
-// Greys up to white that were chosen to be told apart by eye, such as 0, 128 and 255.
-bool is_for_viewing(const std::map<int32_t, MaskContents::Area>& areas) {
-  if (areas.size() < 2 || areas.rbegin()->first != kWhiteLevel) return false;
-  std::set<int32_t> gaps;
-  for (auto upper = std::next(areas.begin()); upper != areas.end(); ++upper)
-    gaps.insert(upper->first - std::prev(upper)->first);
-  return *gaps.begin() >= 32 || (*gaps.begin() >= 2 && *gaps.rbegin() - *gaps.begin() <= 1);
 }
 
 }  // namespace

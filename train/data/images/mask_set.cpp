@@ -74,6 +74,7 @@ const Field& MaskSet::labels_in(const std::vector<Field>& fields) const {
 }
 
 void MaskSet::check(const std::vector<Field>& fields) const {
+  expect_pictures_and_labels(fields);
   const int64_t outputs = labels_in(fields).classes;
   if (outputs == 1)
     reject("the model has one class, so there is nothing to learn; do the masks in '{}' hold only 0?",
