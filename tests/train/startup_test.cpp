@@ -64,5 +64,15 @@ TEST(Startup, TheOverheadHoldsAStackThatLaterTuningGaveBack) {
   EXPECT_GE(start_up(plan, card).plan.summary().breakdown.overhead, kContext + kStack);
 }
 
+TEST(Startup, ThreadsThatWereAddedAfterPlanningCountInTheBudget) {
+  const Device cpu = open_device("cpu");
+  const Model model = loss_model([](const Scope& s) { return mean(s.input("x", {2}) * s.parameter("w", {2}, {})); });
+  set_thread_count(1);
+  const Plan plan = make_plan(model, Sgd{}, cpu, {.batch = 2, .budget = 32_MiB});
+  set_thread_count(16);
+  EXPECT_TRUE(contains(error_of<BudgetError>([&] { start_up(plan, cpu); }), "nothing fits"));
+  set_thread_count(0);
+}
+
 }  // namespace
 }  // namespace snug::testing

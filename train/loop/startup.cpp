@@ -67,7 +67,12 @@ Startup start_up(const Plan& plan, const Device& device) {
   });
   agree_on_plan(peers, PlanImpl::of(plan));
   peers.together(kStarting, [&] { startup.backend = DeviceImpl::of(device).start(); });
-  if (!planned.gpu) return startup;
+  if (!planned.gpu) {
+    // Each thread has an allowance, and there may be more of them than when the plan was made.
+    const Bytes overhead = DeviceImpl::of(device).profile().overhead_bytes;
+    if (peers.size() == 1 && overhead > planned.overhead_bytes) startup.plan = replan(plan, overhead);
+    return startup;
+  }
 
   // Another plan may run other kernels, which are then measured too. The overhead only rises after that, so this ends.
   Bytes held = 0;
