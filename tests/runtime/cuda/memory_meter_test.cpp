@@ -22,34 +22,39 @@ struct FakeNvml {
   int card_status = kSuccess;
   Bytes used = 1_GiB;
   std::map<unsigned, uint64_t> processes;
-} nvml;
+};
+
+FakeNvml& nvml() {
+  static FakeNvml answers;
+  return answers;
+}
 
 char whole_card = 0;
 char slice = 0;
 
 int by_bus(const char* /*bus*/, void** handle) { return *handle = &whole_card, kSuccess; }
 int by_uuid(const char* uuid, void** handle) {
-  return nvml.finds_slice && std::string(uuid) == "MIG-0123" ? (*handle = &slice, kSuccess) : kNotFound;
+  return nvml().finds_slice && std::string(uuid) == "MIG-0123" ? (*handle = &slice, kSuccess) : kNotFound;
 }
 int mig_mode(void* /*handle*/, unsigned* current, unsigned* /*pending*/) {
-  return nvml.sliced ? (*current = 1, kSuccess) : kNotSupported;
+  return nvml().sliced ? (*current = 1, kSuccess) : kNotSupported;
 }
 int memory_info(void* handle, void* memory) {
   auto* words = static_cast<Bytes*>(memory);  // version, total, reserved, free, used
   words[1] = handle == &slice ? 10_GiB : 80_GiB;
-  words[3] = words[1] - nvml.used;
-  words[4] = nvml.used;
-  return handle == &slice ? kSuccess : nvml.card_status;
+  words[3] = words[1] - nvml().used;
+  words[4] = nvml().used;
+  return handle == &slice ? kSuccess : nvml().card_status;
 }
 int running_processes(void* /*handle*/, unsigned* count, void* list) {
   *count = 0;
-  for (const auto& [pid, used] : nvml.processes)
+  for (const auto& [pid, used] : nvml().processes)
     std::ranges::copy(std::vector<uint64_t>{pid, used, 0}, static_cast<uint64_t*>(list) + size_t{3} * (*count)++);
   return kSuccess;
 }
 
 MemoryMeter meter_on(const FakeNvml& machine, bool unified = false) {
-  nvml = machine;
+  nvml() = machine;
   const auto find = [](const char* name) {
     std::map<std::string, void*> functions{
         {"nvmlDeviceGetHandleByPciBusId_v2", reinterpret_cast<void*>(by_bus)},
@@ -57,7 +62,7 @@ MemoryMeter meter_on(const FakeNvml& machine, bool unified = false) {
         {"nvmlDeviceGetMigMode", reinterpret_cast<void*>(mig_mode)},
         {"nvmlDeviceGetMemoryInfo_v2", reinterpret_cast<void*>(memory_info)},
         {"nvmlDeviceGetComputeRunningProcesses_v3", reinterpret_cast<void*>(running_processes)}};
-    return nvml.present ? functions[name] : nullptr;
+    return nvml().present ? functions[name] : nullptr;
   };
   return MemoryMeter({find, "0000:01:00.0", "0123", unified, [] { return cpu::HostMemory{9_GiB, 8_GiB}; }});
 }
@@ -78,8 +83,8 @@ TEST(MemoryMeter, OpensMigSlicesUnifiedMemoryAndMachinesWithoutNvml) {
 Overhead overhead_with(const std::map<unsigned, uint64_t>& processes, Bytes neighbour, bool ranks = false) {
   const MemoryMeter meter = meter_on({.used = 4_GiB});
   const MemoryMeter::Reading before = meter.read();
-  nvml.used += 300_MiB + neighbour;
-  nvml.processes = processes;
+  nvml().used += 300_MiB + neighbour;
+  nvml().processes = processes;
   const MemoryMeter::Reading after = meter.read();
   return judge_overhead({after.taken_since(before), after.own.has_value(), true, ranks}, gpu_profiles().back().device);
 }

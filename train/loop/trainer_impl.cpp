@@ -1,0 +1,148 @@
+#include "snug/train/loop/trainer_impl.h"
+
+#include <algorithm>
+
+#include "snug/runtime/device_impl.h"
+#include "snug/runtime/fail.h"
+#include "snug/runtime/random.h"
+#include "snug/train/loop/input_checks.h"
+
+namespace snug {
+namespace {
+
+std::deque<Executor> make_executors(Backend& backend, const PlanImpl& plan) {
+  std::deque<Executor> executors;
+  for (size_t variant = 0; variant < plan.variant_count(); ++variant)
+    executors.emplace_back(backend, plan.step_of(variant), variant == 0 ? nullptr : &executors.front());
+  return executors;
+}
+
+}  // namespace
+
+Trainer::Impl::Impl(Startup started, uint64_t seed)
+    : startup(std::move(started)),
+      peers(peers_of(startup.device)),
+      plan(PlanImpl::of(startup.plan).step),
+      executors(make_executors(*startup.backend, whole())),
+      io(*startup.backend, executor(), plan, peers),
+      position{.seed = seed},
+      batch_feed_(*startup.backend, executor(), whole(), Role::batch_inbox),
+      piece_feed_(*startup.backend, executor(), whole(), Role::piece_inbox) {
+  for (size_t v = 0; v < executors.size(); ++v) fields.push_back(fields_of(whole().step_of(v)));
+  if (const Slot* report = plan.find(Role::control, kStepReport)) {
+    const bool scaling = whole().request.precision() == DType::f16;
+    results = std::make_unique<StepResults>(*startup.backend, executor().memory(report->region()), scaling, peers);
+  }
+}
+
+void Trainer::Impl::initialise(const std::optional<SafetensorsFile>& weights, const TrainerOptions& options) {
+  const NamedSlots given = weights ? match_weights(*weights, plan, options) : NamedSlots();
+  for (const auto& [name, slot] : weight_slots(plan)) {
+    if (std::ranges::find(given, slot, &NamedSlots::value_type::second) != given.end()) continue;
+    io.initialise(*slot, options.seed);
+    if (weights) new_weights.push_back(name);
+  }
+  for (const Slot& slot : plan.slots) {
+    if (slot.role == Role::control || slot.role == Role::constant) io.initialise(slot, options.seed);
+  }
+  if (weights) read_slots(*weights, given, io);
+  provenance.start = options.weights;
+}
+
+void Trainer::Impl::run_batch(const Batch& batch, Phase body, bool update, const Runner& run) {
+  PieceInfo piece = locate(batch, body);
+  try {
+    batch_feed_.send(batch, variant, piece, [&] { run(Phase::begin, true); });
+    if (samples_ == 0) executor().sit_out(body);
+    for (const int64_t size : split_batch(samples_, plan.piece_samples)) {
+      piece.samples = size;
+      piece_feed_.send(batch, variant, piece, [&] { run(Phase::receive, true); });
+      piece.first += size;
+      run(body, piece.first == samples_);
+    }
+    if (update) run(Phase::update, true);
+  } catch (const std::exception& error) {
+    // The others are among their collectives, where they cannot be told.
+    peers.lose(error.what());
+    if (peers.size() > 1) startup.backend->communicator().abandon();
+    throw;
+  }
+}
+
+Step Trainer::Impl::step(const Batch& batch, const Runner& run) {
+  if (!results) reject("this plan only evaluates; make_plan makes one that trains");
+  if (results->has_diverged()) explain_divergence(batch);
+  run_batch(batch, Phase::piece, true, run);
+  ++position.steps;
+  if (!batch.empty()) provenance.note(batch.begin()->second.source);
+  return {results->request(), batch_samples_};
+}
+
+Evaluation Trainer::Impl::evaluate(const Batch& batch) {
+  run_batch(batch, Phase::evaluate, false, [&](Phase phase, bool last) { executor().run(phase, last); });
+  Evaluation evaluation;
+  if (const Slot* loss = plan.find(Role::control, kLoss)) evaluation.loss = io.read_array(*loss).values[0];
+  for (const Slot* output : running().slots_of(Role::output)) evaluation.outputs[output->name] = read_output(*output);
+  const Slot* total = running().find(Role::control, "evaluation total 0");
+  if (total && total->type.elements() == 1 && !running().find(Role::control, "evaluation total 1"))
+    evaluation.denominator = io.read_array(*total).values[0];
+  return evaluation;
+}
+
+const Slot& Trainer::Impl::find(std::initializer_list<Role> roles, const std::string& name, const char* kind) const {
+  for (const Role role : roles) {
+    if (const Slot* slot = running().find(role, name)) return *slot;
+  }
+  reject("the model has no {} named '{}'", kind, name);
+}
+
+Array Trainer::Impl::read_output(const Slot& slot) const {
+  Array array = io.read_array(slot);
+  if (slot.per_sample) {
+    array.shape[0] = samples_;
+    array.values.resize(element_count(array.shape));
+  }
+  return array;
+}
+
+PieceInfo Trainer::Impl::locate(const Batch& batch, Phase body) {
+  struct Share {
+    int64_t samples = 0;
+    size_t variant = 0;
+  } own;
+  try {
+    own.variant = choose_variant(batch, fields);
+    own.samples = check_batch(batch, fields[own.variant], plan);
+    check_integers(batch, fields[own.variant], whole().input_uses[own.variant]);
+  } catch (const InputError&) {
+    std::rethrow_exception(peers.share(std::current_exception()));
+  }
+  PieceInfo piece{.samples = own.samples,
+                  .random_key = random_bits(random_key(position.seed, "dropout"), position.steps)};
+  const std::vector<Share> shares = peers.gather(body == Phase::piece ? "taking a step" : "evaluating", own);
+  for (int rank = 0; rank < peers.size(); ++rank) {
+    if (shares[rank].variant != shares[0].variant) reject("rank {}'s batch is of another shape than rank 0's", rank);
+    if (rank == peers.rank()) piece.rank_first = piece.batch_samples;
+    piece.batch_samples += shares[rank].samples;
+  }
+  if (piece.batch_samples == 0) reject("the batch is empty on every rank");
+  variant = own.variant;
+  samples_ = own.samples;
+  batch_samples_ = piece.batch_samples;
+  return piece;
+}
+
+void Trainer::Impl::explain_divergence(const Batch& batch) {
+  std::string culprit;
+  run_batch(batch, Phase::piece, false, [&](Phase phase, bool last) {
+    const std::string found = executor().find_non_finite(phase, last);
+    if (culprit.empty() && !found.empty()) culprit = phase == Phase::receive ? "the batch itself" : "'" + found + "'";
+  });
+  const std::vector<std::string> culprits = peers.exchange("looking for a NaN", culprit);
+  const auto named = std::ranges::find_if_not(culprits, &std::string::empty);
+  if (named != culprits.end()) culprit = *named;
+  fail("training stopped, as several steps in a row were not finite{}{}",
+       culprit.empty() ? "" : ": the first NaN or infinity comes from ", culprit);
+}
+
+}  // namespace snug
