@@ -5,6 +5,7 @@ set(SNUG_PUBLIC_HEADERS
   runtime/error.h
   runtime/ir/model.h
   runtime/ranks/ranks.h
+  runtime/ir/scalar.h
   runtime/ir/shape.h
   runtime/ir/value.h
   ops/custom.h

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <optional>
+#include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
+#include "snug/runtime/ir/scalar.h"
 #include "snug/runtime/ir/value.h"
 
 // Arithmetic on values, for losses and layers of your own. Names and formulas are PyTorch's, and operands broadcast as
@@ -39,6 +43,9 @@ Value pow(Operand base, Operand exponent);
 Value exp(Value x);
 Value log(Value x);
 Value sqrt(Value x);
+Value rsqrt(Value x);
+Value sin(Value x);
+Value cos(Value x);
 Value abs(Value x);
 Value sigmoid(Value x);
 Value tanh(Value x);
@@ -63,6 +70,31 @@ inline Comparison operator>=(Operand a, Operand b) { return b <= a; }
 /// `a` where the condition is not 0, and `b` elsewhere.
 Value where(Value condition, Operand a, Operand b);
 
+/// The operands of an ElementwiseOp.
+class Scalars {
+ public:
+  explicit Scalars(std::vector<Scalar> scalars) : scalars_(std::move(scalars)) {}
+
+  size_t size() const { return scalars_.size(); }
+  const Scalar& operator[](size_t index) const;
+
+ private:
+  std::vector<Scalar> scalars_;
+};
+
+/// An elementwise op of your own. It needs no kernel, and fuses with its neighbours as the built-in ones do.
+struct ElementwiseOp {
+  std::string name;
+  std::function<Scalar(const Scalars& x)> value;
+  /// Gives 16 bits for 16-bit operands, and not FP32.
+  bool keeps_half = false;
+  /// The derivative by each operand, given the result too. Unset, they are derived from `value`.
+  std::function<std::vector<Scalar>(const Scalars& x, const Scalar& y)> slopes;
+
+  /// Adds the op to the model.
+  Value operator()(const std::vector<Operand>& operands) const;
+};
+
 /// `x`, but no gradient flows back through it.
 Value detach(Value x);
 
@@ -83,5 +115,9 @@ Value one_hot(Value labels, int64_t classes, int axis = -1, int64_t ignored_labe
 Value reshape(Value x, const Shape& shape);
 /// The places from `start` up to `end` on any axis but the samples'. Negative ones count from the axis's end.
 Value slice(Value x, int axis, int64_t start, int64_t end);
+/// Axis i of the result is axis `axes[i]` of `x`. The samples' axis stays first. Nothing is copied.
+Value permute(Value x, const std::vector<int>& axes);
+/// Moves the elements `shift` places up an axis, and those that pass its end to its start.
+Value roll(Value x, int64_t shift, int axis);
 
 }  // namespace snug

@@ -53,7 +53,7 @@ struct LinearOptions {
   int64_t features = 0;
   bool bias = true;
 };
-/// Maps the last axis of a tensor of rank 2 or 3. "weight" and "bias" start uniform within 1 / sqrt(fan-in).
+/// Maps the last axis. "weight" and "bias" start uniform within 1 / sqrt(fan-in).
 Value linear(const Scope& scope, Value x, const LinearOptions& options);
 
 struct BatchNormOptions {

@@ -20,11 +20,13 @@ Value embedding(const Scope& scope, Value ids, const EmbeddingOptions& options);
 struct LayerNormOptions {
   float epsilon = 1e-5F;
 };
-/// Over the last axis of a tensor of rank 2 or 3, with "weight" and "bias".
+/// Over the last axis, with "weight" and "bias".
 Value layer_norm(const Scope& scope, Value x, const LayerNormOptions& options = {});
 
 /// The exact form, with erf.
 Value gelu(Value x);
+/// The approximation with tanh.
+Value gelu_tanh(Value x);
 
 /// `linear` with parameters that the caller declared: x times the transpose of `weight`, plus `bias` if there is one.
 Value linear(Value x, Value weight, Value bias = {});

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "snug/runtime/ir/loop.h"
+
 namespace snug {
 namespace {
 
@@ -34,19 +36,22 @@ double traffic_seconds(const Node& node, const DeviceProfile& device) {
 }  // namespace
 
 Bytes traffic_bytes(const Node& node) {
+  const Traits traits = node.op->traits();
+  if (const auto loop = traits.own_kernel ? nullptr : node.op->loop(types_of(node.inputs)))
+    return loop->bytes_read() + loop->bytes_written();
   Bytes bytes = 0;
   for (auto input = node.inputs.begin(); input != node.inputs.end(); ++input) {
     if (std::find(node.inputs.begin(), input, *input) == input) bytes += touched_bytes(*input);
   }
   for (const Value output : node.outputs) bytes += touched_bytes(output);
-  if (node.op->traits().picks) bytes -= type_of(node.inputs[0]).bytes() - type_of(node.outputs[0]).bytes();
+  if (traits.picks) bytes -= type_of(node.inputs[0]).bytes() - type_of(node.outputs[0]).bytes();
   return bytes;
 }
 
 double estimate_seconds(const Node& node, const DeviceProfile& device) {
-  constexpr double kOfBandwidth = 0.9;
-  return device.seconds_per_launch +
-         std::max(tuned_arithmetic_seconds(node, device), traffic_seconds(node, device) / kOfBandwidth);
+  const Efficiency efficiency = node.op->efficiency(types_of(node.inputs), device);
+  return device.seconds_per_launch + std::max(tuned_arithmetic_seconds(node, device) / efficiency.of_arithmetic,
+                                              traffic_seconds(node, device) / efficiency.of_bandwidth);
 }
 
 double ceiling_seconds(const Node& node, const DeviceProfile& device) {

@@ -5,8 +5,7 @@
 
 #include "snug/planner/cost_model.h"
 #include "snug/planner/passes/collectives.h"
-#include "snug/planner/passes/rewrites.h"
-#include "snug/planner/passes/shard.h"
+#include "snug/planner/passes/passes.h"
 #include "snug/runtime/cpu/parallel.h"
 
 namespace snug {
@@ -40,26 +39,6 @@ Bytes host_batch_bytes(const Slots& slots, int64_t batch) {
   return bytes;
 }
 
-std::vector<StepGraphs> graphs_of_variants(const Request& request, int64_t piece_samples) {
-  std::vector<StepGraphs> graphs;
-  Request one = request;
-  for (const Model& variant : request.model.variants()) {
-    one.model = variant;
-    graphs.push_back(build_step_graphs(one, piece_samples));
-  }
-  if (request.shards()) shard_parameters(graphs, request.ranks());
-  const int64_t least = request.options.min_micro_batch;
-  for (StepGraphs& step : graphs) {
-    if (piece_samples == request.rank_batch()) continue;
-    Graph& piece = *step.graphs[Phase::piece];
-    if (request.options.recompute) remake_gelus(piece);
-    // The casts would stay all through the step, so the finest split, which sets the smallest budget, makes its own.
-    const bool may_be_finer = piece_samples >= 2 * std::max<int64_t>(least, 1) && (least > 0 || step.coupling.empty());
-    if (may_be_finer) cast_weights_once(piece, *step.graphs[Phase::begin], request.precision());
-  }
-  return graphs;
-}
-
 void describe_ranks(const StepPlan& step, PlanSummary& summary) {
   summary.ranks = step.ranks;
   for (const Slot& slot : step.slots) {
@@ -75,7 +54,7 @@ void describe_ranks(const StepPlan& step, PlanSummary& summary) {
 }  // namespace
 
 Split::Split(const Request& request, int64_t piece_samples)
-    : Split(request, piece_samples, graphs_of_variants(request, piece_samples)) {}
+    : Split(request, piece_samples, compile_step(request, piece_samples)) {}
 
 Split::Split(const Request& request, int64_t piece_samples, const std::vector<StepGraphs>& graphs)
     : request_(request),

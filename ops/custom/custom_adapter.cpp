@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "snug/ops/checks.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/elementwise/operands.h"
 #include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
-#include "snug/ops/reduce/reduce.h"
 
 namespace snug {
 namespace {
@@ -18,20 +18,11 @@ std::vector<Shape> user_shapes(Types inputs) {
   return shapes;
 }
 
-KernelTensor user_tensor(const Tensor& tensor) {
-  KernelTensor result{tensor.shape, tensor.shape, tensor.dtype, tensor.data};
-  for (int axis = 0; axis < tensor.rank(); ++axis) result.strides[axis] = axis_of(tensor.shape, {axis}).inner;
-  return result;
-}
+KernelTensor user_tensor(const Tensor& tensor) { return {tensor.shape, tensor.strides(), tensor.dtype, tensor.data}; }
 
 // An op that combines samples may leave anything in the padding, and nothing of that must reach a weight.
 Value with_padding(Value x, float filler) {
-  Graph& graph = Graph::of(x);
-  const TensorType type = type_of(x);
-  const Axis all{.extent = type.elements(), .per_sample = type.elements() / type.shape[0]};
-  const Value real =
-      emit(Repeat(all, type, Repeat::Padding::zeros), {graph.root().constant({}, {1}), graph.piece_info()});
-  return where(real, x, filler);
+  return emit_formula({"padding", where(leaf({.kind = Primitive::real}), operand_at(0), filler), x.dtype()}, {x});
 }
 
 }  // namespace
@@ -42,6 +33,8 @@ std::vector<TensorType> CustomAdapter::infer(Types inputs) const {
 
 Traits CustomAdapter::traits() const {
   Traits traits{.samples = samples_};
+  // A shared operand's gradient would be a sum over a tile, which the user's rule takes for the micro-batch.
+  traits.samples_apart = samples_apart_;
   for (const int input : op_.in_place) traits.overwrites.push_back({0, input});
   return traits;
 }
@@ -108,7 +101,9 @@ Value CustomOp::operator()(const std::vector<Value>& inputs) const {
   const bool keeps_samples = has_samples && samples != SampleUse::reduced;
   // The count of real samples is a sum over them, and an op that reads one is not split unless the user allows it.
   operands.push_back(combines ? emit(Alias(Samples::summed), {graph.piece_info()}) : graph.piece_info());
-  const Value y = emit(CustomAdapter(*this, dtype, keeps_samples ? Samples::leading_axis : Samples::none), operands);
+  const bool apart = !combines && std::ssize(inputs) == std::ranges::count(inputs, Samples::leading_axis, samples_of);
+  const Value y =
+      emit(CustomAdapter(*this, dtype, keeps_samples ? Samples::leading_axis : Samples::none, apart), operands);
   if (keeps_samples && (y.shape().empty() || y.shape()[0] != sampled->shape()[0])) {
     reject_op("", name, inputs,
               fmt::format("its output {} lacks the samples' axis, so it must declare SampleUse::reduced",

@@ -8,7 +8,8 @@ namespace snug {
 /// (the user's inputs, piece) -> the user's output
 class CustomAdapter final : public Op {
  public:
-  CustomAdapter(CustomOp op, DType dtype, Samples samples) : op_(std::move(op)), dtype_(dtype), samples_(samples) {}
+  CustomAdapter(CustomOp op, DType dtype, Samples samples, bool samples_apart)
+      : op_(std::move(op)), dtype_(dtype), samples_(samples), samples_apart_(samples_apart) {}
 
   std::string_view name() const override { return op_.name; }
   std::vector<TensorType> infer(Types inputs) const override;
@@ -23,6 +24,7 @@ class CustomAdapter final : public Op {
   CustomOp op_;
   DType dtype_;
   Samples samples_;
+  bool samples_apart_;
 };
 
 }  // namespace snug

@@ -8,13 +8,17 @@
 
 namespace snug {
 
-std::vector<TensorType> Dropout::infer(Types inputs) const {
-  expect_float(inputs[0]);
-  return {inputs[0]};
+Scalar DropoutMask::formula() const {
+  return where(leaf({.kind = Primitive::draw, .key = key_, .sample_elements = sample_elements_}) < least_draw_, 0,
+               scale_);
 }
 
+Dropout::Dropout(const DropoutMask& mask, DType dtype)
+    : Elementwise({"dropout", operand_at(0) * mask.formula(), dtype, {.fits_half = true}, {}, {mask.scale()}}),
+      mask(mask) {}
+
 void Dropout::gradient(Backprop& step) const {
-  step.set(0, emit(*this, {step.gradient(), step.piece_info()}, step.scope()));
+  step.set(0, emit(Dropout(mask, step.gradient().dtype()), {step.gradient(), step.piece_info()}, step.scope()));
 }
 
 int64_t earlier_uses(const Scope& scope, std::string_view op) {
@@ -27,11 +31,12 @@ int64_t earlier_uses(const Scope& scope, std::string_view op) {
 Value dropout(const Scope& scope, Value x, float rate) {
   checked(scope.path(), "dropout", {x}, [&] { expect_share("rate", rate); });
   if (!scope.training() || rate == 0) return x;
+  checked(scope.path(), "dropout", {x}, [&] { expect_float(type_of(x)); });
   x = whole(x, "dropout");
   const bool per_sample = samples_of(x) == Samples::leading_axis;
   const DropoutMask mask{random_key(earlier_uses(scope, "dropout"), scope.path()), rate,
                          per_sample ? type_of(x).elements() / x.shape()[0] : 0};
-  return emit(Dropout(mask), {x, Graph::of(x).piece_info()}, scope.path());
+  return emit(Dropout(mask, x.dtype()), {x, Graph::of(x).piece_info()}, scope.path());
 }
 
 }  // namespace snug

@@ -1,67 +1,20 @@
 #pragma once
 
-#include <cmath>
+#include <string_view>
 
-#include "snug/runtime/ir/op.h"
-#include "snug/runtime/ir/state.h"
-#include "snug/runtime/random.h"
+#include "snug/ops/elementwise/dropout_mask.h"
+#include "snug/ops/elementwise/elementwise.h"
 
 namespace snug {
 
-/// What each element of a piece is multiplied by. It follows from the element's place in the whole batch. One random
-/// word serves four places, as a word for each would outlast a GPU's memory traffic.
-class DropoutMask {
+/// (x, piece) -> y. It is its own gradient, so no mask is stored.
+class Dropout final : public Elementwise {
  public:
-  DropoutMask() = default;
-  /// `sample_elements` is 0 for a tensor that all pieces share.
-  DropoutMask(uint64_t key, float rate, int64_t sample_elements)
-      : key_(key), sample_elements_(sample_elements), least_draw_(std::lround(rate * 0x1p16)), scale_(1 / (1 - rate)) {}
+  Dropout(const DropoutMask& mask, DType dtype);
 
-  constexpr float factor(const PieceInfo& piece, int64_t index) const {
-    const uint64_t place = piece.place() * sample_elements_ + index;
-    return pick(random_bits(piece.random_key ^ key_, place / 4), place % 4);
-  }
-
-  float scale() const { return scale_; }
-
-  /// The same for `Count` elements from `index` on. `Count` is a multiple of 4.
-  template <int Count>
-  constexpr void factors(const PieceInfo& piece, int64_t index, float (&result)[Count]) const {  // NOLINT(*-c-arrays)
-    const uint64_t place = piece.place() * sample_elements_ + index;
-    const unsigned shift = place % 4 * 16;
-    for (int first = 0; first < Count; first += 4) {
-      uint64_t word = random_bits(piece.random_key ^ key_, (place + first) / 4);
-      if (shift > 0)
-        word = word >> shift | random_bits(piece.random_key ^ key_, (place + first) / 4 + 1) << (64 - shift);
-      for (int i = 0; i < 4; ++i) result[first + i] = pick(word, i);
-    }
-  }
-
- private:
-  constexpr float pick(uint64_t word, uint64_t quarter) const {
-    return static_cast<uint32_t>(word >> 16 * quarter & 0xffff) < least_draw_ ? 0 : scale_;
-  }
-
-  uint64_t key_ = 0;
-  int64_t sample_elements_ = 0;
-  uint32_t least_draw_ = 0;
-  float scale_ = 1;
-};
-
-/// (x, [addend], piece) -> y + addend. It is its own gradient, so no mask is stored.
-class Dropout final : public Op {
- public:
-  explicit Dropout(DropoutMask mask, bool adds = false) : mask(mask), adds(adds) {}
-
-  std::string_view name() const override { return "dropout"; }
-  std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.overwrites = {{0, 0}, {0, adds ? 1 : 0}}}; }
-  std::vector<double> numbers() const override { return {mask.scale()}; }
   void gradient(Backprop& step) const override;
-  SNUG_KERNELS;
 
   const DropoutMask mask;
-  const bool adds;
 };
 
 /// How many ops of this name the scope already has. It goes into a mask's key, so that a scope that is used twice draws

@@ -1,13 +1,13 @@
 #include "snug/ops/elementwise/operands.h"
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 #include "snug/ops/checks.h"
-#include "snug/ops/elementwise/binary.h"
-#include "snug/ops/elementwise/pointwise.h"
-#include "snug/ops/ops.h"
+#include "snug/ops/elementwise/elementwise.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/reduce/batch_sums.h"
-#include "snug/ops/reduce/reduce.h"
 
 namespace snug {
 namespace {
@@ -24,25 +24,9 @@ bool any_is(Samples samples, const std::vector<Value>& tensors) {
   return std::any_of(tensors.begin(), tensors.end(), [&](Value v) { return samples_of(v) == samples; });
 }
 
-Shape with_rank(Shape shape, size_t rank) {
-  shape.insert(shape.begin(), rank - shape.size(), 1);
-  return shape;
-}
-
-Shape broadcast_shape(const std::vector<Value>& tensors) {
+void check_shapes(const std::vector<Value>& tensors) {
   Shape result;
-  for (const Value tensor : tensors) {
-    const size_t rank = std::max(result.size(), tensor.shape().size());
-    Shape merged = with_rank(result, rank);
-    const Shape other = with_rank(tensor.shape(), rank);
-    for (size_t axis = 0; axis < rank; ++axis) {
-      if (merged[axis] == 1) merged[axis] = other[axis];
-      if (other[axis] != 1 && other[axis] != merged[axis]) {
-        reject("{} and {} differ", to_string(result), to_string(tensor.shape()));
-      }
-    }
-    result = merged;
-  }
+  for (const Value tensor : tensors) result = broadcast_shapes(result, tensor.shape());
   for (const Value tensor : tensors) {
     const Shape shape = tensor.shape();
     if (samples_of(tensor) == Samples::leading_axis && (shape.size() != result.size() || shape[0] != result[0])) {
@@ -50,25 +34,13 @@ Shape broadcast_shape(const std::vector<Value>& tensors) {
              to_string(tensors.back().shape()));
     }
   }
-  return result;
-}
-
-// Whether `small` broadcasts to `shape` by repeating its bytes end to end.
-bool repeats_in_storage(const Shape& small, const Shape& shape) {
-  bool begun = false;
-  for (const int axis : storage_order(static_cast<int>(shape.size()))) {
-    begun = begun || small[axis] > 1;
-    if (begun && small[axis] != shape[axis]) return false;
-  }
-  return true;
 }
 
 // Leaves a piece's part of a sum only in operands that the function is linear in.
-void settle_sums(Function function, std::vector<Operand>& operands) {
+void settle_sums(const std::string& name, Linearity linearity, std::vector<Operand>& operands) {
   const std::vector<Value> tensors = tensors_of(operands);
   if (!any_is(Samples::summed, tensors)) return;
-  const FunctionInfo& info = info_of(function);
-  const Linearity linearity = any_is(Samples::leading_axis, tensors) ? Linearity::none : info.linearity;
+  if (any_is(Samples::leading_axis, tensors)) linearity = Linearity::none;
   if (linearity == Linearity::all_inputs) {
     const Scope root = Graph::of(tensors[0]).root();
     for (Operand& term : operands) term = part_of(term.number ? root.constant({}, {*term.number}) : term.value);
@@ -77,13 +49,13 @@ void settle_sums(Function function, std::vector<Operand>& operands) {
   const Operand* part = nullptr;
   if (linearity == Linearity::one_input) {
     // Of two factors, it is best to keep the one that cannot be summed ahead of the pieces.
-    for (const Operand& factor : std::span(operands).first(function == Function::divide ? 1 : 2)) {
+    for (const Operand& factor : std::span(operands).first(name == "divide" ? 1 : 2)) {
       const bool summed = !factor.number && samples_of(factor.value) == Samples::summed;
       if (summed && (!part || !origins_of(part->value).weights)) part = &factor;
     }
   }
   for (Operand& operand : operands) {
-    if (!operand.number && &operand != part) operand = whole(operand.value, info.name);
+    if (!operand.number && &operand != part) operand = whole(operand.value, name);
   }
 }
 
@@ -105,27 +77,42 @@ DType common_type(const std::vector<Value>& tensors) {
   return std::all_of(tensors.begin(), tensors.end(), joins) ? half : DType::f32;
 }
 
-Value apply_function(Function function, std::vector<Operand> operands) {
-  const FunctionInfo& info = info_of(function);
+Value emit_elementwise(const ElementwiseOp& op, std::vector<Operand> operands, Traits traits) {
+  if (op.name.empty() || !op.value) reject("an elementwise op needs a name and a value");
   std::vector<Value> tensors = tensors_of(operands);
-  if (tensors.empty()) reject("{}: needs a Value, not only numbers", info.name);
-  const Shape shape = checked("", info.name, tensors, [&] { return broadcast_shape(tensors); });
-  settle_sums(function, operands);
-  tensors = tensors_of(operands);
+  if (tensors.empty()) reject("{}: needs a Value, not only numbers", op.name);
+  checked("", op.name, tensors, [&] { check_shapes(tensors); });
+  settle_sums(op.name, traits.linearity, operands);
 
-  const bool binary = tensors.size() == 2 && (function == Function::add || function == Function::multiply);
-  if (binary && type_of(tensors[0]).elements() < type_of(tensors[1]).elements()) std::swap(operands[0], operands[1]);
-  const DType dtype = binary || info.keeps_half ? common_type(tensors) : DType::f32;
-  const bool per_sample = any_is(Samples::leading_axis, tensors);
-  for (Operand& operand : operands) {
-    if (operand.number) continue;
-    Value& x = operand.value;
-    x = reshape(cast(x, dtype), with_rank(x.shape(), shape.size()));
-    const bool may_repeat = !binary || &operand != &operands.front();
-    if (!may_repeat || !repeats_in_storage(x.shape(), shape)) x = expand(x, shape, per_sample);
+  tensors = tensors_of(operands);
+  Elementwise::Form form{.name = op.name, .dtype = op.keeps_half ? common_type(tensors) : DType::f32, .traits = traits};
+  form.traits.fits_half |= op.keeps_half;
+  std::vector<Scalar> x;
+  for (const Operand& operand : operands) {
+    const auto tensor = static_cast<int>(x.size() - form.numbers.size());
+    x.push_back(operand.number ? Scalar(*operand.number) : operand_at(tensor));
+    if (operand.number) form.numbers.push_back(*operand.number);
   }
-  if (!binary) return emit_pointwise(function, operands);
-  return emit(Binary(function == Function::add ? Binary::Kind::add : Binary::Kind::multiply), tensors_of(operands));
+  checked("", op.name, tensors, [&] {
+    form.value = op.value(Scalars(x));
+    const std::vector<Scalar> slopes = op.slopes ? op.slopes(Scalars(x), form.value) : std::vector<Scalar>();
+    if (op.slopes && slopes.size() != x.size()) reject("it has {} slopes for {} operands", slopes.size(), x.size());
+    for (size_t i = 0; i < slopes.size(); ++i) {
+      if (!operands[i].number) form.slopes.push_back(slopes[i]);
+    }
+  });
+
+  keep_samples_slowest(tensors);
+  return emit(Elementwise(std::move(form)), tensors);
+}
+
+const Scalar& Scalars::operator[](size_t index) const {
+  if (index >= size()) reject("it reads operand {}, but was given {} operands", index, size());
+  return scalars_[index];
+}
+
+Value ElementwiseOp::operator()(const std::vector<Operand>& operands) const {
+  return emit_elementwise(*this, operands, {});
 }
 
 }  // namespace snug

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "snug/ops/elementwise/functions.h"
+#include <vector>
+
 #include "snug/ops/math.h"
+#include "snug/runtime/ir/op.h"
 
 namespace snug {
 
@@ -9,7 +11,7 @@ namespace snug {
 /// FP32.
 DType common_type(const std::vector<Value>& tensors);
 
-/// Settles the operands' sums over samples, types and shapes, and appends the op that computes `function` of them.
-Value apply_function(Function function, std::vector<Operand> operands);
+/// Settles the operands' sums over samples, types and shapes, and appends the op.
+Value emit_elementwise(const ElementwiseOp& op, std::vector<Operand> operands, Traits traits);
 
 }  // namespace snug

@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "snug/ops/checks.h"
-#include "snug/ops/elementwise/cast.h"
 #include "snug/ops/linear/product_cpu.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
-#include "snug/ops/reduce/column_sums.h"
+#include "snug/ops/reduce/reduce.h"
 #include "snug/ops/transformer.h"
 
 namespace snug {
@@ -17,25 +17,20 @@ namespace {
 // Products run in the plan's precision, on a cast of the FP32 master weights.
 Value as_factor(Value x, std::string_view reader) { return cast(whole(x, reader), Graph::of(x).settings.precision); }
 
-void check_linear_input(const TensorType& x) {
-  expect_float(x);
-  if (x.rank() != 2 && x.rank() != 3) reject("needs rank 2 or 3, not {}; flatten it", to_string(x.shape));
+void check_linear_input(Value x) {
+  expect_float(type_of(x));
+  axis_within_sample(x, -1);
 }
 
 Value emit_linear(Value x, Value weight, Value bias, const std::string& scope) {
-  const TensorType type = type_of(x);
-  const ProductForm form{type.rows(), weight.shape()[0],      type.channels(), false, true, 1,
-                         false,       static_cast<bool>(bias)};
-  std::vector inputs{as_factor(x, "linear"), as_factor(weight, "linear")};
+  std::vector inputs{as_rows(as_factor(x, "linear")), as_factor(weight, "linear")};
   if (bias) inputs.push_back(as_factor(bias, "linear"));
-  TensorType result = type_of(inputs[0]);
-  result.shape.back() = form.columns;
-  return emit(MatrixProduct(form, result, "linear"), inputs, scope);
-}
-
-// A shape with the same elements that is stored row-major.
-Shape row_major(const Shape& shape) {
-  return shape.size() == 4 ? Shape{shape[0], shape[1] * shape[2], shape[3]} : shape;
+  TensorType result{inputs[0].shape(), inputs[0].dtype()};
+  const ProductForm form{result.rows(), weight.shape()[0], result.channels(), false, true, 1,
+                         false,         inputs.size() == 3};
+  Shape shape = x.shape();
+  shape.back() = result.shape.back() = form.columns;
+  return reshaped(emit(MatrixProduct(form, result, "linear"), inputs, scope), shape);
 }
 
 }  // namespace
@@ -60,14 +55,20 @@ void MatrixProduct::gradient(Backprop& step) const {
     step.set(input, emit(MatrixProduct(of, type_of(step.input(input)), name), {left, right}, step.scope()));
   };
   if (f.adds || f.left_transposed) Op::gradient(step);  // only gradients and later fusions have these forms
-  if (f.biased && step.wants(2)) {
-    const Value sums = emit(ColumnSums(), {dy}, step.scope());
-    step.set(2, result.dtype == DType::f32 ? sums : emit(Cast(result.dtype), {sums}, step.scope()));
-  }
+  if (f.biased && step.wants(2)) step.set(2, sum_to_shape(dy, {f.columns}, step.scope()));
   // The weight's gradient comes first, so that x can die before dx is made.
   if (step.wants(1) && f.right_transposed) set(1, {f.columns, f.depth, f.rows, true}, dy, a);
   if (step.wants(1) && !f.right_transposed) set(1, {f.depth, f.columns, f.rows, true}, a, dy);
   if (step.wants(0)) set(0, {f.rows, f.depth, f.columns, false, !f.right_transposed}, dy, b);
+}
+
+std::shared_ptr<const Op> MatrixProduct::over_samples(int64_t before, int64_t samples) const {
+  if (form.count > 1) return nullptr;
+  ProductForm fewer = form;
+  fewer.rows = form.rows / before * samples;
+  TensorType type = result;
+  type.shape[0] = samples;
+  return std::make_shared<MatrixProduct>(fewer, type, name_);
 }
 
 Value product(Value a, Value b, const std::string& scope) {
@@ -81,13 +82,13 @@ Value transposed_product(Value a, Value b, const std::string& scope) {
 }
 
 Value linear(const Scope& scope, Value x, const LinearOptions& options) {
-  const TensorType type = type_of(x);
   checked(scope.path(), "linear", {x}, [&] {
-    check_linear_input(type);
+    check_linear_input(x);
     if (options.features < 1) reject("needs at least 1 output feature, not {}", options.features);
   });
-  const Init init = Init::uniform(1 / std::sqrt(static_cast<float>(type.channels())));
-  const Value weight = scope.parameter("weight", {options.features, type.channels()}, init);
+  const int64_t fan_in = x.shape().back();
+  const Init init = Init::uniform(1 / std::sqrt(static_cast<float>(fan_in)));
+  const Value weight = scope.parameter("weight", {options.features, fan_in}, init);
   return emit_linear(x, weight, options.bias ? scope.parameter("bias", {options.features}, init) : Value(),
                      scope.path());
 }
@@ -99,7 +100,7 @@ Value linear(Value x, Value weight, Value bias) {
   const std::string name = state >= 0 ? graph.states()[state].name : "";
   const std::string scope = name.substr(0, name.ends_with(".weight") ? name.rfind('.') : name.size());
   checked(scope, "linear", {x, weight}, [&] {
-    check_linear_input(type_of(x));
+    check_linear_input(x);
     const Shape shape = weight.shape();
     if (shape.size() != 2 || shape[1] != x.shape().back())
       reject("the weight {} does not fit {}", to_string(shape), to_string(x.shape()));
@@ -123,12 +124,18 @@ Value matmul(Value a, Value b) {
     axis_within_sample(b, -2);
   });
   const int64_t count = element_count(right) / (left.back() * right.back());
-  const ProductForm form{element_count(left) / (count * left.back()), right.back(), left.back(), false, false, count};
+  // A factor that is a transposed view is read as it lies.
+  const Shape strides = type_of(b).strides();
+  const bool transposed = strides.back() > 1 && strides.end()[-2] == 1 && right.back() > 1;
+  const ProductForm form{
+      element_count(left) / (count * left.back()), right.back(), left.back(), false, transposed, count};
+  a = as_rows(as_factor(a, "matmul"));
+  b = as_factor(b, "matmul");
+  b = as_rows(transposed ? transpose(b, -1, -2) : b);
   Shape result = left;
-  result.back() = form.columns;
-  a = reshape(as_factor(a, "matmul"), row_major(left));
-  b = reshape(as_factor(b, "matmul"), row_major(right));
-  return reshape(emit(MatrixProduct(form, {row_major(result), a.dtype()}, "matmul"), {a, b}), result);
+  Shape rows = a.shape();
+  result.back() = rows.back() = form.columns;
+  return reshaped(emit(MatrixProduct(form, {rows, a.dtype()}, "matmul"), {a, b}), result);
 }
 
 }  // namespace snug

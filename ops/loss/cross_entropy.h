@@ -50,7 +50,7 @@ struct Target {
 };
 
 /// (logits, labels, the batch's weight, [class weights]) -> each label's loss over that weight. Backward, those losses'
-/// gradient is one more input, and the output is the logits' gradient.
+/// gradient is one more input, and the output is the logits' gradient. Rows may be padded past their classes.
 class CrossEntropy final : public Op {
  public:
   CrossEntropy(const Target& target, bool backward) : target_(target), backward_(backward) {}

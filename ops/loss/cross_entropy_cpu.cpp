@@ -52,6 +52,7 @@ void WeighLabels::run_cpu(const Call& call) const {
 void CrossEntropy::run_cpu(const Call& call) const {
   const Target aim = target(call);
   const int64_t classes = aim.range.classes;
+  const int64_t pitch = call.inputs[0].channels();
   const float batch_weight = *call.inputs[2].as<float>();
   cpu::parallel_for(call.inputs[1].elements(), 1 + 4096 / classes, [&](int64_t first, int64_t rows) {
     Segment logits(call.inputs[0]);
@@ -60,19 +61,20 @@ void CrossEntropy::run_cpu(const Call& call) const {
       const int32_t label = call.inputs[1].as<int32_t>()[row];
       const bool counts = is_counted(label, aim.range) && batch_weight > 0;
       if (!backward_) {
-        call.outputs[0].as<float>()[row] = counts ? row_loss(logits, row * classes, label, aim) / batch_weight : 0;
+        call.outputs[0].as<float>()[row] = counts ? row_loss(logits, row * pitch, label, aim) / batch_weight : 0;
         continue;
       }
-      const RowSoftmax softmax = softmax_of(logits, row * classes, classes);
+      const RowSoftmax softmax = softmax_of(logits, row * pitch, classes);
       const float scale = call.inputs.back().as<float>()[row] / batch_weight;
       const float mass = counts ? aim.total(label) / softmax.total : 0;
-      cpu::for_segments(0, classes, [&](int64_t at, int64_t count) {
-        const float* x = logits.load(row * classes + at, count);
-        float* dx = result.target(row * classes + at);
+      cpu::for_segments(0, pitch, [&](int64_t at, int64_t count) {
+        const float* x = logits.load(row * pitch + at, count);
+        float* dx = result.target(row * pitch + at);
         for (int64_t i = 0; i < count; ++i) {
-          dx[i] = counts ? scale * (mass * std::exp(x[i] - softmax.largest) - aim.at(at + i, label)) : 0;
+          dx[i] = counts && at + i < classes ? scale * (mass * std::exp(x[i] - softmax.largest) - aim.at(at + i, label))
+                                             : 0;
         }
-        result.store(row * classes + at, count);
+        result.store(row * pitch + at, count);
       });
     }
   });

@@ -25,6 +25,18 @@ struct SoftmaxLine {
   }
 };
 
+// A block shares a long search.
+__global__ void __launch_bounds__(kThreads) scatter_kernel(const __grid_constant__ Gather::Element element) {
+  __shared__ float by_warp[kWarps];
+  const float part = warp_reduce(element.scattered(blockIdx.x, threadIdx.x, kThreads));
+  if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = part;
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+  float sum = 0;
+  for (const float warp_sum : by_warp) sum += warp_sum;
+  element.out[blockIdx.x] = sum;
+}
+
 }  // namespace
 
 void Softmax::run_cuda(const Call& call, Context& context) const {
@@ -36,7 +48,10 @@ void Softmax::run_cuda(const Call& call, Context& context) const {
 }
 
 void Gather::run_cuda(const Call& call, Context& context) const {
-  for_each_index(context, call.outputs[0].elements(), element(call));
+  const Element work = element(call);
+  const int64_t places = call.outputs[0].elements();
+  if (scatters_ && work.picks >= kThreads && places <= INT32_MAX) return launch(context, scatter_kernel, places, work);
+  for_each_index(context, places, work);
 }
 
 }  // namespace snug

@@ -2,42 +2,40 @@
 
 #include <algorithm>
 
-#include "snug/ops/axis.h"
 #include "snug/ops/checks.h"
 #include "snug/ops/dense.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/reduce/batch_sums.h"
 
 namespace snug {
 namespace {
 
-TensorType with_extent(TensorType type, int axis, int64_t extent) {
-  type.shape[axis] = extent;
-  return type;
+TensorType with_extent(const TensorType& type, int axis, int64_t extent) {
+  Shape shape = type.shape;
+  shape[axis] = extent;
+  return TensorType::ordered(shape, type.dtype, type.axes());
 }
 
-// The bytes from one position of the axis to the next.
-Bytes pitch(const TensorType& type, int axis) {
-  const std::vector<int> order = storage_order(type.rank());
-  Bytes bytes = size_of(type.dtype);
-  for (auto faster = order.rbegin(); *faster != axis; ++faster) bytes *= type.shape[*faster];
-  return bytes;
+Traits traits_along(int axis) {
+  return {.linearity = Linearity::all_inputs,
+          .moves = true,
+          .any_order = true,
+          .samples_apart = axis > 0,
+          .fits_half = true};
 }
 
-// From a dense part into its stretch of `whole`.
-RowCopy into_stretch(const Tensor& whole, int axis, Stretch stretch, const std::byte* part) {
-  const Bytes step = pitch(whole, axis);
-  const Bytes stride = step * whole.shape[axis];
-  return {whole.data + stretch.first * step,
-          part,
-          whole.bytes() / stride,
-          stretch.count * step,
-          stride,
-          stretch.count * step};
+std::shared_ptr<const Loop> copy_into(const TensorType& result, LoopBuilder& builder, std::vector<Access> parts) {
+  builder.write({result, builder.load(result.dtype, std::move(parts)), result.strides()});
+  return std::make_shared<Loop>(builder.finish());
 }
 
 }  // namespace
 
-std::vector<TensorType> Concat::infer(Types inputs) const { return {with_extent(inputs[0], axis, extent)}; }
+std::vector<TensorType> Concat::infer(Types inputs) const {
+  return {with_extent(*std::ranges::max_element(inputs, {}, &TensorType::elements), axis, extent)};
+}
+
+Traits Concat::traits() const { return traits_along(axis); }
 
 void Concat::gradient(Backprop& step) const {
   for (int i = 0; i < std::ssize(stretches); ++i) {
@@ -45,30 +43,32 @@ void Concat::gradient(Backprop& step) const {
   }
 }
 
-std::vector<RowCopy> Concat::copies(const Call& call) const {
-  std::vector<RowCopy> result;
-  int64_t filled = 0;
-  const auto fill = [&](int64_t end, const std::byte* part) {
-    if (end > filled) result.push_back(into_stretch(call.outputs[0], axis, {filled, end - filled}, part));
-    filled = end;
-  };
-  for (size_t i = 0; i < stretches.size(); ++i) {
-    fill(stretches[i].first, nullptr);
-    fill(stretches[i].end(), call.inputs[i].data);
+std::shared_ptr<const Loop> Concat::loop(Types inputs) const {
+  const TensorType result = infer(inputs)[0];
+  LoopBuilder builder(result.shape);
+  std::vector<Access> parts;
+  for (int i = 0; i < std::ssize(stretches); ++i) {
+    const Shape strides = inputs[i].strides();
+    Access& part = parts.emplace_back(builder.access(i, strides, -stretches[i].first * strides[axis]));
+    part.first[axis] = stretches[i].first;
+    part.end[axis] = stretches[i].end();
   }
-  fill(extent, nullptr);
-  return result;
+  return copy_into(result, builder, parts);
 }
 
 std::vector<TensorType> Section::infer(Types inputs) const { return {with_extent(inputs[0], axis, stretch.count)}; }
+
+Traits Section::traits() const { return traits_along(axis); }
 
 void Section::gradient(Backprop& step) const {
   step.set(0, emit(Concat(axis, step.input(0).shape()[axis], {stretch}), {step.gradient()}, step.scope()));
 }
 
-RowCopy Section::copy(const Call& call) const {
-  const RowCopy back = into_stretch(call.inputs[0], axis, stretch, nullptr);
-  return {call.outputs[0].data, back.target, back.rows, back.bytes, back.source_stride, back.target_stride};
+std::shared_ptr<const Loop> Section::loop(Types inputs) const {
+  const TensorType result = infer(inputs)[0];
+  const Shape strides = inputs[0].strides();
+  LoopBuilder builder(result.shape);
+  return copy_into(result, builder, {builder.access(0, strides, stretch.first * strides[axis])});
 }
 
 Concat end_to_end(Types parts, int axis) {
@@ -103,7 +103,16 @@ Value concat(const std::vector<Value>& parts, int axis) {
   const bool sums = std::all_of(parts.begin(), parts.end(), [](Value v) { return samples_of(v) == Samples::summed; });
   std::transform(parts.begin(), parts.end(), alike.begin(),
                  [&](Value part) { return cast(sums ? part : whole(part, "concat"), dtype); });
-  return emit(end_to_end(types_of(alike), axis), alike);
+  keep_samples_slowest(alike);
+  while (alike.size() > 1) {
+    std::vector<Value> joined;
+    for (size_t first = 0; first < alike.size(); first += Concat::kMostParts) {
+      const std::vector run(alike.begin() + first, alike.begin() + std::min(first + Concat::kMostParts, alike.size()));
+      joined.push_back(run.size() == 1 ? run[0] : emit(end_to_end(types_of(run), axis), run));
+    }
+    alike = std::move(joined);
+  }
+  return alike[0];
 }
 
 }  // namespace snug

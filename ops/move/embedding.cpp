@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "snug/ops/checks.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/reduce/reduce.h"
 #include "snug/ops/transformer.h"
 
@@ -19,8 +20,8 @@ void Embedding::gradient(Backprop& step) const {
   const Value ids = step.input(1);
   const int64_t slices = std::max<int64_t>(1, std::min(type_of(ids).elements() / 256, 2048 / table.rows()));
   const Value parts = emit(EmbeddingGradient({table.rows(), padding_, slices}), {step.gradient(), ids}, step.scope());
-  const Reduce over_slices({.extent = slices, .inner = table.elements()}, table);
-  step.set(0, slices == 1 ? parts : emit(over_slices, {parts, step.piece_info()}, step.scope()));
+  step.set(0, sum_to_shape(reshaped(parts, {slices, table.rows(), table.channels()}, step.scope()), table.shape,
+                           step.scope()));
 }
 
 std::vector<TensorType> EmbeddingGradient::infer(Types inputs) const {

@@ -1,5 +1,7 @@
 #include "snug/ops/move/gather.h"
 
+#include <algorithm>
+
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
@@ -23,6 +25,19 @@ void Gather::gradient(Backprop& step) const {
   step.set(0, emit(Gather(axis_, step.input(0).shape(), !scatters_), {step.gradient(), step.input(1)}, step.scope()));
 }
 
+Efficiency Gather::efficiency(Types inputs, const DeviceProfile& device) const {
+  if (!scatters_) return {.of_bandwidth = 0.5};
+  // The indices are read from a cache, but once for each place.
+  const double cache_speed = device.gpu ? 2 : 1;
+  const int64_t picks = inputs.back().elements() / (axis_.outer * axis_.inner);
+  const double rereads = static_cast<double>(axis_.extent * picks) / static_cast<double>(axis_.extent + 2 * picks);
+  return {.of_bandwidth = std::min(0.5, cache_speed / rereads),
+          .slow = rereads * static_cast<double>(inputs.back().elements()) > 1e9
+                      ? fmt::format("each of {} places searches all {} indices; use embedding for a table",
+                                    axis_.extent, picks)
+                      : ""};
+}
+
 Gather::Element Gather::element(const Call& call) const {
   const Tensor& index = call.inputs.back();
   return {axis_,
@@ -44,7 +59,7 @@ Value gather(Value x, int axis, Value index) {
       reject("{} and {} differ in more than axis {}", to_string(shape), to_string(index.shape()), axis);
   });
   index = as_index(index, {shape[axis], CrossEntropyOptions().ignored_label}, "gather");
-  return emit(Gather(axis_of(shape, {axis}), index.shape(), false), {cast(whole(x, "gather"), DType::f32), index});
+  return emit(Gather(axis_of({shape}, axis), index.shape(), false), {cast(whole(x, "gather"), DType::f32), index});
 }
 
 Value one_hot(Value labels, int64_t classes, int axis, int64_t ignored_label) {
@@ -60,7 +75,7 @@ Value one_hot(Value labels, int64_t classes, int axis, int64_t ignored_label) {
   shape.insert(shape.begin() + axis, 1);
   index = reshape(index, shape);
   shape[axis] = classes;
-  return emit(Gather(axis_of(shape, {axis}), shape, true), {index});
+  return emit(Gather(axis_of({shape}, axis), shape, true), {index});
 }
 
 }  // namespace snug

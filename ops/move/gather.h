@@ -18,24 +18,26 @@ class Gather final : public Op {
     const float* values;
     const float* index;
 
-    constexpr void operator()(int64_t at) const {
+    constexpr void operator()(int64_t at) const { out[at] = scatters ? scattered(at, 0, 1) : gathered(at); }
+
+    constexpr float gathered(int64_t at) const {
       const int64_t row = at / axis.inner;
-      const int64_t column = at - row * axis.inner;
-      if (!scatters) {
-        const bool inside = index[at] >= 0 && index[at] < static_cast<float>(axis.extent);
-        out[at] =
-            inside ? values[(row / picks * axis.extent + static_cast<int64_t>(index[at])) * axis.inner + column] : 0;
-        return;
-      }
-      // Each place looks through its line's indices, since adding into places would need atomics.
+      if (!(index[at] >= 0 && index[at] < static_cast<float>(axis.extent))) return 0;
+      return values[(row / picks * axis.extent + static_cast<int64_t>(index[at])) * axis.inner + at - row * axis.inner];
+    }
+
+    /// Each place looks through its line's indices, since adding into places would need atomics. Of `lanes` that share
+    /// the search, this is the part of `lane`.
+    constexpr float scattered(int64_t at, int lane, int lanes) const {
+      const int64_t row = at / axis.inner;
       const int64_t outer = row / axis.extent;
       const auto place = static_cast<float>(row - outer * axis.extent);
       float sum = 0;
-      for (int64_t pick = outer * picks; pick < (outer + 1) * picks; ++pick) {
-        const int64_t from = pick * axis.inner + column;
+      for (int64_t pick = outer * picks + lane; pick < (outer + 1) * picks; pick += lanes) {
+        const int64_t from = pick * axis.inner + at - row * axis.inner;
         if (index[from] >= place && index[from] < place + 1) sum += values ? values[from] : 1;
       }
-      out[at] = sum;
+      return sum;
     }
   };
 
@@ -44,6 +46,7 @@ class Gather final : public Op {
   std::string_view name() const override { return scatters_ ? "scatter" : "gather"; }
   std::vector<TensorType> infer(Types /*inputs*/) const override { return {{result_}}; }
   void gradient(Backprop& step) const override;
+  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
   SNUG_KERNELS;
 
  private:

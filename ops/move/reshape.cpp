@@ -1,9 +1,10 @@
 #include "snug/ops/move/reshape.h"
 
 #include <algorithm>
+#include <optional>
 
-#include "snug/ops/axis.h"
 #include "snug/ops/checks.h"
+#include "snug/ops/dense.h"
 #include "snug/ops/move/concat.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/transformer.h"
@@ -28,48 +29,104 @@ Shape resolved(Value x, const Shape& asked) {
   return shape;
 }
 
+// The order in which `shape` has the elements of `from` where they lie, if there is one. Axes that are joined or split
+// must follow each other in memory.
+std::optional<AxisOrder> order_of_view(const TensorType& from, const Shape& shape) {
+  const Shape old_strides = from.strides();
+  Shape strides(shape.size());
+  int old_axis = from.rank();
+  int64_t stride = 1;
+  int64_t run = 1;  // the elements that go on at `stride`
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    while (run % shape[axis] != 0) {
+      if (from.shape[--old_axis] == 1) continue;
+      if (run == 1) stride = old_strides[old_axis];
+      if (old_strides[old_axis] != stride * run) return std::nullopt;
+      run *= from.shape[old_axis];
+    }
+    strides[axis] = stride;
+    stride *= shape[axis];
+    run /= shape[axis];
+  }
+  if (!shape.empty() && shape[0] == 1) strides[0] = from.elements();  // a lone sample stays the slowest
+  return by_falling_stride(strides);
+}
+
 }  // namespace
 
 void View::gradient(Backprop& step) const {
-  step.set(0, emit(View(step.input(0).shape()), {step.gradient()}, step.scope()));
+  step.set(0, emit(View(type_of(step.input(0))), {step.gradient()}, step.scope()));
 }
 
-std::vector<TensorType> Transpose::infer(Types inputs) const {
-  expect_float(inputs[0]);
-  return {{shape_, inputs[0].dtype}};
+std::shared_ptr<const Op> View::over_samples(int64_t before, int64_t samples) const {
+  TensorType result = result_;
+  result.shape[0] = result.shape[0] / before * samples;
+  return std::make_shared<View>(result);
 }
 
-void Transpose::gradient(Backprop& step) const {
-  step.set(0, emit(Transpose(swap.inverse(), step.input(0).shape()), {step.gradient()}, step.scope()));
+Value reshaped(Value x, const Shape& shape, const std::string& scope) {
+  const TensorType from = type_of(x);
+  if (from.shape == shape) return x;
+  const std::optional<AxisOrder> order = order_of_view(from, shape);
+  if (!order) return reshaped(in_order(x, row_major_order(from.rank()), scope), shape, scope);
+  return emit(View(TensorType::ordered(shape, from.dtype, *order)), {x}, scope);
 }
 
-// It is a view, unless channels-last storage makes it move elements.
 Value reshape(Value x, const Shape& shape) {
-  const Shape from = x.shape();
-  const Shape to = checked("", "reshape", {x}, [&] { return resolved(x, shape); });
-  if (from == to) return x;
-  if (!type_of(x).is_float() && (type_of(x).permuted() || TensorType{to}.permuted())) x = cast(x, DType::f32);
-  if (type_of(x).permuted()) {
-    x = emit(Transpose({from[2] * from[3], from[1]}, {from[0], from[1], from[2] * from[3]}), {x});
+  return reshaped(x, checked("", "reshape", {x}, [&] { return resolved(x, shape); }));
+}
+
+void keep_samples_slowest(std::vector<Value>& inputs) {
+  if (std::ranges::count(inputs, Samples::leading_axis, samples_of) == 0) return;
+  for (Value& input : inputs) {
+    const TensorType type = type_of(input);
+    if (!type.order.empty() && type.order[0] != 0) input = in_order(input, standard_order(type.rank()));
   }
-  if (TensorType{to}.permuted()) return emit(Transpose({to[1], to[2] * to[3]}, to), {x});
-  return emit(View(to), {x});
+}
+
+Value as_rows(Value x) {
+  const Shape shape = x.shape();
+  if (shape.size() == 1) return reshaped(x, {1, shape[0]});
+  return shape.size() <= 3 ? x
+                           : reshaped(x, {shape[0], element_count(shape) / (shape[0] * shape.back()), shape.back()});
+}
+
+Value permute(Value x, const std::vector<int>& axes) {
+  const TensorType type = type_of(x);
+  Shape shape;
+  std::vector<int> places(type.rank(), -1);  // of the axes of `x` in the result
+  checked("", "permute", {x}, [&] {
+    for (const int axis : axes) {
+      const int from = axis_index(type.shape, axis);
+      if (from != 0 && shape.empty()) axis_within_sample(x, 0);
+      places[from] = static_cast<int>(shape.size());
+      shape.push_back(type.shape[from]);
+    }
+    if (shape.size() != places.size() || std::ranges::count(places, -1) > 0)
+      reject("{} does not name each axis of {} once", to_string(Shape(axes.begin(), axes.end())),
+             to_string(type.shape));
+  });
+  AxisOrder order = type.axes();
+  for (int& axis : order) axis = places[axis];
+  return emit(View(TensorType::ordered(shape, type.dtype, order)), {x});
 }
 
 Value transpose(Value x, int first, int second) {
-  Shape shape = x.shape();
   checked("", "transpose", {x}, [&] {
     first = axis_within_sample(x, first);
     second = axis_within_sample(x, second);
   });
   if (first == second) return x;
-  Axis slow = axis_of(shape, {first});
-  Axis fast = axis_of(shape, {second});
-  if (std::pair(slow.inner * slow.extent, slow.inner) < std::pair(fast.inner * fast.extent, fast.inner))
-    std::swap(slow, fast);
-  std::swap(shape[first], shape[second]);
-  const Transpose::Swap swap{slow.extent, fast.extent, slow.inner / (fast.extent * fast.inner), fast.inner};
-  return emit(Transpose(swap, shape), {type_of(x).is_float() ? x : cast(x, DType::f32)});
+  AxisOrder axes = row_major_order(type_of(x).rank());
+  std::swap(axes[first], axes[second]);
+  return permute(x, axes);
+}
+
+Value roll(Value x, int64_t shift, int axis) {
+  axis = checked("", "roll", {x}, [&] { return axis_within_sample(x, axis); });
+  const int64_t extent = x.shape()[axis];
+  const int64_t cut = (extent - shift % extent) % extent;
+  return cut == 0 ? x : concat({slice(x, axis, cut, extent), slice(x, axis, 0, cut)}, axis);
 }
 
 Value slice(Value x, int axis, int64_t start, int64_t end) {

@@ -44,7 +44,7 @@ std::vector<TensorType> NormApply::infer(Types inputs) const {
 }
 
 Traits NormApply::traits() const {
-  Traits traits{.overwrites = {{0, kNormX}}};
+  Traits traits{.overwrites = {{0, kNormX}}, .any_float = true, .own_kernel = true};
   if (form.residual) traits.overwrites.push_back({0, kNormInputs});
   return traits;
 }
@@ -75,7 +75,7 @@ std::vector<TensorType> NormGradientSums::infer(Types inputs) const {
 }
 
 Traits NormGradientSums::traits() const {
-  Traits traits;
+  Traits traits{.own_kernel = true};
   if (form.masked()) traits.overwrites.push_back({2, kDy});
   if (adds) traits.overwrites.push_back({2, kMoreDy});
   return traits;

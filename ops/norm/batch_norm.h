@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <memory>
 
 #include "snug/ops/elementwise/activation.h"
 #include "snug/runtime/ir/op.h"
@@ -33,7 +34,7 @@ class NormStatistics final : public Op {
  public:
   std::string_view name() const override { return "batch_norm_statistics"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.samples = Samples::summed}; }
+  Traits traits() const override { return {.samples = Samples::summed, .any_float = true}; }
   /// NormApply's rule covers the path through the statistics.
   void gradient(Backprop& /*step*/) const override {}
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
@@ -90,6 +91,7 @@ class NormApply final : public Op {
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
   void gradient(Backprop& step) const override;
+  std::shared_ptr<const Loop> loop(Types inputs) const override;
   SNUG_KERNELS;
 
   const NormForm form;
@@ -106,6 +108,7 @@ class NormGradientSums final : public Op {
   std::string_view name() const override { return "batch_norm_gradient_sums"; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
+  std::shared_ptr<const Loop> loop(Types inputs) const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
   SNUG_KERNELS;
 
@@ -134,7 +137,8 @@ class NormInputGradient final : public Op {
 
   std::string_view name() const override { return "batch_norm_input_gradient"; }
   std::vector<TensorType> infer(Types inputs) const override { return {inputs[kNormX]}; }
-  Traits traits() const override { return {.overwrites = {{0, kNormX}, {0, kDy}}}; }
+  Traits traits() const override { return {.overwrites = {{0, kNormX}, {0, kDy}}, .own_kernel = true}; }
+  std::shared_ptr<const Loop> loop(Types inputs) const override;
   SNUG_KERNELS;
 
  private:

@@ -23,9 +23,7 @@ void GroupNorm::gradient(Backprop& step) const {
   const std::vector<Value> results =
       emit_all(GroupNormGradient(), {step.input(0), step.input(1), step.output(1), step.gradient()}, step.scope());
   step.set(0, results[0]);
-  const Shape each = results[1].shape();
-  const Reduce over_samples({.extent = each[0], .inner = each[1]}, type_of(step.input(1)));
-  for (const int i : {1, 2}) step.set(i, emit(over_samples, {results[i], step.piece_info()}, step.scope()));
+  for (const int i : {1, 2}) step.set(i, sum_to_shape(results[i], step.input(i).shape(), step.scope()));
 }
 
 Bytes GroupNorm::workspace(Types inputs, const DeviceProfile& device) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "snug/ops/checks.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/norm/batch_norm.h"
 #include "snug/ops/reduce/batch_sums.h"
 #include "snug/ops/transformer.h"
@@ -45,15 +46,16 @@ Bytes LayerNormGradient::workspace(Types inputs, const DeviceProfile& device) co
 }
 
 Value layer_norm(const Scope& scope, Value x, const LayerNormOptions& options) {
-  const TensorType type = type_of(x);
   checked(scope.path(), "layer_norm", {x}, [&] {
-    expect_float(type);
-    if (type.rank() != 2 && type.rank() != 3) reject("needs rank 2 or 3, not {}", to_string(type.shape));
+    expect_float(type_of(x));
+    axis_within_sample(x, -1);
     expect_epsilon(options.epsilon);
   });
-  const Value gamma = scope.parameter("weight", {type.channels()}, Init::constant(1));
-  const Value beta = scope.parameter("bias", {type.channels()}, Init::constant(0));
-  return emit(LayerNorm(options.epsilon), {whole(x, "layer_norm"), gamma, beta}, scope.path());
+  const Shape shape = x.shape();
+  const Value gamma = scope.parameter("weight", {shape.back()}, Init::constant(1));
+  const Value beta = scope.parameter("bias", {shape.back()}, Init::constant(0));
+  return reshaped(emit(LayerNorm(options.epsilon), {as_rows(whole(x, "layer_norm")), gamma, beta}, scope.path()),
+                  shape);
 }
 
 }  // namespace snug

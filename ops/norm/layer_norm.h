@@ -2,8 +2,9 @@
 
 #include <optional>
 
-#include "snug/ops/elementwise/dropout.h"
+#include "snug/ops/elementwise/dropout_mask.h"
 #include "snug/ops/norm/group_norm.h"
+#include "snug/runtime/ir/backprop.h"
 
 namespace snug {
 
@@ -14,7 +15,7 @@ class LayerNorm final : public Op {
 
   std::string_view name() const override { return "layer_norm"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.overwrites = {{0, 0}}}; }
+  Traits traits() const override { return {.overwrites = {{0, 0}}, .samples_apart = true, .any_float = true}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

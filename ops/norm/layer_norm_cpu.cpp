@@ -1,8 +1,9 @@
 #include <cmath>
 
+#include "snug/ops/elementwise/dropout.h"
 #include "snug/ops/norm/channel_sweep.h"
 #include "snug/ops/norm/layer_norm.h"
-#include "snug/ops/reduce/column_sums.h"
+#include "snug/ops/reduce/reduce.h"
 
 namespace snug {
 namespace {
@@ -118,9 +119,9 @@ void LayerNormGradient::run_cpu(const Call& call) const {
 
   const Tensor& last = call.outputs[form_.dropout ? kDropped : kDx];
   if (form_.dropout)
-    Dropout(*form_.dropout).run_cpu({.inputs = {call.outputs[kDx], call.inputs.back()}, .outputs = {last}});
+    Dropout(*form_.dropout, last.dtype).run_cpu({.inputs = {call.outputs[kDx], call.inputs.back()}, .outputs = {last}});
   if (form_.sums)
-    ColumnSums().run_cpu({.inputs = {last}, .outputs = {call.outputs.back()}, .workspace = call.workspace});
+    column_sums(last).run_cpu({.inputs = {last}, .outputs = {call.outputs.back()}, .workspace = call.workspace});
 }
 
 }  // namespace snug

@@ -1,14 +1,23 @@
 #include "snug/ops/reduce/batch_sums.h"
 
 #include "snug/ops/checks.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/move/reshape.h"
 #include "snug/ops/optimizer/state_writes.h"
 
 namespace snug {
 
-void Rescale::gradient(Backprop& step) const {
-  step.set(0, emit(*this, {step.gradient(), step.piece_info()}, step.scope()));
+namespace {
+
+// x times or over the piece's share of the batch, which is exactly 1 unless the batch is split.
+Value rescale(Value x, bool to_part, const std::string& name) {
+  const Scalar part = leaf({.kind = Primitive::samples});
+  const Scalar batch = leaf({.kind = Primitive::batch_samples});
+  const Traits traits{.samples = to_part ? Samples::summed : Samples::none};
+  return emit_formula({name, operand_at(0) * (to_part ? part / batch : batch / part), x.dtype(), traits}, {x});
 }
+
+}  // namespace
 
 Origins origins_of(Value value) {
   const Graph& graph = Graph::of(value);
@@ -34,7 +43,7 @@ Value whole(Value value, std::string_view reader) {
   Graph& graph = Graph::of(value);
   if (samples_of(value) != Samples::summed || graph.differentiating) return value;
   if (origins_of(value).weights) {
-    return emit(Rescale(false, fmt::format("{} of a sum over samples", reader)), {value, graph.piece_info()});
+    return rescale(value, false, fmt::format("{} of a sum over samples", reader));
   }
   const Value total = graph.batch_total(value);
   if (graph.settings.input_role != Role::batch_inbox) return total;
@@ -45,7 +54,7 @@ Value whole(Value value, std::string_view reader) {
 
 Value part_of(Value value) {
   if (samples_of(value) != Samples::none || Graph::of(value).differentiating) return value;
-  return emit(Rescale(true, "piece_share"), {value, Graph::of(value).piece_info()});
+  return rescale(value, true, "micro_batch_share");
 }
 
 }  // namespace snug

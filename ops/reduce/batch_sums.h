@@ -6,30 +6,6 @@
 // means the same however the batch is split.
 namespace snug {
 
-/// (x, piece) -> x times or over the piece's share of the batch, which is exactly 1 unless the batch is split.
-class Rescale final : public Op {
- public:
-  Rescale(bool to_part, std::string name) : to_part_(to_part), name_(std::move(name)) {}
-
-  static constexpr float factor(bool to_part, const PieceInfo& piece) {
-    const auto part = static_cast<float>(piece.samples);
-    const auto batch = static_cast<float>(piece.batch_samples);
-    return to_part ? part / batch : batch / part;
-  }
-
-  std::string_view name() const override { return name_; }
-  std::vector<TensorType> infer(Types inputs) const override { return {inputs[0]}; }
-  Traits traits() const override {
-    return {.overwrites = {{0, 0}}, .samples = to_part_ ? Samples::summed : Samples::none};
-  }
-  void gradient(Backprop& step) const override;
-  SNUG_KERNELS;
-
- private:
-  bool to_part_;
-  std::string name_;
-};
-
 /// The states that a value is computed from.
 struct Origins {
   bool weights = false;

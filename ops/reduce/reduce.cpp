@@ -3,37 +3,25 @@
 #include <algorithm>
 
 #include "snug/ops/checks.h"
+#include "snug/ops/elementwise/elementwise.h"
+#include "snug/ops/math.h"
 #include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
-#include "snug/ops/reduce/batch_sums.h"
 
 namespace snug {
 namespace {
 
-// Splits the chosen axes into runs that are adjacent in memory, the fastest first, so the samples' axis comes last.
-std::vector<std::vector<int>> adjacent_runs(const std::vector<bool>& chosen) {
-  std::vector<std::vector<int>> runs;
-  bool open = false;
-  for (const int axis : storage_order(static_cast<int>(chosen.size()))) {
-    if (chosen[axis] && !open) runs.emplace_back();
-    if (chosen[axis]) runs.back().push_back(axis);
-    open = chosen[axis];
-  }
-  std::reverse(runs.begin(), runs.end());
-  return runs;
-}
+Scalar without_padding(const Scalar& x) { return where(leaf({.kind = Primitive::real}), x, 0); }
 
-Value reduce_keeping_rank(Value x, const std::vector<bool>& chosen, bool mean, DType dtype) {
-  for (const std::vector<int>& run : adjacent_runs(chosen)) {
-    Shape shape = x.shape();
-    Axis axis = axis_of(shape, run, samples_of(x) == Samples::leading_axis);
-    axis.mean = mean;
-    for (const int reduced : run) shape[reduced] = 1;
-    Graph& graph = Graph::of(x);
-    x = emit(Reduce(axis, {shape, dtype}), {x, graph.piece_info()});
-    if (graph.differentiating && mean && axis.per_sample) x = emit(Rescale(false, "mean"), {x, graph.piece_info()});
-  }
-  return x;
+Value reduce_keeping_rank(Value x, const std::vector<bool>& axes, bool mean, DType dtype) {
+  if (axes.empty()) return cast(x, dtype);
+  if (!axes[0] || samples_of(x) != Samples::leading_axis) return emit(Sum({axes, dtype, mean}), {x});
+  Graph& graph = Graph::of(x);
+  const Value total = emit(Sum({axes, dtype, mean, true}), {x, graph.piece_info()});
+  if (!mean) return total;
+  // A gradient rule's mean covers the micro-batch alone.
+  const Scalar count = leaf({.kind = graph.differentiating ? Primitive::samples : Primitive::batch_samples});
+  return emit_formula({"mean", operand_at(0) / count, dtype, {.linearity = Linearity::all_inputs}}, {total});
 }
 
 Value reduce(Value x, const std::vector<int>& axes, bool mean, bool keep_axes) {
@@ -45,55 +33,63 @@ Value reduce(Value x, const std::vector<int>& axes, bool mean, bool keep_axes) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (!chosen[axis] || keep_axes) kept.push_back(chosen[axis] ? 1 : shape[axis]);
   }
-  const Value floats = type_of(x).is_float() ? x : cast(x, DType::f32);
-  return reshape(cast(reduce_keeping_rank(floats, chosen, mean, DType::f32), DType::f32), kept);
+  return reshape(reduce_keeping_rank(x, chosen, mean, DType::f32), kept);
 }
 
 }  // namespace
 
-int64_t Reduce::slices(const Axis& axis) {
-  constexpr int64_t kPartialSums = 1 << 16;
-  return std::clamp<int64_t>(std::min(axis.extent / 2048, kPartialSums / (axis.outer * axis.inner)), 1, 1024);
+std::vector<TensorType> Sum::infer(Types inputs) const {
+  Shape shape = inputs[0].shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = form.axes[axis] ? 1 : shape[axis];
+  return {TensorType::ordered(shape, form.dtype, inputs[0].axes())};
 }
 
-std::vector<TensorType> Reduce::infer(Types inputs) const {
-  expect_float(inputs[0]);
-  return {result_};
+Traits Sum::traits() const {
+  return {.samples = form.over_samples ? std::optional(Samples::summed) : std::nullopt,
+          .linearity = Linearity::all_inputs,
+          .any_order = true,
+          .wide_gradient = true,
+          .samples_apart = !form.axes[0]};
 }
 
-Traits Reduce::traits() const {
-  return {.samples = axis_.per_sample ? std::optional(Samples::summed) : std::nullopt,
-          .linearity = Linearity::all_inputs};
+float Sum::scale(const Shape& shape) const {
+  int64_t count = 1;
+  for (size_t axis = form.over_samples ? 1 : 0; axis < shape.size(); ++axis) count *= form.axes[axis] ? shape[axis] : 1;
+  return form.mean ? 1 / static_cast<float>(count) : 1;
 }
 
-void Reduce::gradient(Backprop& step) const {
-  step.set(0, emit(Repeat(axis_, type_of(step.input(0)), Repeat::Padding::zeros), {step.gradient(), step.piece_info()},
-                   step.scope()));
+void Sum::gradient(Backprop& step) const {
+  const TensorType x = type_of(step.input(0));
+  const Scalar share = operand_at(0) * scale(x.shape);
+  const std::string name = std::string(this->name()) + "_gradient";
+  step.set(0, emit_formula({.name = name, .value = form.over_samples ? without_padding(share) : share, .result = x},
+                           {step.gradient()}, step.scope()));
 }
 
-Bytes Reduce::workspace(Types /*inputs*/, const DeviceProfile& device) const {
-  return device.gpu && slices(axis_) > 1 ? slices(axis_) * result_.elements() * size_of(DType::f32) : 0;
+std::shared_ptr<const Loop> Sum::loop(Types inputs) const {
+  const Scalar term = form.over_samples ? without_padding(operand_at(0)) : operand_at(0);
+  return broadcast_loop(inputs[0], inputs, {term}, infer(inputs), scale(inputs[0].shape));
 }
 
-Traits Repeat::traits() const {
-  if (axis_.per_sample) return {.samples = Samples::leading_axis, .moves = true};
-  return {.linearity = Linearity::all_inputs, .moves = true};
+Value sum_to_shape(Value gradient, const Shape& shape, const std::string& scope) {
+  const Shape full = gradient.shape();
+  std::vector<bool> axes(full.size(), true);
+  for (int back = 1; back <= std::ssize(shape); ++back) axes.end()[-back] = shape.end()[-back] == 1;
+  if (element_count(shape) < element_count(full)) gradient = emit(Sum({axes}), {gradient}, scope);
+  return reshaped(gradient, shape, scope);
 }
 
-void Repeat::gradient(Backprop& step) const {
-  step.set(0, emit(Reduce(axis_, type_of(step.input(0))), {step.gradient(), step.piece_info()}, step.scope()));
+Sum column_sums(const TensorType& x) {
+  std::vector<bool> axes(x.rank(), true);
+  axes[standard_order(x.rank()).back()] = false;
+  return Sum({axes});
 }
 
-Value expand(Value x, const Shape& shape, bool leading_axis_is_samples) {
-  Shape grown = x.shape();
-  std::vector<bool> chosen(shape.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) chosen[axis] = grown[axis] != shape[axis];
-  for (const std::vector<int>& run : adjacent_runs(chosen)) {
-    for (const int axis : run) grown[axis] = shape[axis];
-    const Repeat repeat(axis_of(grown, run, leading_axis_is_samples), {grown, x.dtype()}, Repeat::Padding::filled);
-    x = emit(repeat, {x, Graph::of(x).piece_info()});
-  }
-  return x;
+bool sums_columns(const Node& node) {
+  const auto* sum = dynamic_cast<const Sum*>(node.op.get());
+  if (!sum || sum->form.mean || sum->form.over_samples || sum->form.dtype != DType::f32) return false;
+  const TensorType x = type_of(node.inputs[0]);
+  return x.order.empty() && sum->form.axes == column_sums(x).form.axes;
 }
 
 Value sum(Value x, const std::vector<int>& axes, bool keep_axes) { return reduce(x, axes, false, keep_axes); }

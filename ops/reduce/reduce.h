@@ -1,53 +1,45 @@
 #pragma once
 
-#include "snug/ops/axis.h"
-#include "snug/runtime/ir/graph.h"
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "snug/runtime/ir/backprop.h"
+#include "snug/runtime/ir/loop_op.h"
 
 namespace snug {
 
-/// (x, piece) -> the sum or mean along an axis.
-class Reduce final : public Op {
+/// (x, [piece]) -> the sum over some axes, which stay with an extent of 1.
+class Sum final : public LoopOp {
  public:
-  /// A long axis is summed in at most this many slices, whose results pass through the workspace.
-  static int64_t slices(const Axis& axis);
+  struct Form {
+    std::vector<bool> axes;
+    DType dtype = DType::f32;
+    bool mean = false;          // over the axes that hold no samples
+    bool over_samples = false;  // it reads the PieceInfo, and leaves the padding out
+  };
 
-  Reduce(Axis axis, TensorType result) : axis_(axis), result_(std::move(result)) {}
+  explicit Sum(Form form) : form(std::move(form)) {}
 
-  std::string_view name() const override { return axis_.mean ? "mean" : "sum"; }
+  std::string_view name() const override { return form.mean ? "mean" : "sum"; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
   void gradient(Backprop& step) const override;
-  Bytes workspace(Types inputs, const DeviceProfile& device) const override;
-  SNUG_KERNELS;
+  std::shared_ptr<const Loop> loop(Types inputs) const override;
+
+  const Form form;
 
  private:
-  Axis axis_;
-  TensorType result_;
+  float scale(const Shape& shape) const;
 };
 
-/// (x, piece) -> x repeated along an axis. It and Reduce are each other's gradient.
-class Repeat final : public Op {
- public:
-  /// A gradient's padding is zero. A forward value's is like a real sample, as a zero could be divided by.
-  enum class Padding : uint8_t { zeros, filled };
+/// The FP32 sum of a gradient over the axes along which `shape` was broadcast. The padding's gradient is zero, so it
+/// needs no care.
+Value sum_to_shape(Value gradient, const Shape& shape, const std::string& scope);
 
-  Repeat(Axis axis, TensorType result, Padding padding) : axis_(axis), result_(std::move(result)), padding_(padding) {}
-
-  std::string_view name() const override { return "repeat"; }
-  std::vector<TensorType> infer(Types /*inputs*/) const override { return {result_}; }
-  Traits traits() const override;
-  void gradient(Backprop& step) const override;
-  SNUG_KERNELS;
-
- private:
-  Axis written() const { return padding_ == Padding::zeros ? axis_ : Axis{axis_.outer, axis_.extent, axis_.inner}; }
-
-  Axis axis_;
-  TensorType result_;
-  Padding padding_;
-};
-
-/// Repeats the axes of extent 1 until `x` has `shape`, which is of the same rank.
-Value expand(Value x, const Shape& shape, bool leading_axis_is_samples);
+/// Whether it sums over all the rows of a tensor in the standard order, as for a bias's gradient.
+bool sums_columns(const Node& node);
+Sum column_sums(const TensorType& x);
 
 }  // namespace snug

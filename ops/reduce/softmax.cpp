@@ -10,7 +10,7 @@ namespace {
 Value normalise_exponentials(Value x, int axis, bool logarithm) {
   const std::string_view name = logarithm ? "log_softmax" : "softmax";
   axis = checked("", name, {x}, [&] { return axis_within_sample(x, axis); });
-  return emit(Softmax(axis_of(x.shape(), {axis}), logarithm, false), {cast(whole(x, name), DType::f32)});
+  return emit(Softmax(axis_of(type_of(x), axis), logarithm, false), {cast(whole(x, name), DType::f32)});
 }
 
 }  // namespace

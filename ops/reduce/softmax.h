@@ -57,7 +57,7 @@ class Softmax final : public Op {
 
   std::string_view name() const override;
   std::vector<TensorType> infer(Types inputs) const override { return {inputs[0]}; }
-  Traits traits() const override { return {.overwrites = {{0, 0}}}; }
+  Traits traits() const override { return {.overwrites = {{0, 0}}, .any_order = true}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

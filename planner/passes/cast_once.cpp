@@ -1,4 +1,4 @@
-#include "snug/ops/elementwise/cast.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/move/concat.h"
 #include "snug/ops/optimizer/state_writes.h"
 #include "snug/planner/passes/rewrites.h"
@@ -10,9 +10,9 @@ namespace {
 
 // The parameter that `value` is a 16-bit cast of, or null.
 const State* narrowed_parameter(Value value) {
-  if (!made_by<Cast>(value) || !is_half(value.dtype())) return nullptr;
+  if (!cast_source(value) || !is_half(value.dtype())) return nullptr;
   const Graph& graph = Graph::of(value);
-  const int state = graph.info(graph.producer(value)->inputs[0]).state;
+  const int state = graph.info(cast_source(value)).state;
   return state >= 0 && graph.states()[state].role == Role::parameter ? &graph.states()[state] : nullptr;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "snug/ops/elementwise/binary.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/planner/passes/rewriting.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ir/backprop.h"
@@ -22,6 +22,13 @@ std::vector<bool> reach_from(const Graph& graph, const std::vector<Value>& param
   return reached;
 }
 
+// A gradient lies as its value does. That of a 16-bit weight may stay in FP32, where a sum over the batch has room.
+Value fitted(Value gradient, Value value, bool may_be_wide, const std::string& scope) {
+  const TensorType type = type_of(value);
+  const bool stays = may_be_wide && gradient.dtype() == DType::f32 && samples_of(value) == Samples::none;
+  return in_order(stays ? gradient : emit_cast(gradient, type.dtype, scope), type.axes(), scope);
+}
+
 }  // namespace
 
 void differentiate(Value loss, Value seed, const std::vector<Value>& parameters,
@@ -39,14 +46,17 @@ void differentiate(Value loss, Value seed, const std::vector<Value>& parameters,
   for (const Node& node : backward) {
     std::vector<bool> wants;
     for (const Value input : node.inputs) wants.push_back(wanted[Graph::id(input)]);
-    Backprop step(node, gradients[Graph::id(node.outputs[0])], wants);
+    const Value incoming = gradients[Graph::id(node.outputs[0])];
+    const bool wide = node.op->traits().wide_gradient;
+    Backprop step(node, incoming ? fitted(incoming, node.outputs[0], wide, node.scope) : incoming, wants);
     if (step.gradient()) node.op->gradient(step);
 
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const int id = Graph::id(node.inputs[i]);
-      if (const Value part = step.result(static_cast<int>(i))) {
-        if (type_of(part) != type_of(node.inputs[i])) fail("{}: gradient {} has the wrong type", node.label(), i);
-        gradients[id] = gradients[id] ? emit(Binary(Binary::Kind::add), {gradients[id], part}, node.scope) : part;
+      if (Value part = step.result(static_cast<int>(i))) {
+        if (part.shape() != node.inputs[i].shape()) fail("{}: gradient {} has the wrong shape", node.label(), i);
+        part = fitted(part, node.inputs[i], true, node.scope);
+        gradients[id] = gradients[id] ? emit_add(gradients[id], part, node.scope) : part;
       }
       if (--readers_left[id] == 0 && parameter_index[id] >= 0 && gradients[id])
         deliver(parameter_index[id], gradients[id]);

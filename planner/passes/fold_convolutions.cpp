@@ -1,7 +1,7 @@
 #include <map>
 
 #include "snug/ops/conv/convolution.h"
-#include "snug/ops/elementwise/cast.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/norm/centre.h"
 #include "snug/ops/norm/fold.h"
@@ -82,7 +82,7 @@ class Folder {
     const Node convolution = *graph_.producer(norm.inputs[kNormX]);
     const ConvShape s = dynamic_cast<const Convolution&>(*convolution.op).shape;
     const Value rounded = convolution.inputs[1];
-    const Value weight = made_by<Cast>(rounded) ? graph_.producer(rounded)->inputs[0] : rounded;
+    const Value weight = cast_source(rounded) ? cast_source(rounded) : rounded;
     const Value gamma = norm.inputs[kNormGamma];
     const Value beta = norm.inputs[kNormBeta];
 

@@ -1,6 +1,6 @@
 #include "snug/ops/conv/convolution.h"
 #include "snug/ops/conv/pool.h"
-#include "snug/ops/elementwise/binary.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/norm/batch_norm.h"
 #include "snug/ops/norm/gate.h"
 #include "snug/planner/passes/rewrites.h"

@@ -1,6 +1,5 @@
 #include "snug/ops/conv/pool.h"
-#include "snug/ops/elementwise/binary.h"
-#include "snug/ops/elementwise/relu.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/norm/batch_norm.h"
 #include "snug/ops/norm/norm_pool.h"
 #include "snug/planner/passes/rewrites.h"

@@ -1,7 +1,7 @@
-#include "snug/ops/elementwise/binary.h"
-#include "snug/ops/elementwise/dropout.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/move/embedding.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/optimizer/state_writes.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
@@ -9,17 +9,21 @@
 namespace snug {
 namespace {
 
-// The op that makes `term`, with `addend` as one more input.
-std::vector<Value> with_addend(Value term, Value addend) {
-  const auto* product = made_by<MatrixProduct>(term);
-  const auto* dropout = made_by<Dropout>(term);
-  if ((!product || product->form.adds) && (!dropout || dropout->adds)) return {};
-  Node source = *Graph::of(term).producer(term);
-  source.inputs.insert(source.inputs.begin() + (product ? 2 : 1), addend);
-  if (!product) return emit_all(Dropout(dropout->mask, true), source.inputs, source.scope);
+// The product that makes `term`, with `addend` as one more input.
+std::vector<Value> with_addend(Value term, Value addend, const Readers& readers) {
+  const Graph& graph = Graph::of(term);
+  Value made = term;
+  while (readers.only_one(made) && made_by<View>(made)) made = graph.producer(made)->inputs[0];
+  const auto* product = made_by<MatrixProduct>(made);
+  if (!product || product->form.adds || !readers.only_one(made)) return {};
+  Node source = *graph.producer(made);
+  const auto viewed = [&](Value x, Value like) {
+    return made == term ? x : emit(View(type_of(like)), {x}, source.scope);
+  };
+  source.inputs.insert(source.inputs.begin() + 2, viewed(addend, made));
   ProductForm form = product->form;
   form.adds = true;
-  return emit_all(MatrixProduct(form, product->result, product->name()), source.inputs, source.scope);
+  return {viewed(emit(MatrixProduct(form, product->result, product->name()), source.inputs, source.scope), term)};
 }
 
 std::vector<Value> fuse_addend(const Node& node, const Readers& readers) {
@@ -27,8 +31,8 @@ std::vector<Value> fuse_addend(const Node& node, const Readers& readers) {
   // The later term first, so that the earlier one's inputs need not wait.
   const int later = Graph::id(node.inputs[0]) < Graph::id(node.inputs[1]) ? 1 : 0;
   for (const int i : {later, 1 - later}) {
-    if (!readers.only_one(node.inputs[i])) continue;
-    if (std::vector<Value> fused = with_addend(node.inputs[i], node.inputs[1 - i]); !fused.empty()) return fused;
+    if (std::vector<Value> fused = with_addend(node.inputs[i], node.inputs[1 - i], readers); !fused.empty())
+      return fused;
   }
   return {};
 }

@@ -1,9 +1,10 @@
 #include <map>
 
-#include "snug/ops/elementwise/binary.h"
-#include "snug/ops/elementwise/gelu.h"
+#include "snug/ops/elementwise/dropout.h"
+#include "snug/ops/elementwise/elementwise.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/norm/layer_norm.h"
-#include "snug/ops/reduce/column_sums.h"
+#include "snug/ops/reduce/reduce.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
 
@@ -22,20 +23,14 @@ class Absorber {
   std::vector<Value> operator()(const Node& node, const Readers& /*readers*/) {
     if (const auto done = replacements_.find(Graph::id(node.outputs[0])); done != replacements_.end())
       return {done->second};
-    if (dynamic_cast<const LayerNormGradient*>(node.op.get())) return extend_norm(node);
-    const Node* sums = dynamic_cast<const GeluGradient*>(node.op.get()) ? reader<ColumnSums>(node.outputs[0]) : nullptr;
-    if (!sums) return {};
-    const std::vector<Value> results = emit_all(ColumnSums(ColumnSums::Form::through_gelu), node.inputs, node.scope);
-    replace(*sums, results[0]);
-    replace(node, results[1]);
-    return {results[1]};
+    return dynamic_cast<const LayerNormGradient*>(node.op.get()) ? extend_norm(node) : std::vector<Value>();
   }
 
  private:
-  template <typename OpType>
-  const Node* reader(Value value) {
+  template <typename Test>
+  const Node* reader(Value value, const Test& test) {
     for (const size_t i : readers_[Graph::id(value)]) {
-      if (dynamic_cast<const OpType*>(nodes_[i].op.get())) return &nodes_[i];
+      if (test(nodes_[i])) return &nodes_[i];
     }
     return nullptr;
   }
@@ -55,9 +50,10 @@ class Absorber {
   std::vector<Value> extend_norm(const Node& node) {
     using G = LayerNormGradient;
     const Value addend = ready_addend(node.outputs[G::kDx]);
-    const Node* sum = addend ? reader<Binary>(node.outputs[G::kDx]) : &node;
-    const Node* dropout = reader<Dropout>(sum->outputs[0]);
-    const Node* sums = reader<ColumnSums>((dropout ? dropout : sum)->outputs[0]);
+    const Node* sum = addend ? reader(node.outputs[G::kDx], adds_equal_shapes) : &node;
+    const Node* dropout =
+        reader(sum->outputs[0], [](const Node& n) { return dynamic_cast<const Dropout*>(n.op.get()) != nullptr; });
+    const Node* sums = reader((dropout ? dropout : sum)->outputs[0], sums_columns);
 
     G::Form form{.adds = sum != &node, .sums = sums != nullptr};
     std::vector<Value> inputs = node.inputs;
@@ -69,7 +65,7 @@ class Absorber {
     std::vector<Value> results = emit_all(G(form), inputs, node.scope);
     replace(*sum, results[G::kDx]);
     if (dropout) replace(*dropout, results[G::kDropped]);
-    if (sums) replace(*sums, results.back());
+    if (sums) replace(*sums, reshaped(results.back(), sums->outputs[0].shape(), node.scope));
     return results;
   }
 

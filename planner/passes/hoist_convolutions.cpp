@@ -3,7 +3,7 @@
 
 #include "snug/ops/conv/convolution.h"
 #include "snug/ops/conv/resample.h"
-#include "snug/ops/elementwise/binary.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/move/concat.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
@@ -38,7 +38,7 @@ class Hoister {
       return sum;
     }
     const Value y = convolve(x, filters);
-    return sum ? emit(Binary(Binary::Kind::add), {sum, y}, scope_) : y;
+    return sum ? emit_add(sum, y, scope_) : y;
   }
 
  private:

@@ -1,6 +1,6 @@
 #include <map>
 
-#include "snug/ops/elementwise/binary.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/move/concat.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
@@ -19,6 +19,7 @@ void merge_sections(Graph& graph) {
         by_place.insert({concat->stretches[i].first, {concat->stretches[i], graph.producer(term)->inputs[i]}});
       }
     }
+    if (by_place.size() > Concat::kMostParts) return {};
     std::vector<Stretch> stretches;
     std::vector<Value> parts;
     for (const auto& [place, part] : by_place) {

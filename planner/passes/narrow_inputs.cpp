@@ -1,6 +1,6 @@
+#include <array>
 #include <map>
 
-#include "snug/ops/elementwise/cast.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
 
@@ -13,13 +13,12 @@ const State* input_state(const Graph& graph, Value value) {
 }
 
 // The type in which the node needs its inputs.
-DType needed_type(const Node& node) {
-  return dynamic_cast<const Cast*>(node.op.get()) ? node.outputs[0].dtype() : DType::f32;
-}
+DType needed_type(const Node& node) { return node.op->traits().casts ? node.outputs[0].dtype() : DType::f32; }
 
 }  // namespace
 
-void narrow_inputs(std::span<Graph* const> graphs) {
+void narrow_inputs(StepGraphs& step) {
+  const std::array graphs{step.graphs[Phase::piece].get(), step.graphs[Phase::evaluate].get()};
   std::map<std::string, DType> stored;
   for (const Graph* graph : graphs) {
     for (const Node& node : graph->nodes()) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "snug/ops/elementwise/cast.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/move/concat.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/optimizer/loss_scale.h"
@@ -10,7 +10,6 @@
 #include "snug/ops/reduce/batch_sums.h"
 #include "snug/planner/passes/coupling.h"
 #include "snug/planner/passes/differentiate.h"
-#include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
 #include "snug/runtime/fail.h"
 
@@ -32,7 +31,9 @@ class Accumulation {
       const auto* section = made_by<Section>(value);
       const int64_t skipped = section ? section->stretch.first * type_of(value).elements() / value.shape()[0] : 0;
       const bool is_part = section && section->axis == 0 && skipped % kPartAlignment == 0;
-      if (!is_part && !(state.role == Role::gradient && made_by<Cast>(value))) break;
+      const Traits traits = source->op->traits();
+      if (!is_part && !(state.role == Role::gradient && (traits.casts || traits.view))) break;
+      if (!type_of(source->inputs[0]).order.empty()) break;
       first += skipped;
       value = source->inputs[0];
     }
@@ -148,18 +149,7 @@ Forward trace_forward(const Request& request, int64_t samples, bool training) {
            request.device.description, request.device.architecture / 10.0);
   }
 
-  const std::string coupling = find_coupling(*graph);
-  if (options.rewrite) {
-    cancel_transposes(*graph);
-    hoist_convolutions(*graph);
-    tile_regions(*graph, options.tile_bytes);
-    if (is_half(request.precision())) pack_thin_convolutions(*graph);
-    fuse_norms(*graph);
-    fold_convolutions(*graph, request);
-    fuse_norm_pools(*graph);
-    pack_attention(*graph);
-  }
-  return {graph, coupling};
+  return {graph, find_coupling(*graph)};
 }
 
 void append_backward(Graph& graph, const Request& request) {
@@ -185,12 +175,6 @@ void append_backward(Graph& graph, const Request& request) {
   large.emit("gradients");
   tiny.emit("small gradients");
   prune(graph);
-  if (!request.options.rewrite) return;
-  merge_sections(graph);
-  fuse_gradients(graph);
-  fuse_row_gradients(graph);
-  fuse_addends(graph);
-  accumulate_in_place(graph);
 }
 
 }  // namespace snug

@@ -2,19 +2,6 @@
 
 #include <algorithm>
 
-#include "snug/ops/conv/convolution.h"
-#include "snug/ops/conv/pool.h"
-#include "snug/ops/conv/resample.h"
-#include "snug/ops/custom/custom_adapter.h"
-#include "snug/ops/elementwise/binary.h"
-#include "snug/ops/elementwise/cast.h"
-#include "snug/ops/elementwise/gelu.h"
-#include "snug/ops/elementwise/pointwise.h"
-#include "snug/ops/elementwise/relu.h"
-#include "snug/ops/linear/matrix_product.h"
-#include "snug/ops/move/concat.h"
-#include "snug/ops/norm/group_norm.h"
-
 namespace snug {
 namespace {
 
@@ -28,11 +15,6 @@ constexpr size_t kMostNodes = 32;
 bool holds_samples(Value value) { return samples_of(value) == Samples::leading_axis; }
 Bytes bytes_of(Value value) { return type_of(value).bytes(); }
 bool narrower(Value a, Value b) { return bytes_of(a) < bytes_of(b); }
-
-template <typename... Ops>
-bool is_one_of(const Op* op) {
-  return (dynamic_cast<const Ops*>(op) || ...);
-}
 
 class Finder {
  public:
@@ -115,35 +97,16 @@ class Finder {
 }  // namespace
 
 std::shared_ptr<const Op> over_samples(const Node& node, int64_t samples) {
-  const Op* op = node.op.get();
-  if (!holds_samples(node.inputs[0])) return nullptr;
-  Shape result = node.outputs[0].shape();
-  const int64_t before = std::exchange(result[0], samples);
-  if (const auto* convolution = dynamic_cast<const Convolution*>(op)) {
-    ConvShape shape = convolution->shape;
-    shape.samples = shape.samples / before * samples;
-    return std::make_shared<Convolution>(convolution->pass, shape, result);
-  }
-  if (const auto* product = dynamic_cast<const MatrixProduct*>(op);
-      product && product->form.count == 1 && !holds_samples(node.inputs[1])) {
-    ProductForm form = product->form;
-    form.rows = form.rows / before * samples;
-    return std::make_shared<MatrixProduct>(form, TensorType{result, product->result.dtype}, product->name());
-  }
-  if (const auto* pool = dynamic_cast<const Pool*>(op)) {
-    return std::make_shared<Pool>(pool->kind, Window{samples, pool->window.y, pool->window.x});
-  }
-  if (dynamic_cast<const CustomAdapter*>(op)) {
-    // A shared operand's gradient would be a sum over the tile, which the user's rule takes for the piece.
-    const bool independent = samples_of(node.inputs.back()) == Samples::none;
-    return independent && std::all_of(node.inputs.begin(), node.inputs.end() - 1, holds_samples) ? node.op : nullptr;
-  }
-  // The rest take their sizes from their inputs. A shared operand must be the same for each sample, as a bias is.
-  if (!is_one_of<Binary, Cast, Concat, Gelu, GroupNorm, Pointwise, Relu, Resample, Section>(op)) return nullptr;
+  const Shape result = node.outputs[0].shape();
+  if (!holds_samples(node.outputs[0])) return nullptr;
+  if (auto resized = holds_samples(node.inputs[0]) ? node.op->over_samples(result[0], samples) : nullptr)
+    return resized;
+  if (!node.op->traits().samples_apart) return nullptr;
+  // A shared operand must be the same for each sample, as a bias is.
   const auto follows = [&](Value input) {
-    if (holds_samples(input)) return true;
-    const bool repeats = type_of(node.inputs[0]).elements() / before % type_of(input).elements() == 0;
-    return samples_of(input) == Samples::none && is_one_of<Binary, GroupNorm, Pointwise>(op) && repeats;
+    const Shape shape = input.shape();
+    return holds_samples(input) ||
+           (samples_of(input) == Samples::none && (shape.size() < result.size() || shape[0] == 1));
   };
   return std::ranges::all_of(node.inputs, follows) ? node.op : nullptr;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "snug/runtime/ir/loop_op.h"
+
 namespace snug {
 
 void prune(Graph& graph) {
@@ -42,8 +44,10 @@ void rewrite(Graph& graph, const RewriteRule& rule) {
     }
     const std::vector<Value> results = rule(node, readers);
     for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
-      replacement[Graph::id(node.outputs[i])] = results[i];
-      readers.hand_over(node.outputs[i], results[i]);
+      // A view of it would otherwise see other elements.
+      const Value result = in_order(results[i], type_of(node.outputs[i]).axes(), node.scope);
+      replacement[Graph::id(node.outputs[i])] = result;
+      readers.hand_over(node.outputs[i], result);
     }
     if (results.empty()) graph.restore(std::move(node));
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "snug/ops/elementwise/cast.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/optimizer/on_shards.h"
 #include "snug/ops/optimizer/state_writes.h"
 #include "snug/ops/optimizer/update.h"
@@ -40,7 +40,7 @@ WholeTypes choose_whole_types(std::span<const StepGraphs> variants) {
   for (const StepGraphs& step : variants) {
     for (const Phase phase : kReaders) {
       for (const Node& node : step.graphs[phase]->nodes()) {
-        const DType read_as = made_by<Cast>(node.outputs[0]) ? node.outputs[0].dtype() : DType::f32;
+        const DType read_as = node.op->traits().casts ? node.outputs[0].dtype() : DType::f32;
         for (const Value input : node.inputs) {
           const State* parameter = parameter_of(input);
           if (!parameter || !is_large(*parameter)) continue;
@@ -130,7 +130,7 @@ class ShardedUpdate {
     const State master = divided(parameter);
     State copy = copy_of(parameter, types_.at(parameter.name));
     copy.shards = {master.shards.elements, ranks_};
-    const Value shard = emit(Cast(copy.type.dtype), {graph->state(master)}, parameter.name);
+    const Value shard = emit_cast(graph->state(master), copy.type.dtype, parameter.name);
     add(std::make_shared<Assign>(), {graph->state(copy), shard}, parameter.name);
   }
 

@@ -6,7 +6,6 @@
 #include "snug/ops/optimizer/state_writes.h"
 #include "snug/ops/optimizer/update.h"
 #include "snug/planner/passes/piece_graphs.h"
-#include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
 #include "snug/runtime/fail.h"
 
@@ -140,9 +139,14 @@ std::vector<State> used_states(const Graph& graph) {
   return states;
 }
 
-StepGraphs build_step_graphs(const Request& request, int64_t piece_samples) {
-  StepGraphs step{.ranks = request.ranks()};
+StepGraphs empty_step(const Model& variant, int ranks) {
+  StepGraphs step{.ranks = ranks, .model = variant};
   for (std::shared_ptr<Graph>& graph : step.graphs) graph = std::make_shared<Graph>();
+  return step;
+}
+
+void trace_step(StepGraphs& step, Request request, int64_t piece_samples) {
+  request.model = step.model;
   if (request.optimizer) {
     check_optimizer(*request.optimizer);
     const Forward training = trace_forward(request, piece_samples, true);
@@ -152,18 +156,18 @@ StepGraphs build_step_graphs(const Request& request, int64_t piece_samples) {
   const Forward evaluation = trace_forward(request, piece_samples, false);
   step.graphs[Phase::evaluate] = evaluation.graph;
   if (step.coupling.empty()) step.coupling = evaluation.coupling;
+}
 
+void complete_step(StepGraphs& step, Request request) {
+  request.model = step.model;
   Graph& piece = *step.graphs[Phase::piece];
-  const std::array readers{&piece, evaluation.graph.get()};
-  narrow_inputs(readers);
+  const std::array readers{&piece, step.graphs[Phase::evaluate].get()};
   if (request.optimizer) {
-    append_backward(piece, request);
     std::visit([&](const auto& settings) { build_update(*step.graphs[Phase::update], request, settings, piece); },
                *request.optimizer);
   }
   build_begin(*step.graphs[Phase::begin], request, piece, readers);
   build_receive(*step.graphs[Phase::receive], *step.graphs[Phase::begin], readers);
-  return step;
 }
 
 }  // namespace snug

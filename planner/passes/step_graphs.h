@@ -10,9 +10,14 @@ struct StepGraphs {
   ByPhase<std::shared_ptr<Graph>> graphs;
   std::string coupling;  // the first op that makes a split change the mathematics, or empty
   int ranks = 1;
+  Model model;  // the variant
 };
 
-StepGraphs build_step_graphs(const Request& request, int64_t piece_samples);
+StepGraphs empty_step(const Model& variant, int ranks);
+/// Makes the forward passes of training and of evaluation.
+void trace_step(StepGraphs& step, Request request, int64_t piece_samples);
+/// Makes the other programs, which follow from the states that those two use.
+void complete_step(StepGraphs& step, Request request);
 
 /// The states that a graph's nodes read or write.
 std::vector<State> used_states(const Graph& graph);

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <map>
 
-#include "snug/ops/elementwise/cast.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/move/concat.h"
 #include "snug/ops/move/reshape.h"
 #include "snug/planner/passes/regions.h"
@@ -31,14 +31,15 @@ void emit_tiles(Graph& graph, const std::vector<Node>& nodes, const WideRegion& 
   // The tiles' gradients meet at these views before any other joins them, so that `merge_sections` sees them all.
   std::vector<Value> wholes;
   wholes.reserve(region.inputs.size());
-  for (const Value input : region.inputs) wholes.push_back(emit(View(input.shape()), {mapped(replaced, input)}, scope));
+  for (const Value input : region.inputs)
+    wholes.push_back(emit(View(type_of(input)), {mapped(replaced, input)}, scope));
   // Each tile narrows its own copy of 16-bit weights, so that their gradients add up in FP32.
   ValueMap widened;
   const auto shared = [&](Value value, const std::string& reader) {
     if (!is_half(value.dtype()) || !graph.settings.training) return value;
     Value& wide = widened[Graph::id(value)];
-    if (!wide) wide = emit(Cast(DType::f32), {value}, reader);
-    return emit(Cast(value.dtype()), {wide}, reader);
+    if (!wide) wide = emit_cast(value, DType::f32, reader);
+    return emit_cast(wide, value.dtype(), reader);
   };
 
   std::vector<std::vector<Value>> parts(region.outputs.size());
@@ -56,12 +57,14 @@ void emit_tiles(Graph& graph, const std::vector<Node>& nodes, const WideRegion& 
         input = samples_of(input) == Samples::leading_axis ? own.at(Graph::id(input)) : shared(input, node.scope);
       }
       const std::vector<Value> outputs = graph.add(over_samples(node, count), inputs, node.scope);
-      for (size_t i = 0; i < outputs.size(); ++i) own[Graph::id(node.outputs[i])] = outputs[i];
+      for (size_t i = 0; i < outputs.size(); ++i)
+        own[Graph::id(node.outputs[i])] = in_order(outputs[i], type_of(node.outputs[i]).axes(), node.scope);
     }
     for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(own.at(Graph::id(region.outputs[i])));
   }
   for (size_t i = 0; i < parts.size(); ++i) {
-    replaced[Graph::id(region.outputs[i])] = emit(end_to_end(types_of(parts[i]), 0), parts[i], scope);
+    const Value whole = emit(end_to_end(types_of(parts[i]), 0), parts[i], scope);
+    replaced[Graph::id(region.outputs[i])] = in_order(whole, type_of(region.outputs[i]).axes(), scope);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ir/limits.h"
+#include "snug/runtime/ir/loop_op.h"
 
 namespace snug {
 
@@ -80,8 +81,15 @@ std::vector<Value> Graph::add(std::shared_ptr<const Op> op, std::vector<Value> i
   for (const Value input : inputs) {
     if (!owns(input)) reject("{}: a Value is empty, or kept from another trace", make_label(scope, op->name()));
   }
+  const Traits traits = op->traits();
   const std::string block = scope.empty() ? block_of(inputs) : parent_of(scope);
   Node node{std::move(op), scope.empty() ? block : scope, std::move(inputs), {}};
+  if (node.scope.empty()) node.scope = landmark_before(node.inputs);
+  for (Value& input : node.inputs) {
+    if (traits.any_order || info(input).type.order.empty()) continue;
+    Value& copy = standard_copies_[id(input)];
+    input = copy = copy ? copy : in_order(input, standard_order(info(input).type.rank()), node.scope);
+  }
   std::vector<TensorType> types;
   try {
     if (std::ssize(nodes_) >= kMostOps) reject("the graph has more than {} ops, with its gradients", kMostOps);
@@ -91,7 +99,6 @@ std::vector<Value> Graph::add(std::shared_ptr<const Op> op, std::vector<Value> i
     reject("{}: {}", node.label(), error.what());
   }
 
-  const Traits traits = node.op->traits();
   const auto reads = [&](Samples samples) {
     return std::any_of(node.inputs.begin(), node.inputs.end(), [&](Value v) { return info(v).samples == samples; });
   };
@@ -183,6 +190,7 @@ void Graph::retype_input(Value input, DType dtype) {
 std::vector<Node> Graph::take_nodes() {
   for (ValueInfo& value : values_) value.producer = -1;
   casts_.clear();
+  standard_copies_.clear();
   return std::exchange(nodes_, {});
 }
 
@@ -205,6 +213,16 @@ std::string Graph::block_of(std::vector<Value> inputs) const {
     if (block.starts_with(info(input).block + '.')) block = info(input).block;
   }
   return block;
+}
+
+std::string Graph::landmark_before(const std::vector<Value>& inputs) const {
+  constexpr std::string_view kAfter = "after ";
+  const Value newest = std::ranges::max(inputs, {}, [&](Value input) { return info(input).producer; });
+  const Node* maker = producer(newest);
+  const State* state = maker || info(newest).state < 0 ? nullptr : &states_[info(newest).state];
+  const bool named = state && (state->role == Role::parameter || samples_of(newest) == Samples::leading_axis);
+  const std::string name = maker ? maker->scope : named ? state->name : "";
+  return name.empty() || name.starts_with(kAfter) ? name : std::string(kAfter) + name;
 }
 
 TensorType type_of(Value value) { return Graph::of(value).info(value).type; }

@@ -70,7 +70,7 @@ class Graph {
   /// From now on it refuses new nodes and states, which only a Value that the model has kept could bring.
   void seal() { sealed_ = true; }
 
-  /// Appends a node. With no scope it takes its inputs' block.
+  /// Appends a node. With no scope it takes its inputs' block. Inputs are put in the order that the op needs.
   std::vector<Value> add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& scope = "");
   /// Declares a state, and returns the latest value written to it.
   Value state(const State& state);
@@ -101,6 +101,8 @@ class Graph {
   /// For passes: empties the node list, which `restore` and `add` then refill in order.
   std::vector<Node> take_nodes();
   void restore(Node node);
+  /// For a node that makes a value a second time.
+  Value twin_of(Value value) { return add_value(info(value)); }
 
   TraceSettings settings;
   /// Set once the backward pass has begun. A gradient rule's sums and means over samples cover the piece alone.
@@ -109,6 +111,8 @@ class Graph {
  private:
   Value value_at(int id) const { return {anchor_, generation_, id}; }
   Value add_value(ValueInfo info);
+  /// "after conv1", by which a user finds an op that has neither a scope nor a block.
+  std::string landmark_before(const std::vector<Value>& inputs) const;
 
   GraphAnchor* anchor_;
   uint32_t generation_;
@@ -121,6 +125,7 @@ class Graph {
   std::vector<BatchTotal> batch_totals_;
   std::vector<LabelUse> label_uses_;
   std::map<int, Value> casts_;
+  std::map<int, Value> standard_copies_;
 };
 
 TensorType type_of(Value value);

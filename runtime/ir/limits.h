@@ -12,6 +12,8 @@ inline constexpr int64_t kMostClasses = int64_t{1} << 24;
 inline constexpr int64_t kMostCount = int64_t{1} << 53;
 /// Of a graph, with its gradients.
 inline constexpr int64_t kMostOps = int64_t{1} << 17;
+/// Of an elementwise op's formula.
+inline constexpr int kDeepestFormula = 1000;
 
 /// More than any phone takes. A small file can claim any size, and some kinds are unpacked whole.
 inline constexpr int64_t kMostPixels = int64_t{1} << 28;

@@ -50,6 +50,10 @@ struct Traits {
   /// Each element of the output is one of the inputs' elements, perhaps in another type, or 0. Labels are followed
   /// through such ops.
   bool moves = false;
+  /// It is its one input in another type.
+  bool casts = false;
+  /// It is the sum of its inputs.
+  bool adds = false;
   /// Takes its inputs in whatever order they lie. Other ops get a copy in the standard order.
   bool any_order = false;
   /// Its gradient rule takes an FP32 gradient for a 16-bit output. Other rules get that narrowed.
@@ -58,6 +62,8 @@ struct Traits {
   bool samples_apart = false;
   /// Its output is kept in the float type of its first input, whichever that is, and so is that input's gradient.
   bool any_float = false;
+  /// 16 bits would hold its result if they held its inputs, even where the rules of precision make that FP32.
+  bool fits_half = false;
   /// It has a kernel of its own, which runs unless its `loop` is fused with another.
   bool own_kernel = false;
 };

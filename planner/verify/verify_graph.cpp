@@ -1,0 +1,28 @@
+#include "snug/planner/verify/verify_graph.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace snug {
+
+std::string find_flaw(const Graph& graph) {
+  std::vector<bool> made(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    const std::vector<TensorType> inputs = types_of(node.inputs);
+    for (const Value input : node.inputs) {
+      const ValueInfo& info = graph.info(input);
+      if (!made[Graph::id(input)] && (info.state < 0 || info.producer >= 0))
+        return node.label() + " reads a value that has not been made";
+      if (!info.type.order.empty() && !node.op->traits().any_order)
+        return node.label() + " reads a value in an order that it does not take";
+    }
+    if (node.op->infer(inputs) != types_of(node.outputs)) return node.label() + " does not make the types that it had";
+    for (const Value output : node.outputs) {
+      if (made[Graph::id(output)]) return node.label() + " makes a value for the second time";
+      made[Graph::id(output)] = true;
+    }
+  }
+  return "";
+}
+
+}  // namespace snug
