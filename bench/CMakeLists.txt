@@ -6,6 +6,8 @@ target_link_libraries(snug_bench PRIVATE benchmark::benchmark_main)
 add_executable(schedule_graph schedule_graph.cpp)
 add_executable(pack_buffers pack_buffers.cpp)
 add_executable(load_images load_images.cpp)
+add_executable(other_models other_models.cpp)
+target_link_libraries(other_models PRIVATE snug::snug)
 
 foreach(target snug_bench schedule_graph pack_buffers load_images)
   target_link_libraries(${target} PRIVATE snug::snug snug_options)

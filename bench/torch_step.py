@@ -21,12 +21,13 @@ import torch
 import torch._functorch.config
 import torchvision
 from bert import VOCABULARY, Bert
+from other_models import OTHER_MODELS, SAMPLE_SHAPES
 from segmentation import SEGMENTERS
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 Step = Callable[[], None]
-OWN_MODELS: dict[str, Any] = {**SEGMENTERS, "bert_base": Bert}
+OWN_MODELS: dict[str, Any] = {**SEGMENTERS, **OTHER_MODELS, "bert_base": Bert}
 ATTENTION = {
     "cudnn": SDPBackend.CUDNN_ATTENTION,
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -38,7 +39,8 @@ def make_inputs(args: argparse.Namespace, layout: torch.memory_format) -> tuple[
     if args.model == "bert_base":
         ids = torch.randint(VOCABULARY, (args.batch, args.size), device=args.device)
         return ids, torch.zeros_like(ids), None if args.no_mask else torch.ones_like(ids)
-    images = torch.randn(args.batch, 3, args.size, args.size, device=args.device)
+    sample = SAMPLE_SHAPES.get(args.model, lambda size: (3, size, size))(args.size)
+    images = torch.randn(args.batch, *sample, device=args.device)
     return (images.to(torch.float16 if args.device == "cuda" else torch.float32, memory_format=layout),)
 
 
@@ -50,8 +52,11 @@ def make_optimizer(args: argparse.Namespace, model: torch.nn.Module) -> torch.op
 
 def make_step(args: argparse.Namespace, layout: torch.memory_format) -> Step:
     gpu = args.device == "cuda"
+    if args.model in SAMPLE_SHAPES and layout == torch.channels_last:
+        is_volume = len(SAMPLE_SHAPES[args.model](1)) == 4
+        layout = torch.channels_last_3d if is_volume else torch.contiguous_format
     build = OWN_MODELS.get(args.model, partial(torchvision.models.get_model, args.model))
-    if args.model.startswith("vit"):
+    if args.model.startswith(("vit", "mixer")):
         build = partial(build, image_size=args.size)
     model: Any = build(num_classes=args.classes)
     model.to(args.device, memory_format=layout)

@@ -38,6 +38,9 @@ void print_json(const Json& object) { print_line(json_line(object)); }
 
 Json plan_json(const PlanSummary& summary) {
   const Breakdown& parts = summary.breakdown;
+  Json slow_ops = Json::array();
+  for (const SlowOp& op : summary.slow_ops)
+    slow_ops.push_back({{"scope", op.scope}, {"op", op.op}, {"reason", op.reason}, {"step_ms", op.step_ms}});
   return {{"fits", true},
           {"budget_bytes", summary.budget_bytes},
           {"minimum_budget_bytes", summary.minimum_budget_bytes},
@@ -58,6 +61,7 @@ Json plan_json(const PlanSummary& summary) {
           {"weight_copy_bytes", summary.weight_copy_bytes},
           {"link_bytes_per_second", summary.link_bytes_per_second},
           {"communication_ms", summary.communication_ms},
+          {"slow_ops", slow_ops},
           {"breakdown",
            {{"weights", parts.weights},
             {"gradients", parts.gradients},

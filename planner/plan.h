@@ -84,6 +84,14 @@ struct Breakdown {
   Bytes overhead = 0;
 };
 
+/// An op that has only a slow kernel on the plan's device. The estimate prices it as such.
+struct SlowOp {
+  std::string scope;
+  std::string op;
+  std::string reason;
+  double step_ms = 0;
+};
+
 struct PlanSummary {
   Bytes budget_bytes = 0;
   Bytes minimum_budget_bytes = 0;
@@ -108,6 +116,7 @@ struct PlanSummary {
   Bytes weight_copy_bytes = 0;
   double link_bytes_per_second = 0;
   double communication_ms = 0;  // the part of `step_ms` that no other work hides
+  std::vector<SlowOp> slow_ops;
 };
 
 class PlanImpl;

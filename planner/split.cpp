@@ -39,6 +39,25 @@ Bytes host_batch_bytes(const Slots& slots, int64_t batch) {
   return bytes;
 }
 
+void find_slow_ops(PlanImpl& plan) {
+  const DeviceProfile& device = plan.request.device;
+  std::vector<SlowOp>& found = plan.summary.slow_ops;
+  const auto runs = static_cast<double>(plan.summary.micro_batches.size()) / static_cast<double>(plan.variant_count());
+  for (size_t variant = 0; variant < plan.variant_count(); ++variant) {
+    const Program& program = plan.step_of(variant).programs[plan.request.optimizer ? Phase::piece : Phase::evaluate];
+    for (const Launch& launch : program.launches) {
+      const Node& node = program.graph->nodes()[launch.node];
+      std::string reason = node.op->efficiency(types_of(node.inputs), device).slow;
+      if (reason.empty()) continue;
+      auto op = std::ranges::find_if(found,
+                                     [&](const SlowOp& s) { return s.scope == node.scope && s.op == node.op->name(); });
+      if (op == found.end()) op = found.insert(op, {node.scope, std::string(node.op->name()), std::move(reason)});
+      op->step_ms += 1e3 * runs * estimate_seconds(node, device);
+    }
+  }
+  std::ranges::stable_sort(found, std::greater(), &SlowOp::step_ms);
+}
+
 void describe_ranks(const StepPlan& step, PlanSummary& summary) {
   summary.ranks = step.ranks;
   for (const Slot& slot : step.slots) {
@@ -177,6 +196,7 @@ void Split::describe(size_t rung, PlanImpl& plan) {
   summary.communication_ms = 1e3 * communication_seconds_;
   summary.link_bytes_per_second = request_.ranks() > 1 ? request_.link_rate() : 0;
   describe_ranks(plan.step, summary);
+  find_slow_ops(plan);
 
   Breakdown& parts = summary.breakdown;
   for (const Slot& slot : chosen.slots->all()) {

@@ -1,5 +1,8 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <span>
+
 #include "snug/planner/report/layer_table.h"
 #include "snug/planner/split.h"
 
@@ -83,6 +86,15 @@ std::string largest_tensors(const PlanImpl& plan) {
   return text;
 }
 
+std::string slow_ops_note(const PlanImpl& plan) {
+  constexpr size_t kMostShown = 8;
+  const std::vector<SlowOp>& ops = plan.summary.slow_ops;
+  std::string text = ops.empty() ? "" : "\n  Ops with only a slow kernel\n";
+  for (const SlowOp& op : std::span(ops).first(std::min(ops.size(), kMostShown)))
+    text += fmt::format("    {:>7.1f} ms  {}: {}: {}\n", op.step_ms, op.scope, op.op, op.reason);
+  return ops.size() > kMostShown ? text + fmt::format("    and {} more\n", ops.size() - kMostShown) : text;
+}
+
 std::string shapes_note(const PlanImpl& plan) {
   if (plan.variant_count() == 1) return "";
   std::string text =
@@ -112,9 +124,9 @@ std::string results_note(const PlanImpl& plan) {
   if (plan.coupling.empty()) return "the batch is split, which changes rounding only";
   if (plan.summary.ranks > 1) {
     return fmt::format("'{}' and its like, such as batch norm, are per rank{}; running statistics are rank 0's",
-                       plan.coupling, plan.summary.micro_batches.size() > 1 ? " and per piece" : "");
+                       plan.coupling, plan.summary.micro_batches.size() > 1 ? " and per micro-batch" : "");
   }
-  return fmt::format("the batch is split, so '{}' and its like see one piece at a time", plan.coupling);
+  return fmt::format("the batch is split, so '{}' and its like see one micro-batch at a time", plan.coupling);
 }
 
 }  // namespace
@@ -136,7 +148,7 @@ std::string report(const Plan& plan) {
       format_bytes(summary.budget_bytes), reserve, format_bytes(summary.peak_bytes), format_bytes(summary.arena_bytes),
       format_bytes(summary.unconstrained_peak_bytes), format_bytes(summary.minimum_budget_bytes), summary.step_ms,
       100 * (summary.step_ms / impl.unconstrained_ms - 1), results_note(impl), ranks_note(impl) + shapes_note(impl),
-      technique_table(impl), breakdown_table(impl), layer_table(impl), largest_tensors(impl));
+      technique_table(impl), breakdown_table(impl), layer_table(impl), largest_tensors(impl) + slow_ops_note(impl));
 }
 
 }  // namespace snug

@@ -10,6 +10,7 @@ from attention_twins import ATTENTION_TWINS
 from conftest import BUILD
 from dense_twins import DENSE_TWINS
 from math_twins import MATH_TWINS
+from order_twins import ORDER_TWINS
 from sequence_twins import SEQUENCE_TWINS
 from spatial_twins import SPATIAL_TWINS
 
@@ -144,7 +145,7 @@ REFERENCES = {
     "cross_entropy_weighted": lambda t: cross_entropy(t, weighted=True),
     "cross_entropy_smooth_weighted": lambda t: cross_entropy(t, 0.2, True),
 }
-REFERENCES |= ATTENTION_TWINS | DENSE_TWINS | MATH_TWINS | SEQUENCE_TWINS | SPATIAL_TWINS
+REFERENCES |= ATTENTION_TWINS | DENSE_TWINS | MATH_TWINS | ORDER_TWINS | SEQUENCE_TWINS | SPATIAL_TWINS
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,17 @@
 #include "tests/support/fixtures.h"
 
 #include <cmath>
+#include <cstdlib>
 
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/random.h"
 
 namespace snug::testing {
+
+uint64_t setting(const char* name, uint64_t usual) {
+  return std::getenv(name) ? std::stoull(std::getenv(name)) : usual;
+}
 
 bool has_gpu() { return open_device("auto").is_gpu(); }
 

@@ -10,6 +10,8 @@
 namespace snug::testing {
 
 bool has_gpu();
+/// A number from the environment, for the long form of a test.
+uint64_t setting(const char* name, uint64_t usual);
 
 /// Runs a test on the CPU and on the GPU, where it is skipped if there is none.
 class OnEachDevice : public ::testing::TestWithParam<std::string> {

@@ -123,6 +123,7 @@ std::vector<OpCase> with_other_cases(std::vector<OpCase> cases) {
   std::ranges::move(spatial_op_cases(), std::back_inserter(cases));
   std::ranges::move(dense_op_cases(), std::back_inserter(cases));
   std::ranges::move(math_op_cases(), std::back_inserter(cases));
+  std::ranges::move(order_op_cases(), std::back_inserter(cases));
   return cases;
 }
 

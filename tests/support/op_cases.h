@@ -29,12 +29,15 @@ std::vector<OpCase> sequence_op_cases();
 std::vector<OpCase> attention_op_cases();
 /// The part of that list that covers ops/math.h.
 std::vector<OpCase> math_op_cases();
+/// The part of that list that covers orders in memory and fusion.
+std::vector<OpCase> order_op_cases();
 
 /// A case as a trainer that changes nothing. The output is "y", and the loss is the sum of y times the input "probe".
 /// Input i is the batch's "xi" plus the parameter "xi", whose gradient is therefore the input's.
 class OpRun {
  public:
   OpRun(const OpCase& op, const Device& device, Precision precision, bool rewrite = true);
+  static Plan plan(const OpCase& op, const Device& device, Precision precision, bool rewrite = true);
 
   /// Runs a step on the batch's first `samples`, and returns "y", each "grad <name>" and the running statistics.
   Tensors results(int64_t samples);

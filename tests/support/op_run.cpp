@@ -27,18 +27,20 @@ bool is_statistic(const std::string& name) {
 
 }  // namespace
 
+Plan OpRun::plan(const OpCase& op, const Device& device, Precision precision, bool rewrite) {
+  return make_plan(model_of(op), Sgd{.lr = 0}, device,
+                   {.batch = op.batch,
+                    .precision = precision,
+                    .rewrite = rewrite,
+                    .fold = Fold::always,
+                    .freeze_norm = op.freeze_norm,
+                    .watch = {"y"},
+                    .loss_scale = 4,
+                    .check = true});
+}
+
 OpRun::OpRun(const OpCase& op, const Device& device, Precision precision, bool rewrite)
-    : batch(op.batch),
-      trainer(make_plan(model_of(op), Sgd{.lr = 0}, device,
-                        {.batch = op.batch,
-                         .precision = precision,
-                         .rewrite = rewrite,
-                         .fold = Fold::always,
-                         .freeze_norm = op.freeze_norm,
-                         .watch = {"y"},
-                         .loss_scale = 4,
-                         .check = true}),
-              device) {
+    : batch(op.batch), trainer(plan(op, device, precision, rewrite), device) {
   for (const std::string& name : trainer.weight_names()) {
     if (!is_statistic(name)) parameters.push_back(name);
     if (name.find("bn") == std::string::npos || name.ends_with("_tracked")) continue;

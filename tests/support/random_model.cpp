@@ -48,7 +48,7 @@ class RandomNetwork {
   }
 
   Value image_layer(const Scope& s, Value x, Value other) {
-    switch (draw(11)) {
+    switch (draw(15)) {
       case 0: return activate(norm(s, conv(s, x, channels_, 3)));
       case 1: return activate(norm(s, conv(s, x, channels_, 1)) + other);
       case 2: return conv2d(root_ / "shared", activate(x), {.channels = channels_, .kernel = 3, .padding = 1});
@@ -62,6 +62,19 @@ class RandomNetwork {
       case 8:
         return activate(norm(s, depthwise_separable_conv2d(s, x, {.channels = channels_, .kernel = 3, .padding = 1})));
       case 9: return group_norm(s / "groups", conv(s, concat({x, other}), channels_, 1), {.groups = 1});
+      case 10: {
+        const Value tokens = dense(s / "fc", gelu_tanh(layer_norm(s / "norm", permute(x, {0, 2, 3, 1}))));
+        return other + permute(tokens, {0, 3, 1, 2}) * s.parameter("scale", {channels_, 1, 1}, Init::uniform(1));
+      }
+      case 11: {
+        const Value y = silu(norm(s, x));
+        return y * sigmoid(conv(s, global_avg_pool2d(y), channels_, 1));
+      }
+      case 12: {
+        const Value first = conv(s / "first", activate(norm(s / "first", concat({x, other}))), channels_, 1);
+        return conv(s, activate(norm(s, concat({x, other, first}))), channels_, 1);
+      }
+      case 13: return reshape(sin(flatten(roll(x, 3, 1 + draw(3)))), x.shape()) * 0.5 + other;
       default: return conv(s / "narrow", activate(norm(s, conv(s, x, 4 * channels_, 1))), channels_, 1);
     }
   }

@@ -18,10 +18,6 @@ SNUG_TEST_ON_EACH_DEVICE(RandomGraphs);
 
 constexpr int kBudgetsPerGraph = 4;
 
-uint64_t setting(const char* name, uint64_t usual) {
-  return std::getenv(name) ? std::stoull(std::getenv(name)) : usual;
-}
-
 // A model and how it is trained, drawn from a seed.
 class Trial {
  public:
