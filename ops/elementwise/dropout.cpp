@@ -13,12 +13,12 @@ Scalar DropoutMask::formula() const {
                scale_);
 }
 
-Dropout::Dropout(const DropoutMask& mask, DType dtype)
-    : Elementwise({"dropout", operand_at(0) * mask.formula(), dtype, {.fits_half = true}, {}, {mask.scale()}}),
+Dropout::Dropout(const DropoutMask& mask)
+    : Elementwise({"dropout", operand_at(0) * mask.formula(), {}, {.fits_half = true}, {}, {mask.scale()}}),
       mask(mask) {}
 
 void Dropout::gradient(Backprop& step) const {
-  step.set(0, emit(Dropout(mask, step.gradient().dtype()), {step.gradient(), step.piece_info()}, step.scope()));
+  step.set(0, emit(Dropout(mask), {step.gradient(), step.piece_info()}, step.scope()));
 }
 
 int64_t earlier_uses(const Scope& scope, std::string_view op) {
@@ -36,7 +36,7 @@ Value dropout(const Scope& scope, Value x, float rate) {
   const bool per_sample = samples_of(x) == Samples::leading_axis;
   const DropoutMask mask{random_key(earlier_uses(scope, "dropout"), scope.path()), rate,
                          per_sample ? type_of(x).elements() / x.shape()[0] : 0};
-  return emit(Dropout(mask, x.dtype()), {x, Graph::of(x).piece_info()}, scope.path());
+  return emit(Dropout(mask), {x, Graph::of(x).piece_info()}, scope.path());
 }
 
 }  // namespace snug

@@ -10,7 +10,7 @@ namespace snug {
 /// (x, piece) -> y. It is its own gradient, so no mask is stored.
 class Dropout final : public Elementwise {
  public:
-  Dropout(const DropoutMask& mask, DType dtype);
+  explicit Dropout(const DropoutMask& mask);
 
   void gradient(Backprop& step) const override;
 

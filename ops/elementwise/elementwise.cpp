@@ -39,7 +39,7 @@ std::vector<TensorType> Elementwise::infer(Types inputs) const {
   const TensorType& lead = *std::ranges::max_element(inputs, {}, [](const TensorType& input) {
     return std::tuple(input.rank(), input.elements(), input.order.empty());
   });
-  return {TensorType::ordered(shape, form_.dtype, lead.axes())};
+  return {TensorType::ordered(shape, form_.dtype.value_or(inputs[0].dtype), lead.axes())};
 }
 
 std::shared_ptr<const Loop> Elementwise::loop(Types inputs) const {
@@ -61,13 +61,16 @@ void Elementwise::gradient(Backprop& step) const {
   for (int by = count; by-- > 0;) {
     if (!step.wants(by)) continue;
     const Scalar slope = substitute(form_.slopes.empty() ? derivative(form_.value, by) : form_.slopes[by], from_result);
-    if (is_number(slope, 0)) continue;
+    // A factor of 0 still gives its weight a gradient.
+    if (is_number(slope, 0) && form_.traits.linearity == Linearity::none) continue;
     const TensorType type = type_of(tensors[by]);
     Value gradient = step.gradient();
     if (!is_number(slope, 1)) {
       const DType dtype = type.elements() < type_of(gradient).elements() ? DType::f32 : type.dtype;
       gradient =
-          emit_formula({form_.name + "_gradient", carry(operand_at(count + 1), slope), dtype}, tensors, step.scope());
+          emit_formula({form_.name + "_gradient",
+                        is_number(slope, 0) ? operand_at(count + 1) * 0 : carry(operand_at(count + 1), slope), dtype},
+                       tensors, step.scope());
     }
     step.set(by, sum_to_shape(gradient, type.shape, step.scope()));
   }
@@ -88,18 +91,18 @@ Scalar where_it_passes(const Activation& activation, const Scalar& x, const Scal
 namespace {
 
 // Its slope is written from the result, so that the input need not be kept.
-Elementwise::Form relu_form(const Activation& activation, DType dtype) {
+Elementwise::Form relu_form(const Activation& activation) {
   const Scalar y = activate(activation, operand_at(0));
   return {std::isinf(activation.ceiling) ? "relu" : "relu6",
           y,
-          dtype,
-          {.fits_half = true},
+          {},
+          {.any_float = true, .fits_half = true},
           {where_it_passes(activation, y, 1)}};
 }
 
 }  // namespace
 
-Relu::Relu(Activation activation, DType dtype) : Elementwise(relu_form(activation, dtype)), activation(activation) {}
+Relu::Relu(Activation activation) : Elementwise(relu_form(activation)), activation(activation) {}
 
 Value emit_formula(Elementwise::Form form, const std::vector<Value>& tensors, const std::string& scope) {
   const std::set<int> read = operands_of(form.value);

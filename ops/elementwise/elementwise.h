@@ -18,7 +18,7 @@ class Elementwise : public LoopOp {
   struct Form {
     std::string name;
     Scalar value = 0;
-    DType dtype = DType::f32;
+    std::optional<DType> dtype;  // by default, the first input's
     Traits traits;
     /// By each tensor. Left empty, they are derived from `value`.
     std::vector<Scalar> slopes;
@@ -44,7 +44,7 @@ class Elementwise : public LoopOp {
 /// The name has the algebraic rewrites find it.
 class Relu final : public Elementwise {
  public:
-  Relu(Activation activation, DType dtype);
+  explicit Relu(Activation activation);
 
   const Activation activation;
 };

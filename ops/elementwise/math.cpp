@@ -102,8 +102,8 @@ Value sigmoid(Value x) {
   return emit_elementwise({"sigmoid", [](X x) { return sigmoid(x[0]); }}, {x}, {.fits_half = true});
 }
 
-Value relu(Value x) { return emit(Relu(Activation::relu(), x.dtype()), {activation_of(x, "relu")}); }
-Value relu6(Value x) { return emit(Relu(Activation::relu(6), x.dtype()), {activation_of(x, "relu6")}); }
+Value relu(Value x) { return emit(Relu(Activation::relu()), {activation_of(x, "relu")}); }
+Value relu6(Value x) { return emit(Relu(Activation::relu(6)), {activation_of(x, "relu6")}); }
 Value silu(Value x) {
   const auto slopes = [](X x, const Scalar& /*y*/) {
     const Scalar gate = sigmoid(x[0]);

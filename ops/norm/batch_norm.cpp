@@ -32,6 +32,17 @@ Bytes NormStatistics::workspace(Types inputs, const DeviceProfile& device) const
   return partial_sums_bytes(inputs[0], device);
 }
 
+std::vector<NormTrack::Operands> NormTrack::operands(const Call& call) const {
+  std::vector<Operands> all;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Tensor* states = &call.inputs[3 * i];
+    const Tensor* moments = &call.inputs[3 * parts.size() + 2 * i];
+    all.push_back({parts[i], states[0].as<float>(), states[1].as<float>(), states[2].as<int64_t>(),
+                   moments[0].as<float>(), moments[1].as<float>(), states[0].elements()});
+  }
+  return all;
+}
+
 std::string_view NormApply::name() const {
   if (form.residual) return form.relu ? "batch_norm_add_relu" : "batch_norm_add";
   return form.relu ? "batch_norm_relu" : "batch_norm";
@@ -111,7 +122,7 @@ Value batch_norm(const Scope& scope, Value x, const BatchNormOptions& options) {
     used = emit_all(NormStatistics(), {x, graph.piece_info()}, scope.path());
     std::vector<Value> tracked = statistics(Role::pending_statistic);
     tracked.insert(tracked.end(), {used[0], used[1], graph.piece_info()});
-    emit(NormTrack({options.momentum, type.rows() / type.shape[0]}), tracked, scope.path());
+    emit(NormTrack({NormTrack::Rule{options.momentum, type.rows() / type.shape[0]}}), tracked, scope.path());
   }
   const NormApply apply({options.epsilon, batch_statistics});
   return reshape(emit(apply, {x, used[0], used[1], gamma, beta}, scope.path()), shape);

@@ -1,4 +1,5 @@
 #include "snug/ops/norm/norm_constants.cuh"
+#include "snug/ops/optimizer/many_tensors.cuh"
 
 namespace snug {
 namespace {
@@ -71,17 +72,11 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 struct TrackChannel {
-  NormTrack::Rule rule;
-  float* running_mean;
-  float* running_variance;
-  int64_t* count;
-  const float* mean;
-  const float* variance;
+  static constexpr int kWidth = 1;
   const PieceInfo* piece;
 
-  __device__ void operator()(int64_t channel) const {
-    rule.move(running_mean[channel], running_variance[channel], mean[channel], variance[channel], *piece);
-    if (channel == 0) ++*count;
+  __device__ void operator()(const NormTrack::Operands& norm, int64_t channel, int) const {
+    norm.move(channel, *piece);
   }
 };
 
@@ -100,10 +95,7 @@ void NormStatistics::run_cuda(const Call& call, Context& context) const {
 }
 
 void NormTrack::run_cuda(const Call& call, Context& context) const {
-  const auto& in = call.inputs;
-  for_each_index(context, in[0].elements(),
-                 TrackChannel{rule_, in[0].as<float>(), in[1].as<float>(), in[2].as<int64_t>(), in[3].as<float>(),
-                              in[4].as<float>(), in[5].as<PieceInfo>()});
+  for_each_run(context, operands(call), TrackChannel{call.inputs.back().as<PieceInfo>()});
 }
 
 void NormApply::run_cuda(const Call& call, Context& context) const {

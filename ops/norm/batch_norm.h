@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <memory>
+#include <utility>
 
 #include "snug/ops/elementwise/activation.h"
 #include "snug/runtime/ir/op.h"
@@ -41,7 +42,8 @@ class NormStatistics final : public Op {
   SNUG_KERNELS;
 };
 
-/// (running mean, running variance, count, mean, variance, piece) -> the first three, moved.
+/// (the running mean, running variance and count of each norm, the mean and variance of each, piece) -> the states,
+/// moved.
 class NormTrack final : public Op {
  public:
   struct Rule {
@@ -57,15 +59,34 @@ class NormTrack final : public Op {
     }
   };
 
-  explicit NormTrack(Rule rule) : rule_(rule) {}
+  struct Operands {
+    Rule rule;
+    float* running_mean;
+    float* running_variance;
+    int64_t* count;
+    const float* mean;
+    const float* variance;
+    int64_t elements;
+
+    constexpr void move(int64_t channel, const PieceInfo& piece) const {
+      rule.move(running_mean[channel], running_variance[channel], mean[channel], variance[channel], piece);
+      if (channel == 0) ++*count;
+    }
+  };
+
+  explicit NormTrack(std::vector<Rule> parts) : parts(std::move(parts)) {}
 
   std::string_view name() const override { return "batch_norm_track"; }
-  std::vector<TensorType> infer(Types inputs) const override { return {inputs[0], inputs[1], inputs[2]}; }
+  std::vector<TensorType> infer(Types inputs) const override {
+    return {inputs.begin(), inputs.begin() + 3 * std::ssize(parts)};
+  }
   Traits traits() const override { return {.writes_state = true}; }
   SNUG_KERNELS;
 
+  std::vector<Rule> parts;
+
  private:
-  Rule rule_;
+  std::vector<Operands> operands(const Call& call) const;
 };
 
 /// What is fused into a batch norm.

@@ -37,12 +37,10 @@ void NormStatistics::run_cpu(const Call& call) const {
 }
 
 void NormTrack::run_cpu(const Call& call) const {
-  const auto& in = call.inputs;
-  for (int64_t i = 0; i < in[0].elements(); ++i) {
-    rule_.move(in[0].as<float>()[i], in[1].as<float>()[i], in[3].as<float>()[i], in[4].as<float>()[i],
-               *in[5].as<PieceInfo>());
+  for (const Operands& norm : operands(call)) {
+    for (int64_t channel = 0; channel < norm.elements; ++channel)
+      norm.move(channel, *call.inputs.back().as<PieceInfo>());
   }
-  ++*in[2].as<int64_t>();
 }
 
 void NormApply::run_cpu(const Call& call) const {

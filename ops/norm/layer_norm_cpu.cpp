@@ -119,7 +119,7 @@ void LayerNormGradient::run_cpu(const Call& call) const {
 
   const Tensor& last = call.outputs[form_.dropout ? kDropped : kDx];
   if (form_.dropout)
-    Dropout(*form_.dropout, last.dtype).run_cpu({.inputs = {call.outputs[kDx], call.inputs.back()}, .outputs = {last}});
+    Dropout(*form_.dropout).run_cpu({.inputs = {call.outputs[kDx], call.inputs.back()}, .outputs = {last}});
   if (form_.sums)
     column_sums(last).run_cpu({.inputs = {last}, .outputs = {call.outputs.back()}, .workspace = call.workspace});
 }

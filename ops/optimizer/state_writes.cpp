@@ -22,17 +22,22 @@ Tensor part_like(const Tensor& whole, int64_t first, const Shape& shape) {
 }  // namespace
 
 std::vector<TensorType> Accumulate::infer(Types inputs) const {
-  return firsts_.empty() ? paired_states(inputs) : std::vector(inputs.begin(), inputs.begin() + std::ssize(firsts_));
+  return {inputs.begin(), inputs.begin() + std::ssize(parts)};
 }
 
 Tensor Accumulate::part(const Call& call, size_t index) const {
-  return part_like(call.inputs[call.outputs.size() + index], firsts_.empty() ? 0 : firsts_[index],
-                   call.outputs[index].shape);
+  return part_like(call.inputs[call.outputs.size() + index], parts[index], call.outputs[index].shape);
 }
 
 Tensor AssignNarrowed::target(const Call& call, size_t value) const {
   return part_like(call.outputs[places_[value].state], places_[value].first,
                    call.inputs[call.outputs.size() + value].shape);
+}
+
+std::vector<TensorType> NarrowAll::infer(Types inputs) const {
+  std::vector<TensorType> types(inputs.begin(), inputs.end());
+  for (TensorType& type : types) type.dtype = dtype_;
+  return types;
 }
 
 std::vector<TensorType> Assign::infer(Types inputs) const { return paired_states(inputs); }

@@ -114,6 +114,12 @@ void AssignNarrowed::run_cuda(const Call& call, Context& context) const {
   with_float(call.outputs[0].dtype, [&]<typename T>(Tag<T>) { for_each_run(context, pairs, NarrowRun<T>()); });
 }
 
+void NarrowAll::run_cuda(const Call& call, Context& context) const {
+  std::vector<Pair> pairs;
+  for (size_t i = 0; i < call.inputs.size(); ++i) pairs.push_back(pair_of(call.outputs[i], call.inputs[i]));
+  with_half(dtype_, [&]<typename T>(Tag<T>) { for_each_run(context, pairs, NarrowRun<T>()); });
+}
+
 void Collect::run_cuda(const Call& call, Context& context) const {
   const Tensor& value = call.inputs[1];
   with_float(value.dtype, [&]<typename T>(Tag<T>) {

@@ -12,18 +12,18 @@ inline constexpr int64_t kPartAlignment = 8;
 /// (n FP32 states, n values, piece): the first piece sets each state to its value, and later ones add to it.
 class Accumulate final : public Op {
  public:
-  /// With `firsts`, state i takes only the part of value i that starts at that element.
-  explicit Accumulate(std::vector<int64_t> firsts = {}) : firsts_(std::move(firsts)) {}
+  /// State i takes the part of value i that starts at the element `parts[i]`.
+  explicit Accumulate(std::vector<int64_t> parts) : parts(std::move(parts)) {}
 
   std::string_view name() const override { return "accumulate"; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override { return {.writes_state = true}; }
   SNUG_KERNELS;
 
+  std::vector<int64_t> parts;
+
  private:
   Tensor part(const Call& call, size_t index) const;
-
-  std::vector<int64_t> firsts_;
 };
 
 /// piece -> Accumulate's rule as two factors in device memory, which is the form that cuBLAS takes.
@@ -71,6 +71,19 @@ class AssignNarrowed final : public Op {
   Tensor target(const Call& call, size_t value) const;
 
   std::vector<Place> places_;
+};
+
+/// FP32 values -> each in a 16-bit type.
+class NarrowAll final : public Op {
+ public:
+  explicit NarrowAll(DType dtype) : dtype_(dtype) {}
+
+  std::string_view name() const override { return "cast"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  SNUG_KERNELS;
+
+ private:
+  DType dtype_;
 };
 
 /// (an FP32 state over the whole batch, a piece's value, piece): copies the real samples to their place.

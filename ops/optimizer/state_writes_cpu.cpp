@@ -30,6 +30,11 @@ void AssignNarrowed::run_cpu(const Call& call) const {
     cpu::map_elements(target(call, i), call.inputs[call.outputs.size() + i], [](int64_t, float x) { return x; });
 }
 
+void NarrowAll::run_cpu(const Call& call) const {
+  for (size_t i = 0; i < call.inputs.size(); ++i)
+    cpu::convert(call.inputs[i].data, DType::f32, call.outputs[i].data, dtype_, call.inputs[i].elements());
+}
+
 void Collect::run_cpu(const Call& call) const {
   const Tensor& value = call.inputs[1];
   const PieceInfo piece = *call.inputs[2].as<PieceInfo>();

@@ -154,18 +154,24 @@ class Fuser {
       std::vector<int> earlier(std::make_reverse_iterator(readers_of(shared).find(second)), readers_of(shared).rend());
       earlier.push_back(makers_[Graph::id(shared)]);
       for (const int first : earlier) {
-        if (first < 0 || !is_generated(first) || !are_near(first, second, type_of(shared).bytes())) continue;
-        const int place = meeting_place(first, second);
-        std::optional<LoopGroup> both = place < 0 ? std::nullopt : groups_[first]->beside(*groups_[second], shared);
-        if (!both) continue;
-        replace(first, std::nullopt);
-        replace(second, std::nullopt);
-        both->drop_outputs([&](Value output) { return readers_of(output).empty(); });
-        replace(place, std::move(both));
-        return place;
+        if (first < 0 || !are_near(first, second, type_of(shared).bytes())) continue;
+        if (const int place = join(first, second, shared); place >= 0) return place;
       }
     }
-    return -1;
+    // A tiny one takes as long as its launch, so it joins the one before with nothing shared.
+    constexpr int64_t kTiny = 1 << 14;
+    return second > 0 && groups_[second]->loop.points() <= kTiny ? join(second - 1, second, {}) : -1;
+  }
+
+  int join(int first, int second, Value shared) {
+    const int place = is_generated(first) ? meeting_place(first, second) : -1;
+    std::optional<LoopGroup> both = place < 0 ? std::nullopt : groups_[first]->beside(*groups_[second], shared);
+    if (!both) return -1;
+    replace(first, std::nullopt);
+    replace(second, std::nullopt);
+    both->drop_outputs([&](Value output) { return readers_of(output).empty(); });
+    replace(place, std::move(both));
+    return place;
   }
 
   Graph& graph_;

@@ -29,6 +29,9 @@ class Narrower {
 
   std::vector<Value> operator()(const Node& node, const Readers& /*readers*/) {
     const Traits traits = node.op->traits();
+    if (const auto found = widened_.find(Graph::id(node.inputs[0]));
+        traits.casts && found != widened_.end() && found->second.dtype == node.outputs[0].dtype())
+      return {narrowed(node.inputs[0])};
     const bool is_activation = std::ranges::any_of(node.outputs, [&](Value v) { return activations_[Graph::id(v)]; });
     const bool keeps_operands = traits.fits_half && traits.linearity != Linearity::all_inputs &&
                                 !(traits.linearity == Linearity::one_input && node.inputs.size() == 1);
@@ -37,8 +40,7 @@ class Narrower {
       const auto found = widened_.find(Graph::id(input));
       // A gradient works a value out again from a single source, and so keeps no copy of it.
       if (found == widened_.end() || !(traits.any_float || (keeps_operands && !found->second.source))) continue;
-      const Value source = cast_source(input);
-      input = source ? source : cast(input, found->second.dtype);
+      input = narrowed(input);
     }
     if (inputs == node.inputs) {
       note(node.outputs[0], traits, inputs);
@@ -60,6 +62,9 @@ class Narrower {
     DType dtype;
     Value source;  // the one 16-bit tensor that it is made from, if there is only one
   };
+
+  // One copy serves all readers.
+  Value narrowed(Value x) const { return cast_source(x) ? cast_source(x) : cast(x, widened_.at(Graph::id(x)).dtype); }
 
   void note(Value output, const Traits& traits, const std::vector<Value>& inputs) {
     if (!(traits.fits_half || traits.view || (traits.moves && !traits.casts))) return;

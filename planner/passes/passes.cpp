@@ -53,7 +53,7 @@ bool may_be_finer(const StepGraphs& step, const Request& request, int64_t sample
   return samples >= 2 * std::max<int64_t>(least, 1) && (least > 0 || step.coupling.empty());
 }
 
-// Only the last three depend on the split, and with it on the budget. They change no bit.
+// Those that depend on the split, and with it on the budget, change no bit.
 std::vector<Pass> list_passes(const Request& r, int64_t samples) {
   const bool rewrite = r.options.rewrite;
   const bool half = is_half(r.precision());
@@ -66,6 +66,7 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
   return {
       {"trace", true, on_each_variant([&r, samples](StepGraphs& step) { trace_step(step, r, samples); })},
       {"narrow_activations", half, on_forward(narrow_activations)},
+      {"sink_views", rewrite, on_forward(sink_views)},
       {"hoist_convolutions", rewrite, on_forward(hoist_convolutions)},
       {"tile_regions", rewrite, on_forward([&r](Graph& g) { tile_regions(g, r.options.tile_bytes); })},
       {"nest_concatenations", rewrite, on_forward(nest_concatenations)},
@@ -86,6 +87,7 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
       {"complete_step", true, on_each_variant([&r](StepGraphs& step) { complete_step(step, r); })},
       {"shard_parameters", r.shards(), [&r](Steps steps) { shard_parameters(steps, r.ranks()); }},
       {"cast_weights_once", split, on_each_variant(cast_once)},
+      {"share_launches", rewrite, on_forward(share_launches)},
       {"generate_kernels", true, on_all([rewrite](Graph& g) { generate_kernels(g, rewrite); })},
       {"remake_activations", split && rewrite && r.options.recompute, on_training(remake_activations)},
   };

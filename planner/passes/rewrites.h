@@ -8,6 +8,8 @@ namespace snug {
 /// Arithmetic with a number widens 16 bits to FP32. Between two products, this narrows such a value again before an op
 /// would keep it for its gradient.
 void narrow_activations(Graph& graph);
+/// Moves a view behind an elementwise op, and joins views, so that the rewrites see through a reshape.
+void sink_views(Graph& graph);
 /// Moves a convolution ahead of a concatenation, and a 1x1 one ahead of an enlargement too.
 void hoist_convolutions(Graph& graph);
 /// Runs each region around a wide tensor on as many samples at a time as keep that tensor within `tile_bytes`.
@@ -47,6 +49,8 @@ void accumulate_in_place(Graph& graph);
 
 /// For a split batch: has `begin` cast the weights to the 16-bit `precision`, so that no piece needs to.
 void cast_weights_once(Graph& piece, Graph& begin, DType precision);
+/// Has the small casts of weights, sums of gradients and moves of running statistics share launches.
+void share_launches(Graph& graph);
 /// Makes a kernel of each op that is a Loop. With `fuse`, it first joins them.
 void generate_kernels(Graph& graph, bool fuse);
 /// For a split batch, which is short of memory: has an activation's gradient make the activation again for the next

@@ -20,6 +20,7 @@ struct ModuleCalls {
   SNUG_DRIVER_FUNCTION(unload, cuModuleUnload);
   SNUG_DRIVER_FUNCTION(find, cuModuleGetFunction);
   SNUG_DRIVER_FUNCTION(set_attribute, cuFuncSetAttribute);
+  SNUG_DRIVER_FUNCTION(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor);
   SNUG_DRIVER_FUNCTION(launch, cuLaunchKernel);
 };
 
@@ -63,16 +64,28 @@ void Jit::prepare(std::span<const std::string> sources) {
   }
 }
 
-void Jit::launch(const std::string& source, const char* kernel, dim3 blocks, dim3 threads, std::span<void*> arguments,
-                 int shared_bytes) {
+CUfunction Jit::find(const std::string& source, const char* kernel) {
   auto module = modules_.find(source);
   if (module == modules_.end()) {
     prepare({&source, 1});
     module = modules_.find(source);
   }
-  const ModuleCalls& calls = module_calls();
   CUfunction function = nullptr;
-  check_module_call(calls.find(&function, static_cast<CUmodule>(module->second.get()), kernel), "find", kernel);
+  check_module_call(module_calls().find(&function, static_cast<CUmodule>(module->second.get()), kernel), "find",
+                    kernel);
+  return function;
+}
+
+int Jit::resident_blocks(const std::string& source, const char* kernel, int threads) {
+  int blocks = 1;
+  check_module_call(module_calls().occupancy(&blocks, find(source, kernel), threads, 0), "size a launch of", kernel);
+  return blocks;
+}
+
+void Jit::launch(const std::string& source, const char* kernel, dim3 blocks, dim3 threads, std::span<void*> arguments,
+                 int shared_bytes) {
+  const ModuleCalls& calls = module_calls();
+  CUfunction function = find(source, kernel);
   if (shared_bytes > 0) {
     check_module_call(calls.set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes),
                       "give shared memory to", kernel);

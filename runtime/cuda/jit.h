@@ -19,8 +19,12 @@ class Jit {
   /// Queues an `extern "C"` kernel on the context's stream. `arguments` point to its arguments.
   void launch(const std::string& source, const char* kernel, dim3 blocks, dim3 threads, std::span<void*> arguments,
               int shared_bytes = 0);
+  /// How many of its blocks a multiprocessor runs at once.
+  int resident_blocks(const std::string& source, const char* kernel, int threads);
 
  private:
+  CUfunc_st* find(const std::string& source, const char* kernel);
+
   cudaStream_t stream_;
   int architecture_ = 0;  // the card's own, whatever limit the context has
   std::unordered_map<std::string, std::shared_ptr<void>> modules_;

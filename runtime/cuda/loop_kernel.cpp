@@ -133,7 +133,9 @@ class KernelWriter : public LoopWriter {
   }
 
   void place_in_sweep(std::string_view pattern) {
-    line("const Index item = {};", fmt::format(fmt::runtime(pattern), s_.swept_threads));
+    // A sum turns back. It then starts on what was written last, and ends where the next loop starts, both in L2.
+    line("const Index item = {}({});", s_.keeps_last && !sums_.empty() ? "swept - 1 - " : "",
+         fmt::format(fmt::runtime(pattern), s_.swept_threads));
     if (s_.flat) line("const Index flat = item * {};", s_.lanes);
     decode(s_.swept, s_.flat ? "flat" : "item", 'b', s_.flat ? 1 : s_.lanes);
   }
@@ -212,7 +214,7 @@ LoopKernel::LoopKernel(const Loop& loop) : schedule(schedule_of(loop)), threads(
     }
   } else {
     writer.write_sweep();
-    blocks = schedule.kept_blocks() * schedule.slices;
+    blocks = schedule.kept_blocks();
     threads = schedule.kept_threads * schedule.swept_threads;
     if (schedule.workspace > 0) adding_blocks = ceil_div(loop.sum()->type.elements(), kAddedAtOnce);
   }
@@ -235,17 +237,19 @@ std::vector<std::string> Fused::cuda_sources(const Call& /*call*/, cuda::Context
 void Fused::run_cuda(const Call& call, cuda::Context& context) const {
   const cuda::LoopKernel& generated = kernel();
   const LoopSchedule& schedule = generated.schedule;
+  auto& jit = context.library<cuda::Jit>();
+  const int64_t slices =
+      schedule.slices_for(jit.resident_blocks(generated.source, "loop", generated.threads) * context.multiprocessors());
   std::vector<uint64_t> words;
   for (const auto* tensors : {&call.inputs, &call.outputs}) {
     for (const Tensor& tensor : *tensors) words.push_back(reinterpret_cast<uintptr_t>(tensor.data));
   }
   words.push_back(reinterpret_cast<uintptr_t>(call.workspace.data()));
-  for (const int64_t count : {schedule.kept_items, schedule.swept_items, schedule.slices}) words.push_back(count);
+  for (const int64_t count : {schedule.kept_items, schedule.swept_items, slices}) words.push_back(count);
   std::vector<void*> arguments(words.size());
   std::ranges::transform(words, arguments.begin(), [](uint64_t& word) { return &word; });
 
-  auto& jit = context.library<cuda::Jit>();
-  jit.launch(generated.source, "loop", generated.blocks, generated.threads, arguments);
+  jit.launch(generated.source, "loop", generated.blocks * slices, generated.threads, arguments);
   if (generated.adding_blocks == 0) return;
   const auto sums = std::ranges::count_if(loop_->writes, [&](const Write& write) { return loop_->sums(write); });
   jit.launch(generated.source, "add_slices", dim3(generated.adding_blocks, sums), LoopSchedule::kThreads, arguments);

@@ -121,11 +121,9 @@ void share_out(const Loop& loop, const std::vector<Read>& large, LoopSchedule& s
   }
   s.depth = static_cast<int>(std::min<int64_t>(s.depth, ceil_div(s.swept_items, s.swept_threads)));
 
-  // Each block pays for its steady values and its partial sums, so those loops get just enough to fill a large card.
   const int64_t turns = ceil_div(s.swept_items, s.swept_threads * s.depth);
-  const int64_t blocks = loop.sum() ? 1024 : 4096;
-  const int64_t most = std::max<int64_t>(1, blocks / s.kept_blocks());
-  s.slices = loop.sum() || s.keeps_last ? ceil_div(turns, ceil_div(turns, most)) : std::min<int64_t>(turns, 1 << 30);
+  s.fills_once = loop.sum() || s.keeps_last;
+  s.slices = std::min(turns, s.fills_once ? ceil_div(loop.sum() ? 1024 : 4096, s.kept_blocks()) : 1 << 30);
   if (loop.sum() && turns <= 4) s.slices = 1;  // quicker than a second launch
 }
 
@@ -175,6 +173,21 @@ Lanes LoopSchedule::lanes_of(const Loop& loop, const std::vector<Access>& parts)
   return std::ranges::all_of(parts, vector) ? Lanes::vector
          : std::ranges::all_of(parts, same) ? Lanes::same
                                             : Lanes::apart;
+}
+
+int64_t LoopSchedule::slices_for(int64_t resident) const {
+  if (!fills_once) return slices;
+  constexpr int64_t kTurnsToStart = 2;
+  const int64_t turns = ceil_div(swept_items, swept_threads * depth);
+  const auto time = [&](int64_t count) {
+    return ceil_div(count * kept_blocks(), resident) * (ceil_div(turns, count) + kTurnsToStart);
+  };
+  int64_t best = 1;
+  for (int64_t waves = 1; waves <= 8; ++waves) {
+    const int64_t count = std::clamp<int64_t>(waves * resident / kept_blocks(), 1, slices);
+    if (time(count) < time(best)) best = count;
+  }
+  return best;
 }
 
 LoopSchedule schedule_of(const Loop& loop) {

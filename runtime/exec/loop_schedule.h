@@ -5,8 +5,7 @@
 #include "snug/runtime/ir/loop.h"
 #include "snug/runtime/ir/op.h"
 
-// How a GPU's threads share out a Loop. It follows from the loop alone, so planning needs no card, and sums are taken
-// in one order on all cards.
+// How a GPU's threads share out a Loop. It follows from the loop alone, so planning needs no card.
 namespace snug {
 
 /// A thread keeps one point of the `kept` axes, works out once what depends on nothing else, and sweeps the others. It
@@ -27,8 +26,9 @@ struct LoopSchedule {
   int64_t swept_items = 1;
   int kept_threads = 1;
   int swept_threads = 1;
-  int depth = 1;       // the items whose loads are in flight before the first is used
-  int64_t slices = 1;  // the blocks that share a sweep
+  int depth = 1;            // the items whose loads are in flight before the first is used
+  int64_t slices = 1;       // the most blocks that share a sweep
+  bool fills_once = false;  // a block is costly to start, so there are no more than fill the card
   Bytes workspace = 0;
   std::vector<bool> steady;  // by instruction: it stays the same through a sweep
 
@@ -37,6 +37,8 @@ struct LoopSchedule {
   int across = -1;
 
   Lanes lanes_of(const Loop& loop, const std::vector<Access>& parts) const;
+  /// For a card that runs so many blocks at once.
+  int64_t slices_for(int64_t resident) const;
   int64_t kept_blocks() const { return (kept_items + kept_threads - 1) / kept_threads; }
 };
 

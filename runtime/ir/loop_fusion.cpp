@@ -221,11 +221,14 @@ std::optional<Loop> inline_input(Loop reader, int input, const Loop& maker) {
 }
 
 std::optional<Loop> side_by_side(Loop first, const std::vector<int>& made, Loop second, int shared) {
-  const Shape* in_first = visits(first, made, shared);
-  const Shape* in_second = visits(second, {}, shared);
-  if (!in_first || !in_second || first.points() != second.points()) return std::nullopt;
-  reorder_axes(first, by_falling_stride(*in_first));
-  reorder_axes(second, by_falling_stride(*in_second));
+  if (first.points() != second.points()) return std::nullopt;
+  if (shared >= 0) {
+    const Shape* in_first = visits(first, made, shared);
+    const Shape* in_second = visits(second, {}, shared);
+    if (!in_first || !in_second) return std::nullopt;
+    reorder_axes(first, by_falling_stride(*in_first));
+    reorder_axes(second, by_falling_stride(*in_second));
+  }
   if (!match_extents(first, second) || !sum_alike(first, second)) return std::nullopt;
 
   LoopBuilder builder(first.extents);

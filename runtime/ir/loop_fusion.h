@@ -13,7 +13,7 @@ namespace snug {
 std::optional<Loop> inline_input(Loop reader, int input, const Loop& maker);
 
 /// One loop with the writes of both. `made` numbers the first's outputs, and `shared` is an input or output of the
-/// first that the second reads.
+/// first that the second reads, or -1 to pair their points as they come.
 std::optional<Loop> side_by_side(Loop first, const std::vector<int>& made, Loop second, int shared);
 
 /// Gives each input the number `numbers[input]`.

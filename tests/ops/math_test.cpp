@@ -51,7 +51,7 @@ TEST_P(Math, ASumOfInputsCoversTheBatchInEveryPiece) {
     batch.emplace("count", TensorView(count, {4}));
     EXPECT_FLOAT_EQ(trainer.step(batch).loss(), 2.0F * 4 / 256);
     EXPECT_FLOAT_EQ(trainer.gradient("w").values[0], 4.0F / 256);
-    EXPECT_EQ(report(trainer.plan()).find("one piece at a time"), std::string::npos);
+    EXPECT_EQ(report(trainer.plan()).find("one micro-batch at a time"), std::string::npos);
   }
 }
 
@@ -76,7 +76,8 @@ TEST_P(Math, ACoupledLossThatIsSplitOnRequestWeighsEachPiecesOwnByItsSamples) {
   Trainer trainer = make_trainer(model, {}, {.batch = 3, .micro_batch = 2});
   EXPECT_FLOAT_EQ(trainer.step(column_of({1, 2, 6})).loss(), (2 * 9 + 144) / 3.0F);
   EXPECT_FLOAT_EQ(trainer.gradient("w").values[0], (2 * 9 + 144) / 3.0F);
-  EXPECT_TRUE(contains(report(trainer.plan()), "'pow of a sum over samples' and its like see one piece at a time"));
+  EXPECT_TRUE(contains(report(trainer.plan()),
+                       "'after w: pow of a sum over samples' and its like see one micro-batch at a time"));
 }
 
 TEST_P(Math, DroppedElementsLeakNoNaN) {

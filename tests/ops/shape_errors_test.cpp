@@ -26,8 +26,10 @@ TEST(ShapeErrors, NameTheScopeTheOpAndTheShapes) {
             "c: conv2d: 4 groups do not divide the channels of [2,6,8,8] and the 4 outputs");
   EXPECT_EQ(conv({.channels = 4, .stride = 0}), "c: conv2d: stride 0 is outside 1 to 32768");
   EXPECT_EQ(conv({}), "c: conv2d: needs at least 1 output channel, not 0");
-  EXPECT_EQ(error_from([](const Scope& s, Value x) { return linear(s / "fc", x, {.features = 3}); }),
-            "fc: linear: needs rank 2 or 3, not [2,6,8,8]; flatten it");
+  EXPECT_EQ(error_from([](const Scope& s, Value x) {
+              return linear(s / "fc", sum(x, {1, 2, 3}), {.features = 3});
+            }),
+            "fc: linear: axis 0 of [2] holds the batch's samples");
   EXPECT_EQ(error_from([](const Scope&, Value x) { return max_pool2d(flatten(x), {}); }),
             "max_pool2d: needs [samples,channels,height,width], not [2,384]");
   EXPECT_EQ(error_from([](const Scope&, Value x) { return sum(x, {4}); }), "sum: [2,6,8,8] has no axis 4");

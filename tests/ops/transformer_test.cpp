@@ -116,9 +116,9 @@ TEST(TransformerShapes, ErrorsNameTheOpAndTheShapes) {
   EXPECT_TRUE(contains(error([](const Scope& s, Value x) { return embedding(s, x, {.count = 2, .features = 2}); }),
                        "block: embedding: the ids must be an input of int64"));
   EXPECT_TRUE(contains(error([](const Scope& s, Value x) {
-                         return layer_norm(s, reshape(x, {2, 3, 2, 2}));
+                         return layer_norm(s, sum(x, {1, 2}));
                        }),
-                       "block: layer_norm: needs rank 2 or 3"));
+                       "block: layer_norm: axis 0 of [2] holds the batch's samples"));
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ PlanningMemory plan_watched(const std::function<Value(const Scope&)>& loss, cons
 
 Value chain(const Scope& s) {
   Value x = s.input("x", {256});
-  for (int i = 0; i < 100; ++i) x = x * s.parameter(std::to_string(i), {256}, {});
+  for (int i = 0; i < 100; ++i) x = softmax(x * s.parameter(std::to_string(i), {256}, {}));
   return mean(x);
 }
 

@@ -25,7 +25,7 @@ TEST_P(KnownAnswers, InPlaceSparesAnInputThatIsReadAgain) {
     const Value x = s.input("x", {1}) + s.parameter("x", {2, 1}, {});
     return sum(x + relu(x));
   });
-  Trainer trainer = make_trainer(model, {}, {.batch = 2, .min_micro_batch = 2});
+  Trainer trainer = make_trainer(model, {}, {.batch = 2, .min_micro_batch = 2, .rewrite = false});
   trainer.step(column({-1, 2}));
   EXPECT_GT(trainer.plan().summary().in_place_ops, 0);
   EXPECT_EQ(trainer.gradient("x").values, (std::vector<float>{1, 2}));

@@ -71,7 +71,8 @@ TEST_P(SameResults, ARecomputedBatchNormMovesItsStatisticsOnce) {
     for (int i = 0; i < 8; ++i) y = relu(y * y);
     return mean(y);
   });
-  Trainer trainer = make_trainer(model, Sgd{.lr = 0}, {.batch = 2, .budget = Budget::minimum(), .offload = false});
+  Trainer trainer =
+      make_trainer(model, Sgd{.lr = 0}, {.batch = 2, .budget = Budget::minimum(), .rewrite = false, .offload = false});
   const Program& piece = PlanImpl::of(trainer.plan()).step.programs[Phase::piece];
   EXPECT_GT(std::count_if(piece.launches.begin(), piece.launches.end(),
                           [&](const Launch& l) { return piece.graph->nodes()[l.node].op->name() == "batch_norm"; }),
