@@ -3,6 +3,7 @@
 #include "snug/ops/conv/convolution.h"
 #include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/linear/matrix_product.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/norm/centre.h"
 #include "snug/ops/norm/fold.h"
 #include "snug/planner/passes/rewrites.h"
@@ -61,6 +62,14 @@ std::vector<Value> centre(const Node& convolution, const Window& pixels, const R
   return emit_all(Centre(pixels, norm->form), source.inputs, source.scope);
 }
 
+// The filters in FP32, as they were before any cast.
+Value unrounded(Value filters, const std::string& scope) {
+  if (is_half(filters.dtype()) && cast_source(filters)) return unrounded(cast_source(filters), scope);
+  if (!is_half(filters.dtype()) || !made_by<View>(filters)) return emit_cast(filters, DType::f32, scope);
+  const Node view = *Graph::of(filters).producer(filters);
+  return emit(View(type_of(filters)), {unrounded(view.inputs[0], scope)}, scope);
+}
+
 class Folder {
  public:
   Folder(Graph& graph, const Request& request) : graph_(graph), norms_(find_norms(graph, request)) {}
@@ -81,8 +90,7 @@ class Folder {
   std::vector<Value> replace_statistics(const Node& norm, const NormForm& form, const Readers& readers) {
     const Node convolution = *graph_.producer(norm.inputs[kNormX]);
     const ConvShape s = dynamic_cast<const Convolution&>(*convolution.op).shape;
-    const Value rounded = convolution.inputs[1];
-    const Value weight = cast_source(rounded) ? cast_source(rounded) : rounded;
+    const Value weight = unrounded(convolution.inputs[1], convolution.scope);
     const Value gamma = norm.inputs[kNormGamma];
     const Value beta = norm.inputs[kNormBeta];
 

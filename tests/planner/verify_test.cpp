@@ -200,7 +200,7 @@ TEST(RandomVerifier, CatchesEachKindOfFaultAnywhere) {
     const PlanImpl sound =
         PlanImpl::of(make_plan(random_model(seed), {}, open_device("cpu"), {.batch = 64, .budget = Budget::minimum()}));
     for (const auto& [fault, spoil] : spoilers()) {
-      for (uint64_t trial = 0; trial < 20; ++trial) {
+      for (uint64_t trial = 0; trial < 60; ++trial) {
         StepPlan step = sound.step;
         Program& piece = step.programs[Phase::piece];
         const auto place = static_cast<ptrdiff_t>(random_bits(random_key(seed, fault), trial) % piece.launches.size());

@@ -48,7 +48,7 @@ class RandomNetwork {
   }
 
   Value image_layer(const Scope& s, Value x, Value other) {
-    switch (draw(15)) {
+    switch (draw(16)) {
       case 0: return activate(norm(s, conv(s, x, channels_, 3)));
       case 1: return activate(norm(s, conv(s, x, channels_, 1)) + other);
       case 2: return conv2d(root_ / "shared", activate(x), {.channels = channels_, .kernel = 3, .padding = 1});
@@ -75,6 +75,11 @@ class RandomNetwork {
         return conv(s, activate(norm(s, concat({x, other, first}))), channels_, 1);
       }
       case 13: return reshape(sin(flatten(roll(x, 3, 1 + draw(3)))), x.shape()) * 0.5 + other;
+      case 14: {
+        const Value signal = reshape(x, {-1, channels_, x.shape()[2] * x.shape()[3]});
+        const Value wide = activate(norm(s, conv1d(s / "wide", signal, {.channels = 2 * channels_})));
+        return reshape(conv1d(s / "narrow", wide, {.channels = channels_, .kernel = 3, .padding = 1}), x.shape());
+      }
       default: return conv(s / "narrow", activate(norm(s, conv(s, x, 4 * channels_, 1))), channels_, 1);
     }
   }

@@ -18,6 +18,7 @@ std::vector<Size2> sizes() { return {{12, 20}, {40, 24}, {8, 8}}; }
 // Its inputs, labels, outputs and constants all follow the size.
 Model network(Size2 size, bool norm = true) {
   const auto logits = [=](const Scope& s, Value x) {
+    Graph::of(x).piece_info();  // before the labels, so that the last slot follows the size too
     const Shape plane{size.height, size.width};
     x = x + s.constant(plane, normal_values(element_count(plane), 0));
     for (int i = 0; i < 4; ++i) {
