@@ -39,6 +39,16 @@ build() {
   cmake --build build --parallel "$(nproc)" --target "$@"
 }
 
+# Runs a GoogleTest program in one process for each core: run_in_shards PROGRAM ARGUMENT...
+run_in_shards() {
+  local shard jobs=()
+  for ((shard = 0; shard < $(nproc); ++shard)); do
+    GTEST_TOTAL_SHARDS=$(nproc) GTEST_SHARD_INDEX=$shard "$@" --gtest_brief=1 &
+    jobs+=($!)
+  done
+  for shard in "${jobs[@]}"; do wait "$shard"; done
+}
+
 # Builds with clang and sanitizers, for the CPU alone, in build-FIRST_SANITIZER: build_sanitized SANITIZERS TARGET...
 build_sanitized() {
   local folder=build-${1%%,*}
