@@ -88,8 +88,8 @@ void check_options_apply(const Arguments& arguments, Use use, const Data& data, 
          done.resize ? "its pictures are always resized whole" : "its values are used as they are");
   if (use == Use::evaluating) return;
   const bool crops = images.augment == Augment::crop || images.augment == Augment::zoom;
-  refuse("--augment", images.augment != Augment::none && !done.augmented && done.resize != images.resize,
-         "it is never augmented");
+  refuse("--augment", images.augment != Augment::none && !done.augmented,
+         "only pictures in folders and CIFAR-10's are augmented, and those that are kept whole only by flip");
   refuse("--least-crop", !(crops && done.augmented && done.resize == Resize::crop),
          "only --augment zoom or crop takes random crops, of photos with --resize crop");
 }

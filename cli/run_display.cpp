@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "snug/cli/ranks.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/train/files/weights.h"
@@ -41,8 +43,14 @@ void RunDisplay::start(int64_t done) {
         unused_weights(SafetensorsFile(arguments_.weights), PlanImpl::of(trainer_.plan()).step, job_.start);
     if (!unused.empty()) print_note(fmt::format("leaving out of '{}': {}", arguments_.weights, list_some(unused)));
   }
-  if (arguments_.json) return;
   const PlanSummary plan = trainer_.plan().summary();
+  if (!plan.slow_ops.empty()) {
+    const SlowOp& worst = *std::ranges::max_element(plan.slow_ops, {}, &SlowOp::step_ms);
+    print_note(
+        fmt::format("{} in '{}' has only a slow kernel: {}{}", worst.op, worst.scope, worst.reason,
+                    plan.slow_ops.size() == 1 ? "" : fmt::format("; plan lists {} more", plan.slow_ops.size() - 1)));
+  }
+  if (arguments_.json) return;
   print_line(fmt::format(
       "Training {} on {} ({}){}: batch {}, {} of a budget of {}, {} ops recomputed{}", job_.info.model,
       job_.device.name(), job_.device.description(),

@@ -32,12 +32,10 @@ bool RunFolder::is_needed(const Arguments& arguments) {
          arguments.data != "synthetic";
 }
 
-RunFolder::RunFolder(Arguments& arguments) {
+RunFolder::RunFolder(const Arguments& arguments) {
   Peers& peers = arguments.peers ? *arguments.peers : Peers::alone();
   if (peers.leads()) made_ = make_run_folder();
-  const std::filesystem::path folder = peers.exchange("starting", made_.native())[0];
-  arguments.save_weights = folder / "weights.safetensors";
-  arguments.state = folder / "run.state";
+  path_ = peers.exchange("making a folder", made_.native())[0];
 }
 
 RunFolder::~RunFolder() {

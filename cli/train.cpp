@@ -76,15 +76,20 @@ void train_as(Arguments arguments) {
   Trainer trainer(make_plan(job.model, optimizer, job.device, job.options), job.device, job.start);
   check_learns(arguments, optimizer, trainer);
 
-  if (needs_folder) folder.emplace(arguments);
+  if (needs_folder) {
+    arguments.save_weights = folder.emplace(arguments).weights();
+    arguments.state = folder->state();
+  }
   RunOptions run = run_options(arguments);
   run.info = job.info;
   const OutputClaim folder_claim(needs_folder && leads(arguments) ? Paths{run.state, run.weights} : Paths());
   RunDisplay display(arguments, job, trainer, needs_folder);
   if (leads(arguments)) display.attach(run);
   const Interrupts interrupts;
-  const RunResult result =
-      run_claimed(trainer, job.data, run, run.state.empty() ? "" : record_options(arguments, job, optimizer));
+  RunExtras extras{run.state.empty() ? "" : record_options(arguments, job, optimizer)};
+  if (!needs_folder && !arguments.no_save && arguments.data != "synthetic")
+    extras.last_resort = [&] { return folder.emplace(arguments).weights(); };
+  const RunResult result = run_claimed(trainer, job.data, run, extras);
   Json summary = display.finish(result);
   if (arguments.profile && !result.cancelled) add_profile(arguments, job, trainer, summary);
   if (arguments.json) print_json(summary);

@@ -59,6 +59,11 @@ def photos(tmp_path):
     return tmp_path / "my photos"
 
 
+def damage_pixels(jpeg):
+    """Leaves both ends whole, so that only decoding finds the fault."""
+    jpeg.write_bytes(jpeg.read_bytes()[:700] + b"\xff\xd9")
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request, snug):
     if request.param == "cuda" and not any(line["name"] == "cuda:0" for line in snug.json("devices")):

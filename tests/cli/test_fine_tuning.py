@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 import torchvision
+from conftest import damage_pixels
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -103,9 +104,9 @@ def test_a_class_name_that_is_not_utf8_travels_too(small, photos):
     assert small.json("eval", data=photos, weights="w", device="cpu")[0]["samples"] == 30
 
 
-def test_a_cut_off_image_is_named_and_the_work_so_far_saved(small, tmp_path, photos):
+def test_a_damaged_image_is_named_and_the_work_so_far_saved(small, tmp_path, photos):
     bad = photos / "c 空" / "9.jpg"
-    bad.write_bytes(bad.read_bytes()[:700])
+    damage_pixels(bad)
     job = {"data": photos, "no_shuffle": True, "state": "state", **JOB}
     done = small.run("train", save_weights="w", **job)
     assert done.returncode == 2 and str(bad) in done.stderr and (tmp_path / "w").exists()

@@ -64,6 +64,19 @@ def test_a_closed_pipe_saves_and_nohup_goes_on(small, tmp_path):
         assert run.wait() == 1 and "'state' resumes after step" in run.stderr.read()
 
 
+def test_weights_whose_folder_has_gone_are_saved_elsewhere(small, tmp_path):
+    (tmp_path / "disk").mkdir()
+    command = small.command("train", steps=10**6, save_weights="disk/w", json=True, **JOB)
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        run.stdout.readline()
+        (tmp_path / "disk").rename(tmp_path / "gone")
+        run.send_signal(signal.SIGTERM)
+        error = run.communicate()[1]
+    (weights,) = tmp_path.glob("snug-runs/*/*")
+    assert run.returncode and f"the weights so far are in '{weights.relative_to(tmp_path)}'" in error
+    assert small.json("eval", weights=weights, **JOB)
+
+
 def test_words_are_read_in_any_case(small, photos):
     options = {"model": "small_net", "device": "cpu", "precision": "bf16", "optimizer": "adamw", "schedule": "cosine"}
     options |= {"augment": "flip", "resize": "pad", "class_weights": "balanced", "budget": "min", "fold": "never"}
@@ -92,6 +105,8 @@ def test_a_links_rate_is_in_bytes_or_bits_as_typed(small):
         (["--data", "t", "--resize", "pad"], "--resize does not apply"),
         (["--data", "synthetic", "--augment", "flip"], "--augment does not apply"),
         (["--data", "my photos", "--augment", "none", "--least-crop", "0.5"], "--least-crop does not apply"),
+        (["--data", "my photos", "--augment", "zoom", "--resize", "pad"], "--augment does not apply"),
+        (["--data", "synthetic", "--freeze", "conv", "--freeze", "bn", "--freeze", "fc"], "train"),
         (["--save-weights", "w", "--save-every", "5"], "--save-every needs --state"),
         (["--no-save", "--state", "s"], "excludes"),
         (["--lr", "0"], "nothing to learn"),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from conftest import damage_pixels
 from safetensors.torch import load_file
 
 # As an option, the first setting would stop Open MPI 5, whose launcher takes no loopback.
@@ -125,10 +126,11 @@ def test_a_rank_that_hangs_is_given_up(small, device, launcher):
     assert process.returncode != 0 and f"within the timeout of {options['timeout']} s" in told
 
 
-def test_a_signal_to_the_launcher_stops_all_at_one_step(small):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_a_signal_to_the_launcher_stops_all_at_one_step(small, number):
     job = SMALL | {"device": "cpu", "state": "state"}
     with start_training(small, ranked(small, "own", 2, "train", steps=10**6, json=True, **job)) as process:
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         steps = json.loads(process.stdout.readlines()[-1])["steps"]
         assert process.wait() == 1 and process.stderr.read().count(f"stopped after step {steps} ") == 1
     assert small.json("train", steps=steps + 1, **job)[0]["step"] == steps + 1
@@ -148,7 +150,7 @@ def test_a_launcher_that_inherits_sigchld_as_ignored_tells_of_failure(small):
 
 def test_one_ranks_bad_picture_ends_all_and_the_work_is_saved(small, tmp_path, photos, launcher):
     picture = photos / "a rose" / "7.jpg"
-    picture.write_bytes(picture.read_bytes()[:700])
+    damage_pixels(picture)
     job = {"device": "cpu", "size": 16, "batch": 4, "data": photos, "no_shuffle": True, "state": "state"}
     done = run(small, ranked(small, launcher, 2, "train", **job))
     assert done.returncode == 2 and done.stderr.count("7.jpg") == 1 and "rank 1: " in done.stderr

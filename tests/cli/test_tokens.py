@@ -36,7 +36,7 @@ def test_a_bad_size_or_source_is_named(snug, tmp_path, words, message):
 )
 def test_a_bad_token_file_is_named(snug, tmp_path, tensors, message):
     save_file(tensors | {"labels": np.zeros(2, np.int64)}, tmp_path / "ids")
-    done = snug.run("train", model="bert_base", data="ids", batch=2, device="cpu", no_save=True)
+    done = snug.run("train", model="bert_base", data="ids", batch=2, freeze="bert", device="cpu", no_save=True)
     assert done.returncode == 2 and message in done.stderr, done.stderr
 
 

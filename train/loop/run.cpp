@@ -20,7 +20,7 @@ double seconds_since(Clock::time_point start) { return std::chrono::duration<dou
 
 class Run {
  public:
-  Run(Trainer& trainer, const Data& data, const RunOptions& options, const std::string& notes)
+  Run(Trainer& trainer, const Data& data, const RunOptions& options, const RunExtras& extras)
       : trainer_(trainer),
         peers_(peers_of(trainer.device())),
         data_(data),
@@ -28,7 +28,7 @@ class Run {
         total_(total_steps(options, *data.train, trainer.batch_size(), input_sizes(trainer))),
         per_epoch_(batches_per_epoch(*data.train, trainer.batch_size(), input_sizes(trainer))),
         keeps_best_(data.held_out && !data.held_out_is_test && !options.steps),
-        files_(trainer, data, options, keeps_best_, notes),
+        files_(trainer, data, options, keeps_best_, extras),
         queue_(trainer, [this](int64_t number, const Step& step) { finish_step(number, step); }) {}
 
   RunResult run() {
@@ -182,7 +182,7 @@ int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batc
   return options.steps.value_or(options.epochs * per_epoch);
 }
 
-RunResult run_claimed(Trainer& trainer, const Data& data, const RunOptions& options, const std::string& notes) {
+RunResult run_claimed(Trainer& trainer, const Data& data, const RunOptions& options, const RunExtras& extras) {
   check_run(data, options);
   Peers& peers = peers_of(trainer.device());
   peers.agree("starting", fmt::format("{} samples\n{} held out\nshuffling {}\n{} steps", data.train->size(),
@@ -193,7 +193,7 @@ RunResult run_claimed(Trainer& trainer, const Data& data, const RunOptions& opti
   try {
     peers.together("starting", [&] {
       check_data(data, trainer);
-      run.emplace(trainer, data, options, notes);
+      run.emplace(trainer, data, options, extras);
     });
     peers.together("finishing", [&] { result = run ? run->run() : RunResult(); });
   } catch (const Error& error) {
@@ -210,7 +210,7 @@ RunResult run_training(Trainer& trainer, const Data& data, const RunOptions& opt
   Peers& peers = peers_of(trainer.device());
   std::optional<OutputClaim> claim;
   peers.together("starting", [&] { claim.emplace(peers.leads() ? outputs_of(options) : Paths()); });
-  return run_claimed(trainer, data, options, "");
+  return run_claimed(trainer, data, options, {});
 }
 
 }  // namespace snug

@@ -38,14 +38,14 @@ void write_copy(const fs::path& path, const InputFile& source) {
 
 Paths outputs_of(const RunOptions& options) { return {options.state, options.weights, options.log, options.curve}; }
 
-RunFiles::RunFiles(Trainer& trainer, const Data& data, const RunOptions& options, bool keeps_best, std::string notes)
+RunFiles::RunFiles(Trainer& trainer, const Data& data, const RunOptions& options, bool keeps_best, RunExtras extras)
     : trainer_(trainer),
       parts_(trainer),
       peers_(parts_.io.peers),
       plan_(PlanImpl::of(trainer.plan()).step),
       options_(options),
       keeps_best_(keeps_best),
-      notes_(std::move(notes)) {
+      extras_(std::move(extras)) {
   parts_.provenance.note(data.train);
   info_ = parts_.provenance.complete(options.info, parts_.variants);
   const fs::path& start = parts_.provenance.start;
@@ -85,7 +85,7 @@ void RunFiles::resume() {
   if (std::error_code absent; fs::equivalent(parts_.provenance.start, options_.weights, absent))
     history.started_from = start;
   trainer_.load_state(options_.state, options_.info);
-  if (notes_.empty()) notes_ = header.position.notes;
+  if (extras_.notes.empty()) extras_.notes = header.position.notes;
   saved_step_ = trainer_.steps();
   if (history.finished && peers_.leads()) finished_state_ = {InputFile::open(options_.state), trainer_.steps()};
   find_best(state);
@@ -183,12 +183,20 @@ void RunFiles::save_weights(const StoredSlots* stored) {
   history.wrote_final_weights = false;
 }
 
+void RunFiles::save_weights_elsewhere() {
+  const fs::path path = extras_.last_resort();
+  write_weights(path, best());
+  if (!peers_.leads()) return;
+  weights_ = {path};
+  has_saved_weights_ = true;
+}
+
 void RunFiles::save_state(bool finished) {
   if (options_.state.empty()) return;
   history.finished = finished;
   if (log_ && log_->bytes() > 0) history.log = {log_output_.aside, log_->bytes(), log_->checksum()};
   const bool has_gone_on = history.holds_best && history.kept && history.kept->step != trainer_.steps();
-  const Position position{trainer_.steps(), trainer_.seed(), notes_};
+  const Position position{trainer_.steps(), trainer_.seed(), extras_.notes};
   const std::lock_guard turn(parts_.mutex);
   write_state(options_.state, PlanImpl::of(trainer_.plan()), position, info_, parts_.io,
               {history.to_text(), has_gone_on ? &best_ : nullptr});
@@ -227,14 +235,18 @@ void RunFiles::save_unfinished(bool diverged) {
   const auto attempt = [&](const std::function<void()>& save) {
     try {
       peers_.together("saving", save);
+      return true;
     } catch (const Error&) {
       if (!first_failure) first_failure = std::current_exception();
+      return false;
     }
   };
-  attempt([&] { save_weights(best()); });
+  const bool has_weights = attempt([&] { save_weights(best()); }) && !options_.weights.empty();
   attempt([&] { draw(); });
   attempt([&] { log_ ? log_->sync() : void(); });
-  attempt([&] { diverged ? restore_finished_state() : save_state(false); });
+  const bool has_state =
+      attempt([&] { diverged ? restore_finished_state() : save_state(false); }) && !options_.state.empty();
+  if (first_failure && !has_weights && !has_state && extras_.last_resort) attempt([&] { save_weights_elsewhere(); });
   if (first_failure) std::rethrow_exception(first_failure);
 }
 

@@ -9,12 +9,20 @@
 
 namespace snug {
 
+/// What the command adds to `RunOptions`.
+struct RunExtras {
+  /// They replace the state's, if there are any.
+  std::string notes;
+  /// Another file for the weights of a failed run whose own files cannot take them. Every rank calls it.
+  std::function<std::filesystem::path()> last_resort;
+};
+
 /// Keeps a run's files up to date. Until the run has ended well, an output whose path holds an earlier file is written
 /// beside it. Every rank makes the same calls, and rank 0 writes.
 class RunFiles {
  public:
-  /// Makes every check, and resumes from the state if there is one. `notes` replace the state's, if there are any.
-  RunFiles(Trainer& trainer, const Data& data, const RunOptions& options, bool keeps_best, std::string notes);
+  /// Makes every check, and resumes from the state if there is one.
+  RunFiles(Trainer& trainer, const Data& data, const RunOptions& options, bool keeps_best, RunExtras extras);
 
   void add_step(int64_t number, const Step& step);
   /// The weights as they are now are the best so far.
@@ -54,6 +62,7 @@ class RunFiles {
   void check_room() const;
   void write_weights(const std::filesystem::path& path, const StoredSlots* stored) const;
   void save_weights(const StoredSlots* stored);
+  void save_weights_elsewhere();
   void save_state(bool finished);
   void restore_finished_state();
   void draw();
@@ -65,7 +74,7 @@ class RunFiles {
   const StepPlan& plan_;
   const RunOptions& options_;
   bool keeps_best_;
-  std::string notes_;
+  RunExtras extras_;
   WeightsInfo info_;
   StoredSlots best_;
   Output weights_, log_output_, curve_;
@@ -79,7 +88,7 @@ class RunFiles {
 
 Paths outputs_of(const RunOptions& options);
 
-/// `run_training` for a caller that has claimed the outputs on rank 0, and has notes to keep in the state.
-RunResult run_claimed(Trainer& trainer, const Data& data, const RunOptions& options, const std::string& notes);
+/// `run_training` for a caller that has claimed the outputs on rank 0.
+RunResult run_claimed(Trainer& trainer, const Data& data, const RunOptions& options, const RunExtras& extras);
 
 }  // namespace snug
