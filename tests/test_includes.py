@@ -6,7 +6,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ["runtime", "ops", "planner", "models", "train", "cli", "examples", "bench", "tests"]
-PUBLIC = re.findall(r"^  ([\w/]+\.h)", (ROOT / "cmake/public_headers.cmake").read_text(), re.M)
 
 # The names in std that other headers happen to declare too, as patterns.
 STANDARD = {
@@ -48,9 +47,7 @@ def headers_of(path):
     """The outside headers that it names, itself or through snug's own."""
     found = set()
     for bracket, name in re.findall(r'^#include ([<"])(.+)[>"]', path.read_text(), re.M):
-        if name == "snug/snug.h":
-            found.update(*(headers_of(ROOT / public) for public in PUBLIC))
-        elif bracket == "<":
+        if bracket == "<" and name != "snug/snug.h":
             found.add(name)
         else:
             found |= headers_of(ROOT / name.removeprefix("snug/") if "/" in name else path.parent / name)

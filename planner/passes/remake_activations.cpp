@@ -22,7 +22,8 @@ std::optional<LoopGroup> also_making(const Node& node, const LoopGroup& maker) {
   const std::optional<LoopGroup> host = LoopGroup::of(node);
   if (!host || host->own_kernel || node.outputs == maker.outputs) return std::nullopt;
   const auto is_read = [&](Value input) { return std::ranges::count(host->inputs, input) > 0; };
-  if (!std::ranges::all_of(maker.inputs, is_read) || is_read(maker.outputs[0])) return std::nullopt;
+  if (maker.inputs.empty() || !std::ranges::all_of(maker.inputs, is_read) || is_read(maker.outputs[0]))
+    return std::nullopt;
   return host->beside(maker, std::ranges::max(maker.inputs, {}, [](Value input) { return type_of(input).bytes(); }));
 }
 

@@ -1,7 +1,9 @@
 // SNUG_LAYOUTS and SNUG_FIRST_LAYOUT choose the seeds for a long run.
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "snug/planner/plan_impl.h"
@@ -153,6 +155,75 @@ TEST_P(GeneratedKernels, ACopyKeepsEveryBitOfAnInteger) {
   trainer.set_weight("table.weight", table);
   const OwnedBatch batch = OwnedBatch().labels("ids", {1, 2, 2}, {0, kRows - 1, kRows - 2, 0});
   EXPECT_EQ(trainer.predict(batch).at("y").values, (std::vector<float>{0, 0, 0, 7}));
+}
+
+TEST_P(GeneratedKernels, AnOwnOpIsCheckedAndMayIgnoreItsOperands) {
+  const auto loss = [&](const ElementwiseOp& op) {
+    const Model model = loss_model([&](const Scope& s) {
+      const Value y = linear(s / "fc", s.input("x", {3}), {.features = 3});
+      return mean(op({y})) + 0 * mean(softmax(op({y})) * y);
+    });
+    Trainer trainer = make_trainer(model, Sgd{}, {.batch = 4, .micro_batch = 2});
+    return trainer.step(OwnedBatch::random(trainer.fields(), 4, 0)).loss();
+  };
+  const auto error = [&](const ElementwiseOp& op) { return error_of([&] { loss(op); }); };
+  EXPECT_FLOAT_EQ(loss({"seven", [](const Scalars&) { return Scalar(7); }}), 7);
+  EXPECT_EQ(error({"pair", [](const Scalars& x) { return x[0] + x[1]; }}),
+            "after fc: pair: it reads operand 1, but was given 1 operands");
+  EXPECT_TRUE(contains(error({"empty"}), "needs a name and a value"));
+  const auto deep = [](const Scalars& x) {
+    Scalar y = x[0];
+    for (int i = 0; i < 100'000; ++i) y = y + 1;
+    return y;
+  };
+  EXPECT_TRUE(contains(error({"deep", deep}), "more than 1000 operations deep"));
+}
+
+TEST_P(GeneratedKernels, FunctionsHoldAtTheirEdges) {
+  const std::vector<float> x{-INFINITY, -1e4, -104, -88,  -9, -0.3,    -1e-6,    0,  1e-20,
+                             0.32,      1,    9,    88.5, 89, 12345.6, INFINITY, NAN};
+  const Model model([&](const Scope& s) {
+    const Value v = s.input("x", {std::ssize(x)});
+    return ModelResult{.outputs = {{"exp", exp(v)},
+                                   {"tanh", tanh(v)},
+                                   {"sigmoid", sigmoid(v)},
+                                   {"sin", sin(v)},
+                                   {"cos", cos(v)},
+                                   {"rsqrt", rsqrt(v)}}};
+  });
+  Trainer trainer(make_evaluation_plan(model, device(), {.batch = 1, .precision = Precision::fp32}), device());
+  const auto results = trainer.predict(OwnedBatch().floats("x", {1, std::ssize(x)}, x));
+  for (size_t i = 0; i < x.size(); ++i) {
+    const double v = x[i];
+    for (const auto& [name, exact] : {std::pair{"exp", std::exp(v)},
+                                      {"tanh", std::tanh(v)},
+                                      {"sigmoid", 1 / (1 + std::exp(-v))},
+                                      {"sin", std::sin(v)},
+                                      {"cos", std::cos(v)},
+                                      {"rsqrt", 1 / std::sqrt(v)}}) {
+      const float got = results.at(name).values[i];
+      const auto expected = static_cast<float>(exact);
+      EXPECT_TRUE(got == expected || (std::isnan(got) && std::isnan(expected)) ||
+                  std::abs(got - expected) <= 2e-6 * std::abs(expected) + 1e-37)
+          << name << '(' << v << ") = " << got;
+    }
+  }
+}
+
+TEST(Fusion, AnOpWithOnlyASlowKernelIsNamedAndPriced) {
+  const auto plan = [](int64_t places) {
+    const Model model = loss_model([=](const Scope& s) {
+      return mean(gather(s.parameter("table", {places}, {}), 0, s.input("ids", {4096}, DType::i64)));
+    });
+    return make_plan(model, Sgd{}, open_device("h100"), {.batch = 64, .budget = Budget::unlimited()});
+  };
+  EXPECT_TRUE(plan(16).summary().slow_ops.empty());
+  const Plan slow = plan(100'000);
+  const std::vector<SlowOp> ops = slow.summary().slow_ops;
+  ASSERT_EQ(ops.size(), 1);
+  EXPECT_EQ(ops[0].scope + ": " + ops[0].op, "after ids: scatter");
+  EXPECT_GT(ops[0].step_ms, 0.9 * slow.summary().step_ms);
+  EXPECT_TRUE(contains(report(slow), ops[0].reason));
 }
 
 // These are the masks of the first release, which a resumed run depends on.

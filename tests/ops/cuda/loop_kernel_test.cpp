@@ -8,6 +8,7 @@
 
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/cuda/compiler.h"
+#include "snug/runtime/ir/loop_op.h"
 #include "tests/support/random_layouts.h"
 
 namespace snug::testing {
@@ -41,6 +42,15 @@ TEST(LoopKernels, NvrtcCompilesEveryKind) {
     }
   }
   EXPECT_GT(compiled, 30);
+}
+
+TEST(LoopKernels, TensorsPastTwoBillionElementsGetWideIndices) {
+  const std::vector<TensorType> inputs{{{1 << 20, 1 << 12}, DType::f16}, {{1 << 12}}};
+  const std::vector<TensorType> outputs{inputs[0], inputs[1]};
+  const Scalar product = operand_at(0) * operand_at(1);
+  const cuda::LoopKernel kernel(*broadcast_loop(inputs[0], inputs, {product, product}, outputs));
+  EXPECT_TRUE(contains(kernel.source, "using Index = u64"));
+  EXPECT_FALSE(cuda::compile_cubin(kernel.source, 75).empty());
 }
 
 }  // namespace
