@@ -102,7 +102,7 @@ void agree_on_plan(Peers& peers, const PlanImpl& plan) {
   for (size_t variant = 0; variant < plan.variant_count(); ++variant) {
     const StepPlan& step = plan.step_of(variant);
     for (const Slot& slot : step.slots) text += fmt::format("'{}' {}\n", slot.name, to_string(slot.type.shape));
-    text += fmt::format("pieces of {}\n{} state\nan arena of {} bytes\n", step.piece_samples,
+    text += fmt::format("micro-batches of {}\n{} state\nan arena of {} bytes\n", step.piece_samples,
                         plan.summary.sharded ? "sharded" : "whole", step.arena_bytes);
     for (const Program& program : step.programs)
       text += fmt::format("a program of {} launches ({:016x})\n", program.launches.size(), fingerprint(program));

@@ -14,8 +14,7 @@ Scalar DropoutMask::formula() const {
 }
 
 Dropout::Dropout(const DropoutMask& mask)
-    : Elementwise({"dropout", operand_at(0) * mask.formula(), {}, {.fits_half = true}, {}, {mask.scale()}}),
-      mask(mask) {}
+    : Elementwise({"dropout", operand_at(0) * mask.formula(), {}, {.fits_half = true}}), mask(mask) {}
 
 void Dropout::gradient(Backprop& step) const {
   step.set(0, emit(Dropout(mask), {step.gradient(), step.piece_info()}, step.scope()));

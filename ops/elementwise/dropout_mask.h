@@ -22,7 +22,6 @@ class DropoutMask {
     return pick(random_bits(piece.random_key ^ key_, place / 4), place % 4);
   }
 
-  float scale() const { return scale_; }
   /// The same factor as a formula.
   Scalar formula() const;
 

@@ -107,6 +107,7 @@ Relu::Relu(Activation activation) : Elementwise(relu_form(activation)), activati
 Value emit_formula(Elementwise::Form form, const std::vector<Value>& tensors, const std::string& scope) {
   const std::set<int> read = operands_of(form.value);
   std::vector<Value> inputs;
+  inputs.reserve(read.size() + 1);
   for (const int operand : read) inputs.push_back(tensors[operand]);
   if (inputs.size() < tensors.size()) {
     form.value = substitute(form.value, [&](const Scalar& x) -> std::optional<Scalar> {

@@ -22,7 +22,6 @@ class Elementwise : public LoopOp {
     Traits traits;
     /// By each tensor. Left empty, they are derived from `value`.
     std::vector<Scalar> slopes;
-    std::vector<double> numbers;
     /// The result's type, where it does not follow from the inputs.
     std::optional<TensorType> result;
   };
@@ -32,7 +31,7 @@ class Elementwise : public LoopOp {
   std::string_view name() const override { return form_.name; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override { return form_.traits; }
-  std::vector<double> numbers() const override { return form_.numbers; }
+  std::vector<double> numbers() const override { return numbers_of(form_.value); }
   void gradient(Backprop& step) const override;
   std::shared_ptr<const Loop> loop(Types inputs) const override;
 

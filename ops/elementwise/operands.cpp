@@ -1,6 +1,7 @@
 #include "snug/ops/elementwise/operands.h"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <utility>
 
@@ -23,6 +24,9 @@ std::vector<Value> tensors_of(const std::vector<Operand>& operands) {
 bool any_is(Samples samples, const std::vector<Value>& tensors) {
   return std::any_of(tensors.begin(), tensors.end(), [&](Value v) { return samples_of(v) == samples; });
 }
+
+// Any other could take a result out of FP16's range.
+bool is_moderate(float number) { return number == 0 || (std::abs(number) >= 1 / 256.F && std::abs(number) <= 256); }
 
 void check_shapes(const std::vector<Value>& tensors) {
   Shape result;
@@ -77,7 +81,7 @@ DType common_type(const std::vector<Value>& tensors) {
   return std::all_of(tensors.begin(), tensors.end(), joins) ? half : DType::f32;
 }
 
-Value emit_elementwise(const ElementwiseOp& op, std::vector<Operand> operands, Traits traits) {
+Value emit_elementwise(const ElementwiseOp& op, std::vector<Operand> operands, const Traits& traits) {
   if (op.name.empty() || !op.value) reject("an elementwise op needs a name and a value");
   std::vector<Value> tensors = tensors_of(operands);
   if (tensors.empty()) reject("{}: needs a Value, not only numbers", op.name);
@@ -88,10 +92,10 @@ Value emit_elementwise(const ElementwiseOp& op, std::vector<Operand> operands, T
   Elementwise::Form form{.name = op.name, .dtype = op.keeps_half ? common_type(tensors) : DType::f32, .traits = traits};
   form.traits.fits_half |= op.keeps_half;
   std::vector<Scalar> x;
+  int tensor = 0;
   for (const Operand& operand : operands) {
-    const auto tensor = static_cast<int>(x.size() - form.numbers.size());
-    x.push_back(operand.number ? Scalar(*operand.number) : operand_at(tensor));
-    if (operand.number) form.numbers.push_back(*operand.number);
+    x.push_back(operand.number ? Scalar(*operand.number) : operand_at(tensor++));
+    if (operand.number && !op.keeps_half && !is_moderate(*operand.number)) form.traits.fits_half = false;
   }
   checked("", op.name, tensors, [&] {
     form.value = op.value(Scalars(x));

@@ -12,6 +12,6 @@ namespace snug {
 DType common_type(const std::vector<Value>& tensors);
 
 /// Settles the operands' sums over samples, types and shapes, and appends the op.
-Value emit_elementwise(const ElementwiseOp& op, std::vector<Operand> operands, Traits traits);
+Value emit_elementwise(const ElementwiseOp& op, std::vector<Operand> operands, const Traits& traits);
 
 }  // namespace snug

@@ -15,21 +15,14 @@ namespace snug {
 namespace {
 
 // All of a kernel's large operands are in memory at once, so more would raise the smallest budget.
-constexpr int kMostLargeOperands = 6;
+constexpr int64_t kMostLargeOperands = 6;
 constexpr size_t kMostInstructions = 192;
 constexpr size_t kMostCheapInstructions = 96;
 constexpr size_t kMostInputs = 128;
 
-int large_operands(const Loop& loop) {
-  const auto is_large = [&](int64_t elements) { return 4 * elements >= loop.points(); };
-  auto count =
-      static_cast<int>(std::ranges::count_if(loop.writes, [&](const Write& w) { return is_large(w.type.elements()); }));
-  for (const Read& read : loop.reads) {
-    int64_t elements = 0;
-    for (const Access& part : read.parts) elements += part.distinct_elements();
-    count += read.loads() && is_large(elements) ? 1 : 0;
-  }
-  return count;
+int64_t large_operands(const Loop& loop) {
+  return std::ranges::count_if(loop.writes, [&](const Write& write) { return !loop.sums(write); }) +
+         std::ranges::count_if(loop.reads, [&](const Read& read) { return loop.is_large(read); });
 }
 
 void keep_read_inputs(LoopGroup& group) {

@@ -65,14 +65,14 @@ std::string draw_memory(const Timeline& timeline, const PlanSummary& summary) {
   // A budget far above the peak would flatten the curve.
   const bool near = summary.budget_bytes <= 2 * summary.peak_bytes;
   const Bytes level = near ? summary.budget_bytes : summary.peak_bytes;
-  Chart chart({timeline.ms, mib(level)}, "estimated ms into one piece", "MiB");
+  Chart chart({timeline.ms, mib(level)}, "estimated ms into one micro-batch", "MiB");
   chart.line(timeline.memory, kBlue);
   chart.level(mib(level), fmt::format("{} {}", near ? "budget" : "far below the budget: peak", format_bytes(level)));
   return chart.svg();
 }
 
 std::string draw_arena(const Timeline& timeline, const PlanSummary& summary) {
-  Chart chart({timeline.ms, mib(summary.arena_bytes)}, "estimated ms into one piece", "offset in MiB");
+  Chart chart({timeline.ms, mib(summary.arena_bytes)}, "estimated ms into one micro-batch", "offset in MiB");
   chart.box({}, {timeline.ms, mib(timeline.states_end)}, kGrey, "weights, gradients, optimizer state and inputs");
   for (const Timeline::Buffer& buffer : timeline.buffers) {
     chart.box({buffer.begin_ms, mib(buffer.region.offset)}, {buffer.end_ms, mib(buffer.region.end())}, buffer.colour,

@@ -12,16 +12,10 @@ namespace {
 using Lanes = LoopSchedule::Lanes;
 constexpr int kThreads = LoopSchedule::kThreads;
 
-bool is_large(const Loop& loop, const Read& read) {
-  int64_t elements = 0;
-  for (const Access& part : read.parts) elements += part.distinct_elements();
-  return read.loads() && 4 * elements >= loop.points();
-}
-
 // The tensors whose traffic sets the time.
 std::vector<Read> large_operands(const Loop& loop) {
   std::vector<Read> large;
-  std::ranges::copy_if(loop.reads, std::back_inserter(large), [&](const Read& read) { return is_large(loop, read); });
+  std::ranges::copy_if(loop.reads, std::back_inserter(large), [&](const Read& read) { return loop.is_large(read); });
   for (const Write& write : loop.writes) {
     if (!loop.sums(write)) large.push_back({.dtype = write.type.dtype, .parts = {access_of(loop, write)}});
   }
@@ -39,7 +33,7 @@ void find_turned_loads(const Loop& loop, LoopSchedule& s) {
   for (int i = 0; i < std::ssize(loop.reads) && s.turned.size() < kMostTiles; ++i) {
     const Shape& strides = loop.reads[i].parts[0].strides;
     const auto axis = static_cast<int>(std::ranges::find(strides, 1) - strides.begin());
-    if (!is_large(loop, loop.reads[i]) || strides.back() <= 1 || axis == loop.rank()) continue;
+    if (!loop.is_large(loop.reads[i]) || strides.back() <= 1 || axis == loop.rank()) continue;
     if (loop.extents[axis] < kShortest || (s.across >= 0 && s.across != axis)) continue;
     s.across = axis;
     s.turned.push_back(i);
@@ -102,11 +96,13 @@ int column_threads(int64_t columns) {
 }
 
 void share_out(const Loop& loop, const std::vector<Read>& large, LoopSchedule& s) {
-  Bytes item_bytes = 0;
-  for (const Read& read : loop.reads) item_bytes += is_large(loop, read) ? s.lanes * size_of(read.dtype) : 0;
+  // Enough bytes in flight, in no more than 48 registers.
+  Bytes held = 1;
+  for (const Read& read : loop.reads) held += loop.is_large(read) ? s.lanes * size_of(read.dtype) : 0;
+  const Bytes loaded = std::max<Bytes>(1, loop.bytes_read() * s.lanes / loop.points());
   const bool apart =
       std::ranges::any_of(large, [&](const Read& r) { return s.lanes_of(loop, r.parts) == Lanes::apart; });
-  s.depth = static_cast<int>(std::clamp<int64_t>(96 / std::max<Bytes>(item_bytes, 1), 1, apart ? 2 : 4));
+  s.depth = static_cast<int>(std::clamp<int64_t>(std::min(96 / loaded, 193 / held), 1, apart ? 2 : 4));
   // A small loop is better off with more blocks.
   if (loop.points() / s.lanes < 256 * kThreads && !loop.sum()) s.depth = 1;
 

@@ -121,6 +121,14 @@ std::set<int> operands_of(const Scalar& formula) {
   return operands;
 }
 
+std::vector<double> numbers_of(const Scalar& formula) {
+  std::vector<double> numbers;
+  for_each_term(formula, [&](const Scalar::Term& term) {
+    if (term.kind == P::number) numbers.push_back(term.number);
+  });
+  return numbers;
+}
+
 bool reads_piece(const Scalar& formula) {
   bool found = false;
   for_each_term(formula,

@@ -79,6 +79,7 @@ inline bool is_number(const Scalar& x, float number) {
 /// `formula` with each term that `rule` has a replacement for replaced.
 Scalar substitute(const Scalar& formula, const std::function<std::optional<Scalar>(const Scalar&)>& rule);
 std::set<int> operands_of(const Scalar& formula);
+std::vector<double> numbers_of(const Scalar& formula);
 /// Whether it has a leaf that needs the micro-batch's PieceInfo.
 bool reads_piece(const Scalar& formula);
 

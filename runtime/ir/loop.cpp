@@ -55,6 +55,12 @@ bool Loop::covers(const Access& access) const {
   return access.end == extents && std::ranges::count(access.first, 0) == rank();
 }
 
+bool Loop::is_large(const Read& read) const {
+  int64_t elements = 0;
+  for (const Access& part : read.parts) elements += part.distinct_elements();
+  return read.loads() && 4 * elements >= points();
+}
+
 std::map<int, Bytes> Loop::bytes_by_input() const {
   std::map<int, Bytes> bytes;
   for (const Read& read : reads) {

@@ -66,6 +66,8 @@ struct Loop {
   /// The first write that sums, or null.
   const Write* sum() const;
   bool covers(const Access& access) const;
+  /// Whether it is a load of so much that it weighs in the time and the memory.
+  bool is_large(const Read& read) const;
 
   /// By input, each element once.
   std::map<int, Bytes> bytes_by_input() const;

@@ -144,8 +144,14 @@ class Inliner {
     const Instruction& made = maker_.code[maker_.writes[0].value];
     if (made.kind == Primitive::operand && maker_.reads[made.read].dtype == read.dtype)
       return through_copy(read, maker_.reads[made.read]);
-    failed |= read.parts.size() > 1;
-    return through_formula(read.parts[0]);
+    // Each part's formula is worked out at every point, so there must be few.
+    failed |= read.parts.size() > 2;
+    std::vector<Access> others = read.parts;
+    std::erase_if(others, [&](const Access& part) { return part.input == input_; });
+    int value = builder_.load(read.dtype, others);
+    for (const Access& part : read.parts)
+      value = part.input == input_ && !failed ? through_formula(part, value) : value;
+    return value;
   }
 
   bool failed = false;
@@ -162,7 +168,7 @@ class Inliner {
     return builder_.load(read.dtype, parts);
   }
 
-  int through_formula(const Access& outer) {
+  int through_formula(const Access& outer, int outside) {
     const std::vector<int> moved = copy_code(builder_, maker_, [&](const Read& inner) {
       Read read = inner;
       read.parts.clear();
@@ -173,7 +179,7 @@ class Inliner {
     const Access box{.strides = Shape(outer.strides.size()), .first = outer.first, .end = outer.end};
     return builder_.add({Primitive::where,
                          {builder_.read({.kind = Primitive::inside, .parts = {box}}),
-                          builder_.rounded(moved[write.value], write.type.dtype), builder_.add({})}});
+                          builder_.rounded(moved[write.value], write.type.dtype), outside}});
   }
 
   LoopBuilder& builder_;

@@ -143,6 +143,18 @@ TEST_P(GeneratedKernels, ABroadcastWeightsGradientIsSummedInFp32) {
     EXPECT_EQ(trainer.gradient(name).values, std::vector<float>(8, 33 * 4096)) << name;
 }
 
+TEST_P(GeneratedKernels, AValueThatFp16CannotHoldStaysWide) {
+  for (const double factor : {1e6, 1e-9}) {
+    const auto build = [=](const Scope& s, const Values& x) {
+      return linear(s / "fc", layer_norm(s / "norm", x[0] * factor, {.epsilon = 1e-30F}), {.features = 8});
+    };
+    const OpCase op{"wide", {{8}}, build};
+    EXPECT_LT(relative_error(OpRun(op, device(), Precision::fp16).results(op.batch).at("y"),
+                             OpRun(op, device(), Precision::fp32).results(op.batch).at("y")),
+              1e-2);
+  }
+}
+
 TEST_P(GeneratedKernels, ACopyKeepsEveryBitOfAnInteger) {
   constexpr int64_t kRows = (1 << 24) + 2;
   const Model model([](const Scope& s) {
@@ -169,7 +181,7 @@ TEST_P(GeneratedKernels, AnOwnOpIsCheckedAndMayIgnoreItsOperands) {
   const auto error = [&](const ElementwiseOp& op) { return error_of([&] { loss(op); }); };
   EXPECT_FLOAT_EQ(loss({"seven", [](const Scalars&) { return Scalar(7); }}), 7);
   EXPECT_EQ(error({"pair", [](const Scalars& x) { return x[0] + x[1]; }}),
-            "after fc: pair: it reads operand 1, but was given 1 operands");
+            "pair: it reads operand 1, but was given 1 operands");
   EXPECT_TRUE(contains(error({"empty"}), "needs a name and a value"));
   const auto deep = [](const Scalars& x) {
     Scalar y = x[0];

@@ -77,6 +77,9 @@ TEST(Misuse, ArithmeticOnTheNumberOfSamplesIsRefusedUnderAnyBudget) {
   const auto count = [](Value x) { return static_cast<float>(x.shape()[0]); };
   for (const auto& loss : std::vector<std::function<Value(const Scope&)>>{
            [&](const Scope& s) { return sum(head(s)) / count(head(s)); },
+           [&](const Scope& s) {
+             return sum(ElementwiseOp{"share", [n = count(head(s))](const Scalars& x) { return x[0] / n; }}({head(s)}));
+           },
            [&](const Scope& s) { return sum(head(s)) + 1 / count(head(s)); },
            [&](const Scope& s) { return sum(batch_norm(s / "bn", head(s)) * (1 / count(head(s)))); },
            [&](const Scope& s) { return sum(head(s) * s.constant({1}, {1 / count(head(s))})); }}) {
