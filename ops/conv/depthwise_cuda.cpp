@@ -152,21 +152,18 @@ void DepthwiseKernel::run(const Call& call, Context& context) const {
   const int64_t rounds = ceil_div(patches_, most * rows_);
   const int64_t slices = ceil_div(patches_, rounds * rows_);
 
-  void* out = call.outputs.back().data;
-  void* first = call.inputs[0].data;
-  void* second = call.inputs[1].data;
-  void* mask = call.inputs.back().data;
-  void* partial = call.workspace.data();
-  auto patches = static_cast<unsigned>(patches_);
-  std::array<void*, 6> arguments{&out, &first, &second, &mask, &partial, &patches};
   Jit& jit = context.library<Jit>();
-  jit.launch(source_, "depthwise", dim3(bands_, slices, layers_), dim3(lanes_, rows_), arguments);
-  if (!sums_) return;
-
-  out = call.outputs[0].data;
-  auto parts = static_cast<int>(slices * parts_);
-  std::array<void*, 3> total_arguments{&out, &partial, &parts};
-  jit.launch(source_, "depthwise_totals", dim3(ceil_div(totals, 8)), dim3(8, 32), total_arguments);
+  const auto launch = [&](const char* kernel, dim3 blocks, dim3 threads, auto... values) {
+    std::array arguments{static_cast<void*>(&values)...};
+    jit.launch(source_, kernel, blocks, threads, arguments);
+  };
+  // The last input is a gate's mask.
+  launch("depthwise", dim3(bands_, slices, layers_), dim3(lanes_, rows_), call.outputs.back().data, call.inputs[0].data,
+         call.inputs[1].data, call.inputs.back().data, call.workspace.data(), static_cast<unsigned>(patches_));
+  if (sums_) {
+    launch("depthwise_totals", dim3(ceil_div(totals, 8)), dim3(8, 32), call.outputs[0].data, call.workspace.data(),
+           static_cast<int>(slices * parts_));
+  }
 }
 
 }  // namespace snug::cuda

@@ -159,7 +159,8 @@ struct Patch {
   __forceinline__ static void multiply_row(const Pack (&packs)[X::span], int row, const Use& use) {
     float values[X::span][kChannels];
 #pragma unroll
-    for (int i = 0; i < X::span * kChannels; ++i) values[i / kChannels][i % kChannels] = packs[i / kChannels].get(i % kChannels);
+    for (int i = 0; i < X::span * kChannels; ++i)
+      values[i / kChannels][i % kChannels] = packs[i / kChannels].get(i % kChannels);
 #pragma unroll
     for (int target_row = 0; target_row < Y::patch; ++target_row) {
       const int tap_row = Side<Y>::tap_between(target_row, row);
@@ -208,7 +209,8 @@ __forceinline__ void add_rows(const float (&sums)[Count], const Keep& keep) {
 
 #if WEIGHT_GRADIENT
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocks)
-    depthwise(T*, const T* __restrict__ dy, const T* __restrict__ x, const unsigned char*, float* partial, unsigned patches) {
+    depthwise(T*, const T* __restrict__ dy, const T* __restrict__ x, const unsigned char*, float* partial,
+              unsigned patches) {
   const int channel = first_channel(threadIdx.x);
   const Phases phases;
   const Chunk chunk(blockIdx.z);
@@ -249,7 +251,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocks)
 #pragma unroll
     for (int i = 0; i < kChannels * kChunkTaps; ++i) {
       const int c = i / kChunkTaps, tap = phases.tap(Chunk(step), i % kChunkTaps);
-      weights[c][i % kChunkTaps] = tap < 0 ? 0 : widen(staged[threadIdx.x][(c * kFilters + step / kChunks) * kTaps + tap]);
+      const T* filter = staged[threadIdx.x] + (c * kFilters + step / kChunks) * kTaps;
+      weights[c][i % kChunkTaps] = tap < 0 ? 0 : widen(filter[tap]);
     }
   };
   if (kFilters * kChunks == 1 && channel < kTargetChannels) load_weights(0);
@@ -257,7 +260,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocks)
   float channel_sums[kChannels] = {};
   for_patches(patches, phases, [&](const Patch& patch) {
     unsigned open[Y::patch * X::patch] = {};
-    if (kGated) patch.for_targets([&](int i, long long pixel) { open[i] = (mask + channel / 8)[pixel * ((kTargetChannels + 7) / 8)]; });
+    constexpr int kMaskBytes = (kTargetChannels + 7) / 8;
+    if (kGated) patch.for_targets([&](int i, long long pixel) { open[i] = (mask + channel / 8)[pixel * kMaskBytes]; });
     float sums[Y::patch * X::patch][kChannels] = {};
 #pragma unroll 1
     for (int step = 0; step < kFilters * kChunks; ++step) {
@@ -279,14 +283,16 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocks)
   });
   if constexpr (kGated) {
     const long long slice = blockIdx.z * gridDim.y + blockIdx.y;
-    add_rows(channel_sums, [&](int first, int c, float total) { partial[slice * kTargetChannels + first + c] = total; });
+    add_rows(channel_sums,
+             [&](int first, int c, float total) { partial[slice * kTargetChannels + first + c] = total; });
   }
 }
 #endif
 
 // Adds up the blocks' partial sums, with blocks of 8 by 32 threads.
 #if WEIGHT_GRADIENT || GATED
-extern "C" __global__ void __launch_bounds__(256) depthwise_totals(Total* out, const float* __restrict__ partial, int slices) {
+extern "C" __global__ void __launch_bounds__(256)
+    depthwise_totals(Total* out, const float* __restrict__ partial, int slices) {
   constexpr long long kCount = 1LL * kTargetChannels * (kGated ? 1 : kTaps);
   __shared__ float shared[32][8];
   const long long i = blockIdx.x * 8LL + threadIdx.x;

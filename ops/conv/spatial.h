@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <type_traits>
 
 #include "snug/ops/checks.h"
 #include "snug/ops/conv/window.h"
@@ -22,9 +23,9 @@ constexpr Size3 lifted(int64_t size, int64_t missing) { return {missing, missing
 constexpr Size3 lifted(Size2 size, int64_t missing) { return {missing, size.height, size.width}; }
 constexpr Size3 lifted(Size3 size, int64_t /*missing*/) { return size; }
 template <typename Size>
-constexpr int kSidesOf = sizeof(Size) / sizeof(int64_t);
-
-constexpr Size2 plane_of(Size3 size) { return {size.height, size.width}; }
+constexpr int kSidesOf = std::is_same_v<Size, Size3>   ? 3
+                         : std::is_same_v<Size, Size2> ? 2
+                                                       : 1;
 
 /// The extents behind the first two, and the other way round.
 Size3 sides_of(const Shape& shape);

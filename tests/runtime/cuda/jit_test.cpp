@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string kRoundings = R"(
+constexpr const char* kRoundings = R"(
 template <typename T> void round_to(float* out, float x) {
   const float2 pair = widen2<T>(narrow2<T>(x, -x));
   out[0] = widen(narrow<T>(x)), out[1] = pair.x, out[2] = -pair.y;
@@ -22,7 +22,7 @@ extern "C" __global__ void roundings(float* out, float x) {
   round_to<f16>(out, widen(narrow<float>(x)));
   round_to<bf16>(out + 3, x);
 })";
-const std::string kEmptyKernel = R"(extern "C" __global__ void nothing() {})";
+constexpr const char* kEmptyKernel = R"(extern "C" __global__ void nothing() {})";
 
 TEST(Compiler, ThePreludeCompilesForOldAndNewCards) {
   for (const int architecture : {75, 90})
@@ -100,7 +100,7 @@ TEST(Jit, CudaRoundsToTheNearestInARecordedLaunch) {
   cuda::TuningCache cache("test");
   cuda::Context context(0, 75, cache, [] {});
   cuda::Jit& jit = context.library<cuda::Jit>();
-  jit.prepare(std::vector{kRoundings, kEmptyKernel, kRoundings});
+  jit.prepare(std::vector<std::string>{kRoundings, kEmptyKernel, kRoundings});
   const Allocation memory = cuda::allocate_pinned(6 * sizeof(float));
   auto* out = reinterpret_cast<float*>(memory.get());
   // A number, and what FP16 and BF16 make of it.
