@@ -58,7 +58,7 @@ DepthwiseTiling depthwise_tiling(const DepthwisePass& pass) {
   } else if (taps == s.filter_taps()) {
     tiling = {1, !s.strided() ? 7 : pass.transposed() ? 4 : 8, chunk, 2, 128, 3};
   } else {
-    tiling = {word, {4, 5}, chunk, 2, 128, 2};
+    tiling = {word, {4, chunk.width > 9 ? 5 : 7}, chunk, 2, 128, 2};
   }
   // Where there is little to set up and nothing to add up, short-lived blocks keep the memory busiest.
   if (small && !pass.sums()) tiling.waves = 64;

@@ -51,8 +51,8 @@ Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& optio
   const Target target = checked("", "cross_entropy", {logits, labels}, [&] {
     expect_float(type);
     if (labels.dtype() != DType::i32) reject("labels must be integers, not {}", to_string(labels.dtype()));
-    if (type.rank() < 2 || type.rank() > 4) {
-      reject("needs logits of [samples,classes] and up to 2 more axes, not {}", to_string(type.shape));
+    if (type.rank() < 2 || type.rank() > 5) {
+      reject("needs logits of [samples,classes] and up to 3 more axes, not {}", to_string(type.shape));
     }
     Shape per_label = type.shape;
     per_label.erase(per_label.begin() + 1);

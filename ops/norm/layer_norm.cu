@@ -1,4 +1,4 @@
-#include "snug/ops/cuda/block_reduce.cuh"
+#include "snug/ops/cuda/lanes_reduce.cuh"
 #include "snug/ops/cuda/row_sweep.cuh"
 #include "snug/ops/norm/layer_norm.h"
 
@@ -56,6 +56,47 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
+constexpr int kHeldVectors = 3;
+
+// For a row of whole vectors that fits the registers of a warp or less. A warp then takes several rows.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    narrow_forward_kernel(Matrix matrix, int lanes, const T* x, const float* gamma, const float* beta, float epsilon,
+                          T* y, GroupMoments* all_moments) {
+  const int64_t row = static_cast<int64_t>(blockIdx.x) * (kThreads / lanes) + threadIdx.x / lanes;
+  const int lane = threadIdx.x & (lanes - 1);
+  const int64_t start = row * matrix.channels;
+  const auto for_own = [&](const auto& visit) {
+#pragma unroll
+    for (int v = 0; v < kHeldVectors; ++v) {
+      const int channel = (v * lanes + lane) * kVector;
+      if (row < matrix.rows && channel < matrix.channels) visit(v, channel);
+    }
+  };
+  Vector<T> values[kHeldVectors]{};
+  for_own([&](int v, int channel) { values[v] = Vector<T>::load(x + start + channel); });
+  const auto mean_of = [&](const auto& term) {
+    float sum = 0;
+    for_own([&](int v, int) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) sum += term(values[v][i]);
+    });
+    return lanes_reduce(sum, lanes) / static_cast<float>(matrix.channels);
+  };
+  const float pivot = __shfl_sync(~0U, values[0][0], 0, lanes);
+  const float mean = pivot + mean_of([&](float value) { return value - pivot; });
+  const GroupMoments moments{mean,
+                             rsqrtf(mean_of([&](float value) { return (value - mean) * (value - mean); }) + epsilon)};
+  for_own([&](int v, int channel) {
+    if (channel == 0) all_moments[row] = moments;
+    const auto scale = Vector<float>::load(gamma + channel);
+    const auto shift = Vector<float>::load(beta + channel);
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) values[v].set(i, moments.normalise(values[v][i]) * scale[i] + shift[i]);
+    values[v].store(y + start + channel);
+  });
+}
+
 // Pointers that a form does not use are null.
 template <typename T>
 struct Backward {
@@ -105,6 +146,12 @@ template <int Depth>
 __device__ void team_reduce(float2 (&sums)[Depth], int turn) {
   __shared__ float2 by_warp[2][kBackwardThreads / kWarp][Depth];
   const unsigned warps = blockDim.x / kWarp;
+  if (warps == 0) {
+#pragma unroll
+    for (int d = 0; d < Depth; ++d)
+      sums[d] = {lanes_reduce(sums[d].x, blockDim.x), lanes_reduce(sums[d].y, blockDim.x)};
+    return;
+  }
 #pragma unroll
   for (int d = 0; d < Depth; ++d) sums[d] = {warp_reduce(sums[d].x), warp_reduce(sums[d].y)};
   if (warps == 1) return;
@@ -234,6 +281,12 @@ struct StoreSums {
 void LayerNorm::run_cuda(const Call& call, Context& context) const {
   const Tensor& x = call.inputs[0];
   with_layout(x, [&]<typename T, bool Whole>(Tag<T>, std::bool_constant<Whole>) {
+    if (Whole && x.channels() <= kWarp * kHeldVectors * kVector) {
+      const int lanes = lanes_for(ceil_div(x.channels(), kHeldVectors * kVector), kWarp);
+      return launch(context, narrow_forward_kernel<T>, ceil_div(x.rows(), kThreads / lanes), Matrix::of(x), lanes,
+                    x.as<T>(), call.inputs[1].as<float>(), call.inputs[2].as<float>(), epsilon_,
+                    call.outputs[0].as<T>(), call.outputs[1].as<GroupMoments>());
+    }
     launch(context, forward_kernel<T, Whole>, ceil_div(x.rows(), kWarps), Matrix::of(x), x.as<T>(),
            call.inputs[1].as<float>(), call.inputs[2].as<float>(), epsilon_, call.outputs[0].as<T>(),
            call.outputs[1].as<GroupMoments>());
@@ -245,7 +298,8 @@ void LayerNormGradient::run_cuda(const Call& call, Context& context) const {
   const std::vector<Tensor>& out = call.outputs;
   const Tensor& x = in[kX];
   const int64_t bands = ceil_div(x.channels(), kWidestRow);
-  const int64_t lanes = round_up(ceil_div(x.channels(), bands * kVector), kWarp);
+  const int64_t vectors = ceil_div(x.channels(), bands * kVector);
+  const int64_t lanes = round_up(vectors, lanes_for(vectors, kWarp));
   const auto blocks = static_cast<int>(std::clamp<int64_t>(context.multiprocessors() / bands, 1, slices(x)));
   auto* corrections = reinterpret_cast<GroupCorrection*>(call.workspace.data());
   auto* partial = reinterpret_cast<float2*>(corrections + x.rows());

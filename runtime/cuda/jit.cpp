@@ -8,20 +8,20 @@
 #include "snug/runtime/shared_library.h"
 
 // The runtime loads cubins only from CUDA 12.8 on, so the driver is asked.
-#define SNUG_DRIVER_FUNCTION(name, function) decltype(function)* name = library.find<decltype(function)>(#function)
-
 namespace snug::cuda {
 namespace {
 
 struct ModuleCalls {
   SharedLibrary library{"libcuda.so.1"};
-  SNUG_DRIVER_FUNCTION(describe, cuGetErrorString);
-  SNUG_DRIVER_FUNCTION(load, cuModuleLoadData);
-  SNUG_DRIVER_FUNCTION(unload, cuModuleUnload);
-  SNUG_DRIVER_FUNCTION(find, cuModuleGetFunction);
-  SNUG_DRIVER_FUNCTION(set_attribute, cuFuncSetAttribute);
-  SNUG_DRIVER_FUNCTION(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor);
-  SNUG_DRIVER_FUNCTION(launch, cuLaunchKernel);
+  decltype(cuGetErrorString)* describe = library.find<decltype(cuGetErrorString)>("cuGetErrorString");
+  decltype(cuModuleLoadData)* load = library.find<decltype(cuModuleLoadData)>("cuModuleLoadData");
+  decltype(cuModuleUnload)* unload = library.find<decltype(cuModuleUnload)>("cuModuleUnload");
+  decltype(cuModuleGetFunction)* find = library.find<decltype(cuModuleGetFunction)>("cuModuleGetFunction");
+  decltype(cuFuncSetAttribute)* set_attribute = library.find<decltype(cuFuncSetAttribute)>("cuFuncSetAttribute");
+  decltype(cuOccupancyMaxActiveBlocksPerMultiprocessor)* occupancy =
+      library.find<decltype(cuOccupancyMaxActiveBlocksPerMultiprocessor)>(
+          "cuOccupancyMaxActiveBlocksPerMultiprocessor");
+  decltype(cuLaunchKernel)* launch = library.find<decltype(cuLaunchKernel)>("cuLaunchKernel");
 };
 
 const ModuleCalls& module_calls() {

@@ -41,10 +41,10 @@ TEST(SpatialErrors, NameTheOpAndTheCause) {
 }
 
 TEST(SpatialOps, AClassifierTakesALabelForEachPosition) {
-  const Model model = classifier({1, 4}, [](const Scope& s, Value x) { return conv1d(s, x, {.channels = 5}); });
+  const Model model = classifier({1, 2, 3, 4}, [](const Scope& s, Value x) { return conv3d(s, x, {.channels = 5}); });
   const Device cpu = open_device("cpu");
   const Trainer trainer(make_plan(model, Sgd{}, cpu, {.batch = 2}), cpu);
-  EXPECT_EQ(trainer.fields().back().sample_shape, (Shape{4}));
+  EXPECT_EQ(trainer.fields().back().sample_shape, (Shape{2, 3, 4}));
 }
 
 }  // namespace

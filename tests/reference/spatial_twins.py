@@ -70,4 +70,5 @@ SPATIAL_TWINS = {
     "resize3d_corners": plain(F.interpolate, (4, 5, 4), mode="trilinear", align_corners=True),
     "resize3d_nearest": plain(F.interpolate, (4, 7, 5)),
     "cross_entropy1d": entropy_by_position,
+    "cross_entropy3d": entropy_by_position,
 }

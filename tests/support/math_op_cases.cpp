@@ -78,6 +78,8 @@ std::vector<OpCase> math_op_cases() {
       {"batch_sums", {{6}}, of_one([](Value x) { return (x - mean(x, {0})) / (1 + sum(x * x)); })},
       {"softmax", {{5, 3, 4}}, of_one([](Value x) { return softmax(x); })},
       {"softmax_rows", {{3, 37, 2}}, of_one([](Value x) { return softmax(x, 2); })},
+      {"softmax_warp", {{7, 197}}, of_one([](Value x) { return softmax(x, -1); }), 3, false, true},
+      {"softmax_long", {{3, 300}}, of_one([](Value x) { return softmax(x, -1); }), 3, false, true},
       {"log_softmax", {{45}}, of_one([](Value x) { return log_softmax(x); })},
       {"gather", {{5, 3, 4}}, labelled({2, 3, 4}, [](Value x, Value labels) { return gather(x, 1, labels); })},
       {"gather_rows", {{3, 2}}, labelled({7, 2}, [](Value x, Value labels) { return gather(x, -2, labels); })},

@@ -57,6 +57,8 @@ std::vector<OpCase> sequence_op_cases() {
       {"gelu", {{37}}, [](const Scope&, const Values& x) { return gelu(x[0] + x[0]); }},
       {"layer_norm", {{5, 16}}, norm},
       {"layer_norm_odd", {{13}}, norm},
+      {"layer_norm_narrow", {{301, 96}}, norm, 5, false, true},
+      {"layer_norm_warp", {{37, 520}}, norm, 3, false, true},
       {"layer_norm_large", {{301, 776}}, norm, 5, false, true},
       {"layer_norm_wide", {{7, 4104}}, norm, 3, false, true},
       {"layer_norm_wide_odd", {{2, 8203}}, norm, 3, false, true},

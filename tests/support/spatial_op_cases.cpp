@@ -107,6 +107,7 @@ std::vector<OpCase> spatial_op_cases() {
       {"resize3d_corners", {{8, 3, 2, 4}}, plain(resize3d, {{4, 5, 4}, Interpolation::trilinear, true})},
       {"resize3d_nearest", {{2, 2, 3, 2}}, plain(resize3d, {{4, 7, 5}, kNearest})},
       {"cross_entropy1d", {{5, 7}}, entropy_by_position},
+      {"cross_entropy3d", {{4, 2, 3, 5}}, entropy_by_position},
   };
 }
 
