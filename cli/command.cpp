@@ -15,7 +15,7 @@
 namespace snug {
 namespace {
 
-enum ExitStatus { kFailed = 1, kBadInput = 2, kNothingFits = 3 };
+enum ExitStatus : uint8_t { kFailed = 1, kBadInput = 2, kNothingFits = 3 };
 
 template <typename Options>
 NamedModel built_in(const char* name, Model (*make)(const Options&), std::map<std::string, std::string> backbone = {}) {

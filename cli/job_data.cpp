@@ -60,13 +60,12 @@ Data open_to_score(const Arguments& arguments, const WeightsInfo& saved, ImageOp
            asked, arguments.weights, saved.split->share > 0 ? fmt::format("{}", saved.split->share) : "no such part");
   }
   images.val_split = 0;
-  if (Data whole = open_source(arguments, Use::evaluating, images); asked == 0 && whole.held_out) {
-    return whole;
-  } else if (whole.train && was_trained_on(saved, *whole.train)) {
-    images.split_cuts = saved.split->cuts;
-  } else if (asked == 0) {
-    return whole;
-  }
+  Data whole = open_source(arguments, Use::evaluating, images);
+  if (asked == 0 && whole.held_out) return whole;
+  const bool same_data = whole.train && was_trained_on(saved, *whole.train);
+  if (asked == 0 && !same_data) return whole;
+  whole = {};
+  if (same_data) images.split_cuts = saved.split->cuts;
   images.val_split = saved.split->share;
   return open_source(arguments, Use::evaluating, images);
 }

@@ -79,11 +79,11 @@ void add_data_options(CLI::App& command, Arguments& a) {
   };
   command.add_option("--data", a.data, "A folder, a .safetensors file, fashion-mnist or synthetic")
       ->transform(known_in_any_case);
-  add_choice(command, "--augment", a.augment, augment_words,
+  add_choice(command, "--augment", a.augment, augment_words(),
              "For photos in training: zoom takes random crops, flip mirrors, and crop does both [zoom]");
   command.add_option("--least-crop", a.least_crop,
                      "The least share of a picture that a random crop keeps [0.08; with --weights, 0.5]");
-  add_choice(command, "--resize", a.resize, resize_words,
+  add_choice(command, "--resize", a.resize, resize_words(),
              "whole stretches a picture, pad keeps its shape [the weights', else crop; pad for several sizes]");
   command.add_option("--val-split", a.val_split, "The share of each class to hold out, if there is no val folder");
   command.add_flag("--skip-bad-images", a.skip_bad_images, "Name and count pictures that cannot be read, and go on");
@@ -144,7 +144,7 @@ void add_optimizer_options(CLI::App& command, Arguments& a) {
   command.add_option("--momentum", a.momentum, "SGD's momentum, or AdamW's first beta [0.9]");
   command.add_flag("--nesterov", a.nesterov, "SGD's momentum looks ahead");
   command.add_option("--weight-decay", a.weight_decay, "On every parameter [sgd 0.0001, adamw 0.01]");
-  add_choice(command, "--schedule", a.schedule, schedule_words,
+  add_choice(command, "--schedule", a.schedule, schedule_words(),
              "Of the rate [constant; cosine for --weights with no --lr or --steps]");
   command
       .add_option("--drop-every", a.drop_every, "Steps between the step schedule's tenfold drops [a third of the run]")

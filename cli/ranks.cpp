@@ -83,8 +83,8 @@ void agree_on_job(Peers& peers, const Arguments& arguments) {
       "opening its data",
       fmt::format(
           "--label-smoothing {}\n--class-weights '{}'\n--augment {}\n--least-crop {}\n--resize {}\n--val-split {}",
-          arguments.label_smoothing, arguments.class_weights, word_for(arguments.augment, augment_words),
-          arguments.least_crop.value_or(0), arguments.resize ? word_for(*arguments.resize, resize_words) : "",
+          arguments.label_smoothing, arguments.class_weights, word_for(arguments.augment, augment_words()),
+          arguments.least_crop.value_or(0), arguments.resize ? word_for(*arguments.resize, resize_words()) : "",
           arguments.val_split));
 }
 

@@ -17,13 +17,10 @@ namespace snug::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::set<std::string>;
 
-// These are of one call of the command, and not of the run.
-const Names of_one_call{"--state", "--weights", "--json", "--profile", "--check", "--no-save"};
-const Names outputs{"--save-weights", "--log", "--svg"};
-// The state's tensors show whether the others that cannot change have.
-const Names fixed_at_start{"--seed", "--load"};
+constexpr std::array kOutputs{"--save-weights", "--log", "--svg"};
+// The state's own contents show whether the others that cannot change have.
+constexpr std::array kFixedAtStart{"--seed", "--load"};
 // Typing the first drops the second.
 constexpr std::array<std::pair<const char*, const char*>, 6> kRivals{{{"--steps", "--epochs"},
                                                                       {"--epochs", "--steps"},
@@ -31,6 +28,12 @@ constexpr std::array<std::pair<const char*, const char*>, 6> kRivals{{{"--steps"
                                                                       {"--no-fold", "--fold"},
                                                                       {"--device", "--ranks"},
                                                                       {"--optimizer", "--nesterov"}}};
+
+// And so not of the run.
+bool is_of_one_call(std::string_view name) {
+  constexpr std::array kNames{"--state", "--weights", "--json", "--profile", "--check", "--no-save"};
+  return std::find(kNames.begin(), kNames.end(), name) != kNames.end();
+}
 
 template <typename Value>
 void set(OptionValues& options, const char* name, const Value& value) {
@@ -50,7 +53,7 @@ void relocate(OptionValues& options, const fs::path& then, const fs::path& now) 
     const fs::path inside = path.lexically_normal().lexically_relative(then.parent_path());
     return inside.empty() || *inside.begin() == ".." ? fs::path() : now.parent_path() / inside;
   };
-  for (const std::string& name : outputs) {
+  for (const char* name : kOutputs) {
     if (!options.contains(name)) continue;
     const fs::path place = moved(options[name].back());
     options[name] = {place};
@@ -95,7 +98,7 @@ std::vector<std::string> recall_options(Arguments& arguments) {
   set(options, "--optimizer", header.has_adamw ? "adamw" : "sgd");
   if (header.version == 1) set(options, "--augment", "crop");  // the default then
 
-  for (const std::string& name : fixed_at_start) {
+  for (const char* name : kFixedAtStart) {
     if (!arguments.changes(name) || (!resumed.has_options && !options.contains(name))) continue;
     refuse_to_resume(arguments.state, fmt::format("its {} is '{}', not '{}'", name, fmt::join(options[name], " "),
                                                   fmt::join(arguments.typed.at(name), " ")));
@@ -107,7 +110,7 @@ std::vector<std::string> recall_options(Arguments& arguments) {
   if (started_as_rank()) kept.erase("--ranks");
   std::vector<std::string> words;
   for (const auto& [name, values] : kept) {
-    if (arguments.typed.contains(name) || of_one_call.contains(name)) continue;
+    if (arguments.typed.contains(name) || is_of_one_call(name)) continue;
     for (const std::string& value : values) words.push_back(fmt::format("{}={}", name, value));
   }
   return words;
@@ -120,13 +123,13 @@ std::string record_options(const Arguments& arguments, const Job& job, const Opt
       [&](const auto& settings) {
         const Schedule& schedule = settings.schedule;
         set(options, "--lr", settings.lr);
-        set(options, "--schedule", word_for(schedule.kind, schedule_words));
+        set(options, "--schedule", word_for(schedule.kind, schedule_words()));
         set(options, "--warmup", schedule.warmup_steps);
         if (schedule.kind == Schedule::Kind::step) set(options, "--drop-every", schedule.steps);
       },
       optimizer);
   set(options, "--least-crop", job.images.least_crop);
-  set(options, "--augment", word_for(job.images.augment, augment_words));
+  set(options, "--augment", word_for(job.images.augment, augment_words()));
   if (job.data.train->class_names().empty()) set(options, "--classes", job.classes);
 
   for (const auto& [name, path] : {std::pair("--save-weights", arguments.save_weights),
@@ -137,7 +140,7 @@ std::string record_options(const Arguments& arguments, const Job& job, const Opt
   if (names_path(arguments)) set(options, "--data", fs::canonical(arguments.data).string());
   nlohmann::json stored = nlohmann::json::object();
   for (const auto& [name, values] : options) {
-    if (of_one_call.contains(name)) continue;
+    if (is_of_one_call(name)) continue;
     for (const std::string& value : values) stored[name].push_back(text_to_json(value));
   }
   return nlohmann::json{{"command", {{"options", stored}, {"state", text_to_json(real_path(arguments.state))}}}}.dump();

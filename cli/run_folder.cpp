@@ -17,7 +17,7 @@ std::filesystem::path make_run_folder() try {
   const std::string stem = fmt::format("snug-runs/{:%Y-%m-%d-%H%M%S}", *localtime_r(&now, &local));
   std::filesystem::create_directory("snug-runs");
   for (int number = 1;; ++number) {
-    const std::string name = number == 1 ? stem : fmt::format("{}-{}", stem, number);
+    std::filesystem::path name = number == 1 ? stem : fmt::format("{}-{}", stem, number);
     if (std::filesystem::create_directory(name)) return name;
   }
 } catch (const std::filesystem::filesystem_error& error) {

@@ -10,11 +10,13 @@ namespace snug::cli {
 template <typename Value>
 using Words = std::vector<std::pair<std::string, Value>>;
 
-inline const Words<Augment> augment_words{
-    {"none", Augment::none}, {"zoom", Augment::zoom}, {"flip", Augment::flip}, {"crop", Augment::crop}};
-inline const Words<Resize> resize_words{{"crop", Resize::crop}, {"whole", Resize::whole}, {"pad", Resize::pad}};
-inline const Words<Schedule::Kind> schedule_words{
-    {"constant", Schedule::Kind::constant}, {"cosine", Schedule::Kind::cosine}, {"step", Schedule::Kind::step}};
+inline Words<Augment> augment_words() {
+  return {{"none", Augment::none}, {"zoom", Augment::zoom}, {"flip", Augment::flip}, {"crop", Augment::crop}};
+}
+inline Words<Resize> resize_words() { return {{"crop", Resize::crop}, {"whole", Resize::whole}, {"pad", Resize::pad}}; }
+inline Words<Schedule::Kind> schedule_words() {
+  return {{"constant", Schedule::Kind::constant}, {"cosine", Schedule::Kind::cosine}, {"step", Schedule::Kind::step}};
+}
 
 template <typename Value>
 std::string word_for(Value value, const Words<Value>& words) {

@@ -7,7 +7,7 @@
 namespace snug {
 
 /// Starts the names of the best epoch's weights, if the run has gone on from there.
-inline const std::string kBestPrefix = std::string(kStatePrefix) + "best epoch/";
+inline constexpr const char* kBestPrefix = "snug/best epoch/";
 
 /// What a state holds beside its tensors.
 struct Position {

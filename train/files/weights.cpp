@@ -56,14 +56,15 @@ bool differs_only_in_outputs(const Shape& ours, const Shape& theirs) {
 
 // The head if the file lacks it, and then the linear layers right before it that it lacks too, such as a pooler.
 std::set<std::string> absent_end(const SafetensorsFile& file, const StepPlan& plan, const NamedSlots& asked) {
-  const std::vector<const Slot*> parameters = plan.slots_of(Role::parameter);
+  std::vector<const Slot*> parameters = plan.slots_of(Role::parameter);
   std::set<std::string> present{layer_of(parameters.front()->name)};
   for (const auto& [name, slot] : asked) {
     if (file.entries().contains(name)) present.insert(layer_of(slot->name));
   }
   std::set<std::string> absent;
-  for (auto slot = parameters.rbegin(); slot != parameters.rend(); ++slot) {
-    const std::string layer = layer_of((*slot)->name);
+  std::ranges::reverse(parameters);
+  for (const Slot* slot : parameters) {
+    const std::string layer = layer_of(slot->name);
     const Slot* weight = plan.find(Role::parameter, layer + ".weight");
     const bool may_start_new = absent.empty() || absent.contains(layer) || (weight && weight->type.rank() == 2);
     if (present.contains(layer) || !may_start_new) break;
