@@ -166,6 +166,7 @@ def test_each_exif_orientation_is_turned_upright(load):
         exif.endian = "<>"[orientation % 2]
         exif[0x10F], exif[0x112] = "maker", orientation
         files += [encode(PHOTO.resize((153, 100)), kind, exif=exif) for kind in ("JPEG", "PNG", "WEBP")]
+        files += [encode(PHOTO.resize((153, 100)).convert(mode), "TIFF", exif=exif) for mode in ("RGB", "CMYK")]
     # A picture on its side is resized before it is turned, so the two passes round in the other order.
     assert_close(load(files), [prepared(shown(file)) for file in files], mean=0.3)
     whole = [shown(file).resize((70, 40), Image.BILINEAR) for file in files]

@@ -68,9 +68,9 @@ TEST(Legend, ReadsNumbers) {
 }
 
 TEST(Legend, ReadsColours) {
-  EXPECT_EQ(meaning_of({greys({0, 128, 255})}), "0 1 2 |#000000,#808080,#ffffff");
+  EXPECT_EQ(meaning_of({greys({0, 64, 128, 255})}), "0 1 2 3 |#000000,#404040,#808080,#ffffff");
   EXPECT_EQ(meaning_of({indexed({0, kRed, kGreen}), indexed({0, kGreen, kRed})}),
-            "0 2 1 |0 1 2 |#000000,#00ff00,#ff0000");
+            "0 1 2 |0 2 1 |#000000,#ff0000,#00ff00");
   EXPECT_EQ(meaning_of({coloured({0, 0x800000, 0x008000, 0xE0E0C0})}), "0 1 2 -1 |#000000,#800000,#008000");
   // Weights bring their colours, so a folder may lack some.
   EXPECT_EQ(meaning_of({coloured({0, kRed})}, {"#000000", "#00ff00", "#ff0000"}), "0 2 |#000000,#00ff00,#ff0000");

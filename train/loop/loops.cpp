@@ -31,8 +31,8 @@ const Field* scored_labels(const Trainer& trainer) {
 // Thin structures are lost when a mask is shrunk to the model's input, so each is read again at its own size.
 void tally_masks(const images::MaskSet& masks, const Trainer& trainer, const Batch& batch,
                  const std::vector<int64_t>& indices, const Array& logits, Confusion& confusion) {
-  std::vector<std::vector<Field>> variants;
-  for (size_t variant = 0; variant < trainer.variant_count(); ++variant) variants.push_back(trainer.fields(variant));
+  std::vector<std::vector<Field>> variants(trainer.variant_count());
+  for (size_t variant = 0; variant < variants.size(); ++variant) variants[variant] = trainer.fields(variant);
   const std::vector<Field>& fields = variants[choose_variant(batch, variants)];
   const int64_t ignored = std::ranges::find(fields, "labels", &Field::name)->ignored_label;
   const int64_t grain = may_read_in_parallel(masks, trainer) ? 1 : std::ssize(indices) + 1;
@@ -102,7 +102,8 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
         }
       }
       // A loss and its denominator are the whole batch's on every rank.
-      const double share = result.denominator >= 0 ? *result.denominator / peers.size() : static_cast<double>(counted);
+      const double denominator = result.denominator.value_or(-1);
+      const double share = denominator >= 0 ? denominator / peers.size() : static_cast<double>(counted);
       loss += result.loss * share;
       shares += share;
       samples += counted;

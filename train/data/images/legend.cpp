@@ -17,6 +17,7 @@ using Values = std::map<Shade, int32_t>;  // a number or a colour for each
 
 constexpr int32_t kGrey = 0x010101;
 constexpr int32_t kWhiteLevel = UINT8_MAX;
+constexpr int32_t kVocBorder = 0xE0E0C0;  // is ignored
 
 bool is_grey(uint32_t colour) { return colour == (colour & 0xFF) * kGrey; }
 std::string colour_name(uint32_t colour) { return fmt::format("#{:06x}", colour); }
@@ -48,10 +49,9 @@ const std::string& file_with(const MaskSurvey& survey, const Values& values, int
   return *survey.shades.at(std::ranges::find(values, value, &Values::value_type::second)->first).file;
 }
 
-// A colour's place in the palette of PASCAL VOC, which most labelling tools use, and else after all of those. That
-// palette deals an index's bits out to red, green and blue in turn, from their highest bits down.
+// The place of the nearest colour in the palette of PASCAL VOC, which most labelling tools use: black, red, green, and
+// so on. That palette deals an index's bits out to red, green and blue in turn, from their highest bits down.
 int32_t usual_place(int32_t colour) {
-  if ((colour & 0x1F1F3F) != 0) return 256 + colour;
   int32_t index = 0;
   for (int bit = 0; bit < 8; ++bit) index |= (colour >> (23 - bit % 3 * 8 - bit / 3) & 1) << bit;
   return index;
@@ -189,7 +189,7 @@ void Legend::read_numbers(const MaskSurvey& survey, const Numbers& numbers) {
                     areas.lower_bound(kWhiteLevel + 1) != areas.lower_bound(UINT16_MAX) ||
                     areas.contains(kWhiteLevel - 1);
   for (const auto& [shade, number] : numbers) {
-    const bool ignored = number == UINT16_MAX || (number == kWhiteLevel && !(wide && shade.kind == Kind::wide_level));
+    const bool ignored = number == UINT16_MAX || (number == kWhiteLevel && (!wide || shade.kind != Kind::wide_level));
     classes_by_shade_[shade] = ignored ? kIgnored : number;
   }
 }
@@ -198,18 +198,19 @@ void Legend::read_colours(const MaskSurvey& survey, const Numbers& colours) {
   if (!survey.lossy_file.empty())
     reject("the mask '{}' is a JPEG or the like, whose compression changes colours; save the masks as PNG",
            survey.lossy_file);
-  std::map<int32_t, int32_t> ordered;  // by their usual place
-  for (const auto& [shade, colour] : colours) ordered[usual_place(colour)] = colour;
+  const bool grey = std::ranges::all_of(colours, is_grey, &Numbers::value_type::second);
+  std::set<std::pair<int32_t, int32_t>> ordered;
+  for (const auto& [shade, colour] : colours) {
+    if (colour != kVocBorder) ordered.emplace(grey ? 0 : usual_place(colour), colour);
+  }
   if (std::ssize(ordered) > Mask::kMostColours)
     reject("the masks, such as '{}', have more than {} colours", *survey.shades.rbegin()->second.file,
            Mask::kMostColours);
-  // In that palette the last is for borders, which are ignored.
-  if (ordered.rbegin()->first == kWhiteLevel) ordered.erase(kWhiteLevel);
 
   std::vector<std::string> found;
   for (const auto& [place, colour] : ordered) {
     for (const auto& [other_place, other] : ordered) {
-      if (other_place >= place || !look_alike(colour, other)) continue;
+      if (other >= colour || !look_alike(colour, other)) continue;
       reject(
           "the masks '{}' and '{}' have the colours {} and {}, too alike to be two classes; save all masks without "
           "smoothing, and all as colours or all as class numbers",
@@ -227,7 +228,7 @@ void Legend::read_colours(const MaskSurvey& survey, const Numbers& colours) {
   const std::vector<std::string>& order = by_name ? names_ : found;
   for (const auto& [shade, colour] : colours) {
     const auto place = std::ranges::find(order, colour_name(colour));
-    if (place == order.end() && usual_place(colour) != kWhiteLevel) {
+    if (place == order.end() && colour != kVocBorder) {
       reject("the mask '{}' has the colour {}, which is none of the model's {} classes", *survey.shades.at(shade).file,
              colour_name(colour), order.size());
     }
