@@ -45,6 +45,7 @@ void differentiate(Value loss, Value seed, const std::vector<Value>& parameters,
 
   for (const Node& node : backward) {
     std::vector<bool> wants;
+    wants.reserve(node.inputs.size());
     for (const Value input : node.inputs) wants.push_back(wanted[Graph::id(input)]);
     const Value incoming = gradients[Graph::id(node.outputs[0])];
     const bool wide = node.op->traits().wide_gradient;

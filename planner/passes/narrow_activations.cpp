@@ -15,10 +15,11 @@ namespace {
 // By value: whether a 16-bit product reads something made from it. A loss is not, and so stays in FP32.
 std::vector<bool> find_activations(const Graph& graph) {
   std::vector<bool> feeds(graph.value_count());
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    const bool is_product = node->op->flops() > 0 && is_half(node->outputs[0].dtype());
-    if (!is_product && std::ranges::none_of(node->outputs, [&](Value v) { return feeds[Graph::id(v)]; })) continue;
-    for (const Value input : node->inputs) feeds[Graph::id(input)] = true;
+  for (size_t i = graph.nodes().size(); i-- > 0;) {
+    const Node& node = graph.nodes()[i];
+    const bool is_product = node.op->flops() > 0 && is_half(node.outputs[0].dtype());
+    if (!is_product && std::ranges::none_of(node.outputs, [&](Value v) { return feeds[Graph::id(v)]; })) continue;
+    for (const Value input : node.inputs) feeds[Graph::id(input)] = true;
   }
   return feeds;
 }

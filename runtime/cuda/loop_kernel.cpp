@@ -33,7 +33,7 @@ bool needs_wide_indices(const Loop& loop) {
 class KernelWriter : public LoopWriter {
  public:
   KernelWriter(const Loop& loop, const LoopSchedule& schedule) : LoopWriter(loop, schedule), loop_(loop), s_(schedule) {
-    line("{}\nusing Index = {};", kLoopLibrary, needs_wide_indices(loop) ? "u64" : "unsigned");
+    line("{}\nusing Index = {};", loop_library(), needs_wide_indices(loop) ? "u64" : "unsigned");
     for (int o = 0; o < std::ssize(loop.writes); ++o) {
       if (loop.sums(loop.writes[o])) sums_.push_back(o);
     }

@@ -6,7 +6,8 @@
 
 namespace snug::cuda {
 
-const std::string_view kLoopLibrary = R"cuda(
+std::string_view loop_library() {
+  return R"cuda(
 using u64 = unsigned long long;
 
 // N aligned elements as they are stored, which takes fewer registers than their floats would.
@@ -100,6 +101,7 @@ __device__ inline float half_turns(float x) {
   return high - 2 * rintf(high / 2) + fmaf(x, 0x1.b93910p-27f, fmaf(x, 0x1.45f306p-2f, -high));
 }
 )cuda";
+}
 
 std::string_view type_name(DType dtype) {
   switch (dtype) {

@@ -9,7 +9,7 @@
 namespace snug::cuda {
 
 /// What every generated loop may call. It follows the prelude of `compile_cubin`.
-extern const std::string_view kLoopLibrary;
+std::string_view loop_library();
 
 std::string_view type_name(DType dtype);
 std::string literal(float number);

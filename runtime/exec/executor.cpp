@@ -27,6 +27,7 @@ struct Bases {
 Call bind(const Graph& graph, const Launch& launch, Bases bases) {
   const auto place = [&](const std::vector<Value>& values, const std::vector<Bytes>& offsets) {
     std::vector<Tensor> tensors;
+    tensors.reserve(values.size());
     for (size_t i = 0; i < values.size(); ++i) tensors.push_back({type_of(values[i]), bases.address(offsets[i])});
     return tensors;
   };

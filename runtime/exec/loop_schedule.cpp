@@ -73,8 +73,8 @@ AxisOrder choose_swept(const Loop& loop, const LoopSchedule& s) {
   const auto steady_reads = [&](const AxisOrder& swept) {
     return std::ranges::count_if(loop.reads, [&](const Read& read) { return is_steady(loop, read, swept); });
   };
-  const AxisOrder rows(all.begin(), all.end() - 1);
-  const AxisOrder last_rows{rows.back()};
+  AxisOrder rows(all.begin(), all.end() - 1);
+  AxisOrder last_rows{rows.back()};
   if (loop.extents[rows.back()] >= 32 && steady_reads(last_rows) > steady_reads(rows)) return last_rows;
   // A thread that keeps its column also picks its part of a concatenation once.
   AxisOrder uncut = all;

@@ -217,11 +217,13 @@ std::string Graph::block_of(std::vector<Value> inputs) const {
 
 std::string Graph::landmark_before(const std::vector<Value>& inputs) const {
   constexpr std::string_view kAfter = "after ";
-  const Value newest = std::ranges::max(inputs, {}, [&](Value input) { return info(input).producer; });
-  const Node* maker = producer(newest);
-  const State* state = maker || info(newest).state < 0 ? nullptr : &states_[info(newest).state];
-  const bool named = state && (state->role == Role::parameter || samples_of(newest) == Samples::leading_axis);
-  const std::string name = maker ? maker->scope : named ? state->name : "";
+  const auto name_of = [&](Value value) -> std::string {
+    if (const Node* maker = producer(value)) return maker->scope;
+    const State* state = info(value).state < 0 ? nullptr : &states_[info(value).state];
+    return state && (state->role == Role::parameter || samples_of(value) == Samples::leading_axis) ? state->name : "";
+  };
+  const std::string name = name_of(std::ranges::max(
+      inputs, {}, [&](Value input) { return std::pair(!name_of(input).empty(), info(input).producer); }));
   return name.empty() || name.starts_with(kAfter) ? name : std::string(kAfter) + name;
 }
 

@@ -60,6 +60,7 @@ class MpiTransport final : public Transport {
     std::vector<int> starts(size + 1);
     std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
     std::string all(starts.back(), '\0');
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `length` is its size
     complete(patience, SNUG_MPI(MPI_Iallgatherv), mine.data(), length, MPI_BYTE, all.data(), lengths.data(),
              starts.data(), MPI_BYTE);
     std::vector<std::string> messages(size);

@@ -42,6 +42,7 @@ Value OpTrial::operand(const Scope& root, size_t index) const {
 Model OpTrial::model(const Setup& setup) const {
   return Model([this, setup](const Scope& root) {
     std::vector<Value> operands;
+    operands.reserve(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) operands.push_back(operand(root, i));
     const Value y = op(operands);
     if (!setup.gradients) return ModelResult{.outputs = {{"output", y}}};
