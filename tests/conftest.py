@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,11 @@ import pytest
 from PIL import Image
 
 BUILD = Path(os.environ.get("SNUG_BUILD_DIR", Path(__file__).parent.parent / "build")).resolve()
+
+# Under nohup the command would inherit an ignored hang-up, and the tests that send one would never end. A handler is
+# not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 class Snug:
