@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kClasses = 4;
 
-Value labels_of(const Scope& s) { return s.input("labels", {3, 5}, DType::i64); }
+Value labels_of(const Scope& s) { return s.input("labels", {9, 15}, DType::i64); }
 
 // As in RetinaNet and FCOS: over the batch's count of positives.
 Value focal(const Scope& s, Value logits) {
@@ -25,7 +25,7 @@ Value focal(const Scope& s, Value logits) {
 }
 
 Value softmax_focal(const Scope& s, Value logits) {
-  const Value labels = reshape(labels_of(s), {-1, 1, 3, 5});
+  const Value labels = reshape(labels_of(s), {-1, 1, 9, 15});
   const Value log_p = gather(log_softmax(logits), 1, labels);
   const Value alpha = gather(s.constant({kClasses}, {0.1F, 0.2F, 0.3F, 0.4F}), 0, labels);
   return -sum(alpha * pow(1 - exp(log_p), 1.5) * log_p) / sum(labels >= 0);
@@ -44,11 +44,11 @@ Value giou(const Scope& s, Value logits) {
     return slice(sides, 1, 0, 1) * slice(sides, 1, 1, 2);
   };
   const Value predicted = exp(logits);
-  const Value target = exp(s.input("boxes", {4, 3, 5}));
+  const Value target = exp(s.input("boxes", {4, 9, 15}));
   const Value overlap = area(minimum(predicted, target));
   const Value both = area(predicted) + area(target) - overlap;
   const Value hull = area(maximum(predicted, target));
-  const Value positive = s.input("scores", {1, 3, 5}) > 0;
+  const Value positive = s.input("scores", {1, 9, 15}) > 0;
   return sum(where(positive, 1 - overlap / both + (hull - both) / hull, 0)) / clamp(sum(positive), 1);
 }
 
@@ -99,7 +99,7 @@ int main(int count, char** words) {
   nlohmann::json results;
   for (const auto& [name, losses] : cases) {
     const Model model([&losses = losses](const Scope& s) {
-      const Value logits = conv2d(s / "head", s.input("x", {6, 3, 5}), {.channels = kClasses, .bias = true});
+      const Value logits = conv2d(s / "head", s.input("x", {6, 9, 15}), {.channels = kClasses, .bias = true});
       return ModelResult{.losses = losses(s, logits)};
     });
     results[name] = {{"whole", run(model, device, {.batch = 5})},
