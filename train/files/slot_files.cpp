@@ -23,7 +23,8 @@ std::vector<FileTensor> in_file_order(const std::vector<SlotGroup>& groups) {
   for (const SlotGroup& group : groups) {
     for (const auto& [name, slot] : group.slots) tensors.push_back({name, slot, group.stored});
   }
-  std::ranges::stable_partition(tensors, [](const FileTensor& tensor) { return !tensor.slot->type.is_float(); });
+  std::stable_partition(tensors.begin(), tensors.end(),
+                        [](const FileTensor& tensor) { return !tensor.slot->type.is_float(); });
   return tensors;
 }
 
