@@ -14,8 +14,9 @@ Value wavenet(const Scope& s, Value x, int64_t classes) {
   Value skips;
   for (int i = 0; i < 16; ++i) {
     const int64_t dilation = int64_t{1} << i % 8;
-    const Value both = conv1d(s / i / "gate", x,
-                              {.channels = 2 * kWidth, .kernel = 3, .padding = dilation, .dilation = dilation, .bias = true});
+    const Value both =
+        conv1d(s / i / "gate", x,
+               {.channels = 2 * kWidth, .kernel = 3, .padding = dilation, .dilation = dilation, .bias = true});
     const Value gated = tanh(slice(both, 1, 0, kWidth)) * sigmoid(slice(both, 1, kWidth, 2 * kWidth));
     const Value y = conv1d(s / i / "out", gated, {.channels = kWidth, .bias = true});
     x = (x + y) * 0.7071;
@@ -26,7 +27,9 @@ Value wavenet(const Scope& s, Value x, int64_t classes) {
 
 // torchvision's ResNet-18 for clips.
 Value r3d_18(const Scope& s, Value x, int64_t classes) {
-  const auto unit = [](const Scope& u, Value v, const Conv3dOptions& options) { return batch_norm(u / 1, conv3d(u / 0, v, options)); };
+  const auto unit = [](const Scope& u, Value v, const Conv3dOptions& options) {
+    return batch_norm(u / 1, conv3d(u / 0, v, options));
+  };
   x = relu(unit(s / "stem", x, {.channels = 64, .kernel = {3, 7, 7}, .stride = {1, 2, 2}, .padding = {1, 3, 3}}));
   for (int i = 0; i < 8; ++i) {
     const Scope b = s / ("layer" + std::to_string(i / 2 + 1)) / (i % 2);
@@ -53,7 +56,8 @@ Value mixer(const Scope& s, Value x, int64_t classes) {
   return linear(s / "head", mean(layer_norm(s / "norm", x), {1}), {.features = classes});
 }
 
-NamedModel named(const std::string& name, Value (*network)(const Scope&, Value, int64_t), Shape (*sample)(int64_t size)) {
+NamedModel named(const std::string& name, Value (*network)(const Scope&, Value, int64_t),
+                 Shape (*sample)(int64_t size)) {
   return {name, [=](const ModelSettings& m) {
             return classifier(sample(m.size.width), [=](const Scope& s, Value x) { return network(s, x, m.classes); });
           }};
@@ -63,7 +67,15 @@ NamedModel named(const std::string& name, Value (*network)(const Scope&, Value, 
 
 int main(int argc, char** argv) {
   return run_command(argc, argv,
-                     {.models = {named("wavenet", wavenet, [](int64_t size) { return Shape{1, size}; }),
-                                 named("r3d_18", r3d_18, [](int64_t size) { return Shape{3, 16, size, size}; }),
-                                 named("mixer", mixer, [](int64_t size) { return Shape{3, size, size}; })}});
+                     {.models = {named("wavenet", wavenet,
+                                       [](int64_t size) {
+                                         return Shape{1, size};
+                                       }),
+                                 named("r3d_18", r3d_18,
+                                       [](int64_t size) {
+                                         return Shape{3, 16, size, size};
+                                       }),
+                                 named("mixer", mixer, [](int64_t size) {
+                                   return Shape{3, size, size};
+                                 })}});
 }

@@ -39,7 +39,7 @@ def make_inputs(args: argparse.Namespace, layout: torch.memory_format) -> tuple[
     if args.model == "bert_base":
         ids = torch.randint(VOCABULARY, (args.batch, args.size), device=args.device)
         return ids, torch.zeros_like(ids), None if args.no_mask else torch.ones_like(ids)
-    sample = SAMPLE_SHAPES.get(args.model, lambda size: (3, size, size))(args.size)
+    sample = SAMPLE_SHAPES[args.model](args.size) if args.model in SAMPLE_SHAPES else (3, args.size, args.size)
     images = torch.randn(args.batch, *sample, device=args.device)
     return (images.to(torch.float16 if args.device == "cuda" else torch.float32, memory_format=layout),)
 
