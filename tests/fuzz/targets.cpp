@@ -64,6 +64,10 @@ void attempt(const Action& action) {
     action();
   } catch (const InputError&) {
     return;
+  } catch (const Error& error) {
+    // A well-formed file may hold numbers with which training diverges.
+    const std::string text = error.what();
+    if (text.find("diverged") == std::string::npos && text.find("finite") == std::string::npos) throw;
   }
 }
 
