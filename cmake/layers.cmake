@@ -36,7 +36,8 @@ function(snug_unite target)
   endforeach()
 endfunction()
 
-set(SNUG_KERNEL_FLAGS -O3 -fno-math-errno -fno-trapping-math)
+# The kernels share out their work themselves, so Eigen starts no threads and needs no omp.h.
+set(SNUG_KERNEL_FLAGS -O3 -fno-math-errno -fno-trapping-math -DEIGEN_DONT_PARALLELIZE)
 if(SNUG_NATIVE)
   list(APPEND SNUG_KERNEL_FLAGS -march=native)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)

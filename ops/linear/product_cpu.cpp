@@ -4,7 +4,6 @@
 
 // Eigen then packs a tile on the thread's stack, and never calls malloc.
 #define EIGEN_STACK_ALLOCATION_LIMIT (1 << 19)
-#define EIGEN_DONT_PARALLELIZE
 #include <Eigen/Core>
 
 #include <algorithm>
