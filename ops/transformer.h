@@ -45,9 +45,20 @@ struct AttentionOptions {
   bool causal = false;
   /// The share of attention weights that training drops.
   float dropout = 0;
+  /// The keys and values may have fewer heads, each for as many neighbouring heads of the queries. 0 means `heads`.
+  int64_t key_heads = 0;
+  /// Query i sees key j only if |i - j| < window. 0 means no limit.
+  int64_t window = 0;
+  /// [samples, tokens], for packed sequences. A query sees only the keys that have its own number.
+  Value segments;
+  /// Of q k'. By default 1 / sqrt(features / heads).
+  std::optional<float> scale;
+  /// Added to the scaled scores, and broadcast to [samples, heads, queries, keys]. It may be trained.
+  Value bias;
 };
-/// softmax(q k' / sqrt(features / heads)) v for each head. The heads lie side by side along the features, here and in
-/// the result. The scores are never stored.
+/// softmax(scale q k' + bias) v for each head. The heads lie side by side along the features, here and in the result.
+/// The scores are never stored. A sample may hold several sequences, such as an image's windows: the operands, the
+/// mask, the segments and the scores then have one more axis after the samples'.
 Value attention(const Scope& scope, Value queries, Value keys, Value values, const AttentionOptions& options = {});
 
 }  // namespace snug

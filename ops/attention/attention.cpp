@@ -1,24 +1,20 @@
 #include "snug/ops/attention/attention.h"
 
-#include <cmath>
-
-#include "snug/ops/checks.h"
-#include "snug/ops/elementwise/dropout.h"
-#include "snug/ops/ops.h"
-#include "snug/ops/reduce/batch_sums.h"
-#include "snug/ops/transformer.h"
-#include "snug/runtime/arithmetic.h"
+#include "snug/ops/move/reshape.h"
+#include "snug/ops/reduce/reduce.h"
+#include "snug/runtime/ir/backprop.h"
 
 namespace snug {
 namespace {
 
 constexpr Bytes kPortionBytes = 32_MiB;
 
-// Kernels work on whole tiles of tokens.
+// Kernels work on whole tiles of tokens, and skip those out of reach. What the data hides is not known yet.
 double product_flops(const AttentionForm& form) {
   constexpr int64_t kTile = 64;
-  const auto pairs = static_cast<double>(round_up(form.queries, kTile) * round_up(form.keys, kTile));
-  return (form.causal ? 1 : 2) * pairs * static_cast<double>(form.samples * form.features());
+  int64_t pairs = round_up(form.queries, kTile) * round_up(form.keys, kTile) / (form.causal ? 2 : 1);
+  if (form.window > 0) pairs = std::min(pairs, round_up(form.queries, kTile) * (form.behind() + form.ahead() + kTile));
+  return 2 * static_cast<double>(pairs) * static_cast<double>(form.samples * form.features());
 }
 
 // What cuDNN's gradient needs for each head: FP16 scores in whole tiles, and FP32 rows.
@@ -27,36 +23,27 @@ Bytes cudnn_head_bytes(const AttentionForm& form) {
   return round_up(form.queries, kTile) * (2 * round_up(form.keys, kTile) + kAttentionRowBytes);
 }
 
-AttentionForm checked_form(Value queries, Value keys, Value values, const AttentionOptions& options) {
-  for (const Value operand : {queries, keys, values}) {
-    expect_float(type_of(operand));
-    if (operand.shape().size() != 3) reject("needs [samples,tokens,features], not {}", to_string(operand.shape()));
-  }
-  const Shape q = queries.shape();
-  const Shape k = keys.shape();
-  if (k != values.shape()) reject("keys {} and values {} differ", to_string(k), to_string(values.shape()));
-  if (q[0] != k[0] || q[2] != k[2]) {
-    reject("queries {} and keys {} differ in more than their tokens", to_string(q), to_string(k));
-  }
-  if (options.heads < 1 || q[2] % options.heads != 0) reject("{} heads do not divide {} features", options.heads, q[2]);
-  if (options.mask && options.mask.shape() != Shape{k[0], k[1]}) {
-    reject("the mask must be [samples,keys], which is {}, not {}", to_string(Shape{k[0], k[1]}),
-           to_string(options.mask.shape()));
-  }
-  expect_share("dropout", options.dropout);
-  return {q[0], options.heads, q[1], k[1], q[2] / options.heads, static_cast<bool>(options.mask), options.causal};
-}
-
 }  // namespace
 
 std::vector<TensorType> Attention::infer(Types inputs) const {
-  return {{{form.samples, form.queries, form.features()}, inputs[0].dtype}, {{form.samples, form.heads, form.queries}}};
+  const int64_t samples = form.samples / form.sequences;
+  const TensorType by_query{{samples, form.sequences * form.heads, form.queries}};
+  std::vector<TensorType> types{{{samples, form.sequences * form.queries, form.features()}, inputs[0].dtype}, by_query};
+  if (form.biased) types.push_back(by_query);
+  return types;
 }
 
 void Attention::gradient(Backprop& step) const {
   std::vector<Value> inputs(form.inputs());
   for (int i = 0; i < form.inputs(); ++i) inputs[i] = step.input(i);
-  inputs.insert(inputs.end(), {step.output(0), step.output(1), step.gradient()});
+  inputs.insert(inputs.end(), {step.output(0), step.output(1)});
+  if (form.biased) inputs.push_back(step.output(2));
+  inputs.push_back(step.gradient());
+  if (form.biased && step.wants(form.bias_input())) {
+    const Value parts = emit(AttentionBiasGradient(form), inputs, step.scope());
+    const Value sum = sum_to_shape(parts, {parts.shape()[1], form.bias.query, form.bias.key}, step.scope());
+    step.set(form.bias_input(), reshaped(sum, inputs[form.bias_input()].shape(), step.scope()));
+  }
   const std::vector<Value> gradients = emit_all(AttentionGradient(form), inputs, step.scope());
   for (int i = 0; i < form.operands(); ++i) step.set(i, gradients[i]);
 }
@@ -80,18 +67,41 @@ Bytes AttentionGradient::workspace(Types inputs, const DeviceProfile& device) co
   return device.gpu && suits_cudnn(form, inputs[0].dtype) ? std::max(own, cudnn_attention_bytes(form, true)) : own;
 }
 
+BiasTiling::BiasTiling(const AttentionForm& form)
+    : kept{form.bias.sample, form.bias.sequence, form.bias.head, ceil_div(form.bias.query, kSide),
+           ceil_div(form.bias.key, kSide)},
+      summed{form.samples / form.sequences / kept.sample, form.sequences / kept.sequence, form.heads / kept.head,
+             ceil_div(form.queries, kSide) / kept.query, ceil_div(form.keys, kSide) / kept.key},
+      rows(std::min(form.queries, kept.query * kSide)),
+      columns(std::min(form.keys, kept.key * kSide)) {
+  constexpr int64_t kEnoughTasks = 1024;
+  constexpr int64_t kFewestTerms = 4;  // so that the slices take less memory than the scores would
+  slices = std::max<int64_t>(1, std::min(kEnoughTasks / kept.product(), summed.product() / kFewestTerms));
+}
+
+std::vector<TensorType> AttentionBiasGradient::infer(Types /*inputs*/) const {
+  const BiasTiling tiling(form);
+  const int64_t heads = form.bias.sample * form.bias.sequence * form.bias.head;
+  return {TensorType::ordered({tiling.slices, heads, tiling.rows, tiling.columns}, DType::f32, row_major_order(4))};
+}
+
+// Two products, and the weights.
+double AttentionBiasGradient::flops() const { return (form.dropout > 0 ? 6.3 : 4.7) * product_flops(form); }
+
 AttentionData attention_data(const AttentionForm& form, const Call& call) {
-  const auto whole = [](const Tensor& tensor) { return TokenRows{tensor.data, tensor.shape[1], tensor.shape[2]}; };
+  const auto whole = [&](const Tensor& tensor) {
+    return TokenRows{tensor.data, tensor.shape[1] / form.sequences, tensor.shape[2]};
+  };
   const auto operand = [&](const std::vector<Tensor>& tensors, int index) {
     TokenRows rows = whole(tensors[form.packed ? 0 : index]);
-    if (form.packed) rows.data += form.thirds[index] * form.features() * size_of(tensors[0].dtype);
+    if (form.packed) rows.data += form.starts[index] * size_of(tensors[0].dtype);
     return rows;
   };
   const bool backward = std::ssize(call.inputs) > form.inputs();
   const Tensor* results = backward ? &call.inputs[form.inputs()] : call.outputs.data();
   AttentionData data{.form = form,
                      .dtype = call.inputs[0].dtype,
-                     .scale = 1 / std::sqrt(static_cast<float>(form.head_size)),
+                     .scale = form.scale,
                      .kept_scale = form.dropout < 1 ? 1 / (1 - form.dropout) : 0,
                      .q = operand(call.inputs, 0),
                      .k = operand(call.inputs, 1),
@@ -99,9 +109,18 @@ AttentionData attention_data(const AttentionForm& form, const Call& call) {
                      .y = whole(results[0]),
                      .log_sums = results[1].as<float>()};
   if (form.masked) data.mask = call.inputs[form.operands()].as<float>();
+  if (form.segmented) data.segments = call.inputs[form.bias_input() - 1].as<int32_t>();
+  if (form.biased) {
+    data.peaks = results[2].as<float>();
+    data.bias = call.inputs[form.bias_input()].as<float>();
+    data.bias_strides = form.bias.strides();
+  }
   if (form.dropout > 0) data.piece = call.inputs[form.inputs() - 1].as<PieceInfo>();
-  if (backward) {
-    data.dy = whole(call.inputs.back());
+  if (form.stream != DropoutStream::own) {
+    data.element_mask = {form.dropout_key, form.dropout, form.sequences * form.heads * form.queries * form.keys};
+  }
+  if (backward) data.dy = whole(call.inputs.back());
+  if (backward && call.outputs[0].rank() == 3) {
     data.dq = operand(call.outputs, 0);
     data.dk = operand(call.outputs, 1);
     data.dv = operand(call.outputs, 2);
@@ -127,21 +146,6 @@ Bytes cudnn_attention_bytes(const AttentionForm& form, bool backward) {
   const Bytes setup = 64_KiB + form.samples * (2 * round_up(form.keys, 8) + 32 * form.heads);
   const AttentionPortion portion = cudnn_portion(form, backward);
   return setup + (backward ? portion.samples * portion.heads * cudnn_head_bytes(form) : 0);
-}
-
-Value attention(const Scope& scope, Value queries, Value keys, Value values, const AttentionOptions& options) {
-  std::vector<Value> inputs{queries, keys, values};
-  AttentionForm form =
-      checked(scope.path(), "attention", inputs, [&] { return checked_form(queries, keys, values, options); });
-  Graph& graph = Graph::of(queries);
-  for (Value& operand : inputs) operand = cast(whole(operand, "attention"), graph.settings.precision);
-  if (form.masked) inputs.push_back(cast(options.mask, DType::f32));
-  if (scope.training() && options.dropout > 0) {
-    form.dropout = options.dropout;
-    form.dropout_key = random_key(earlier_uses(scope, "attention"), scope.path() + ": attention");
-    inputs.push_back(graph.piece_info());
-  }
-  return emit(Attention(form), inputs, scope.path());
 }
 
 }  // namespace snug

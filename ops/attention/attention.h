@@ -2,16 +2,52 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
+#include <string>
+#include <vector>
 
-#include "snug/runtime/ir/op.h"
+#include "snug/ops/elementwise/dropout_mask.h"
+#include "snug/runtime/arithmetic.h"
+#include "snug/runtime/ir/graph.h"
 #include "snug/runtime/ir/state.h"
 #include "snug/runtime/random.h"
 
 namespace snug {
 
+/// A number for each axis of the scores.
+struct ScoreAxes {
+  int64_t sample = 1;
+  int64_t sequence = 1;  // within a sample
+  int64_t head = 1;
+  int64_t query = 1;
+  int64_t key = 1;
+
+  constexpr int64_t product() const { return sample * sequence * head * query * key; }
+  /// Taking these as extents: the place of a row-major index.
+  constexpr ScoreAxes place(int64_t index) const {
+    return {index / (key * query * head * sequence), index / (key * query * head) % sequence,
+            index / (key * query) % head, index / key % query, index % key};
+  }
+  /// Taking these as extents: row-major strides, with 0 where an extent of 1 is broadcast.
+  constexpr ScoreAxes strides() const {
+    return {sample > 1 ? key * query * head * sequence : 0, sequence > 1 ? key * query * head : 0,
+            head > 1 ? key * query : 0, query > 1 ? key : 0, key > 1 ? 1 : 0};
+  }
+};
+
+/// The tokens from `first` up to `end`.
+struct TokenRange {
+  int64_t first = 0;
+  int64_t end = 0;
+};
+
+/// Which random stream drops the weights. Attention that replaces a `dropout` op keeps that op's mask, which follows
+/// the places in the standard order of the whole tensor of weights.
+enum class DropoutStream : uint8_t { own, row_major, heads_last };
+
 /// The sizes and options of one attention.
 struct AttentionForm {
-  int64_t samples = 0;
+  int64_t samples = 0;  // counting each of a sample's sequences
   int64_t heads = 0;
   int64_t queries = 0;
   int64_t keys = 0;
@@ -20,14 +56,38 @@ struct AttentionForm {
   bool causal = false;
   float dropout = 0;
   uint64_t dropout_key = 0;
-  /// Queries, keys and values are thirds of one tensor's last axis, and so are their gradients.
+  /// Queries, keys and values share one tensor's last axis, from these places on, and so do their gradients.
   bool packed = false;
-  std::array<int, 3> thirds{};
+  std::array<int64_t, 3> starts{};
+  int64_t sequences = 1;  // in each sample
+  int64_t sharing = 1;    // the heads of the queries for each head of the keys
+  int64_t window = 0;
+  bool segmented = false;
+  float scale = 1;
+  bool biased = false;
+  ScoreAxes bias;  // its extents
+  DropoutStream stream = DropoutStream::own;
 
   constexpr int64_t features() const { return heads * head_size; }
+  constexpr int64_t key_heads() const { return heads / sharing; }
+  constexpr int64_t key_features() const { return key_heads() * head_size; }
   constexpr int64_t query_rows() const { return samples * heads * queries; }
   int operands() const { return packed ? 1 : 3; }
-  int inputs() const { return operands() + (masked ? 1 : 0) + (dropout > 0 ? 1 : 0); }
+  int bias_input() const { return operands() + (masked ? 1 : 0) + (segmented ? 1 : 0); }
+  int inputs() const { return bias_input() + (biased ? 1 : 0) + (dropout > 0 ? 1 : 0); }
+  /// Whether it has none of the options that only some kernels take.
+  bool basic() const { return sharing == 1 && window == 0 && !segmented && !biased && stream == DropoutStream::own; }
+
+  /// How far before and after its own place a query sees.
+  constexpr int64_t behind() const { return window > 0 ? window - 1 : queries; }
+  constexpr int64_t ahead() const { return causal ? 0 : window > 0 ? window - 1 : keys; }
+  /// The keys in reach of `count` queries, and the reverse.
+  constexpr TokenRange keys_near(int64_t query, int64_t count) const {
+    return {std::max<int64_t>(0, query - behind()), std::min(keys, query + count + ahead())};
+  }
+  constexpr TokenRange queries_near(int64_t key, int64_t count) const {
+    return {std::max<int64_t>(0, key - ahead()), std::min(queries, key + count + behind())};
+  }
 };
 
 /// Which of one head's weights are dropped. Each query and each key draws a number from its place in the whole batch,
@@ -65,10 +125,18 @@ struct AttentionData {
   float kept_scale = 0;  // of the weights that dropout keeps
   TokenRows q, k, v, y, dy, dq, dk, dv;
   float* log_sums = nullptr;  // above any score for a query that sees no key
+  /// With a bias, each query's largest score, which `log_sums` then leaves out: beside -1e9 the sum would be lost.
+  float* peaks = nullptr;
   const float* mask = nullptr;
+  const int32_t* segments = nullptr;  // or floats, of which only the bits matter
+  const float* bias = nullptr;
+  ScoreAxes bias_strides;
+  DropoutMask element_mask;
   const PieceInfo* piece = nullptr;
 
   constexpr Head head(int64_t number) const { return {number / form.heads, number % form.heads}; }
+  /// The head of the keys and values that a head of the queries reads.
+  constexpr Head key_head(Head head) const { return {head.sample, head.index / form.sharing}; }
   /// The index of the head's first element in one token.
   constexpr int64_t start(const TokenRows& rows, Head head, int64_t token = 0) const {
     return (head.sample * rows.tokens + token) * rows.stride + head.index * form.head_size;
@@ -80,18 +148,36 @@ struct AttentionData {
   constexpr bool shows(Head head, int64_t key) const {
     return key < form.keys && (!mask || mask[head.sample * form.keys + key] != 0);
   }
+  constexpr int32_t segment(Head head, int64_t token) const {
+    const int32_t bits = segments[head.sample * form.keys + token];
+    return bits == INT_MIN ? 0 : bits;  // a float's -0
+  }
   constexpr bool sees(Head head, int64_t query, int64_t key) const {
-    return shows(head, key) && (!form.causal || key <= query);
+    return query < form.queries && shows(head, key) && key <= query + form.ahead() && key >= query - form.behind() &&
+           (!segments || segment(head, query) == segment(head, key));
+  }
+  constexpr const float* bias_row(Head head, int64_t query) const {
+    return bias + head.sample / form.sequences * bias_strides.sample +
+           head.sample % form.sequences * bias_strides.sequence + head.index * bias_strides.head +
+           query * bias_strides.query;
+  }
+  /// What `element_mask` multiplies a weight by.
+  constexpr float element_factor(Head head, int64_t query, int64_t key) const {
+    const int64_t together = form.stream == DropoutStream::heads_last ? form.sequences * form.heads : 1;
+    const int64_t matrix = head.sample * form.heads + head.index;
+    const int64_t place = ((matrix / together * form.queries + query) * form.keys + key) * together + matrix % together;
+    return element_mask.factor(*piece, place);
   }
   constexpr WeightDropout dropout(Head head) const {
     if (!piece) return {};
-    const int64_t place = (piece->place() + head.sample) * form.heads + head.index;
+    const int64_t place = (piece->place() * form.sequences + head.sample) * form.heads + head.index;
     return {random_bits(piece->random_key ^ form.dropout_key, place),
             static_cast<uint32_t>(std::min(form.dropout * 0x1p32F, 0x1.fffffep31F))};
   }
 };
 
-/// (q, k, v or all three packed, the FP32 mask if any, piece if it drops) -> (y, each query's log-sum-exp)
+/// (q, k, v or all three packed, [mask], [segments], [bias], [piece]) -> (y, each query's log-sum-exp, [peaks]).
+/// A sample's sequences lie end to end along the tokens' axis. The mask and the bias are FP32.
 class Attention final : public Op {
  public:
   explicit Attention(const AttentionForm& form) : form(form) {}
@@ -99,6 +185,7 @@ class Attention final : public Op {
   std::string_view name() const override { return "attention"; }
   std::vector<TensorType> infer(Types inputs) const override;
   void gradient(Backprop& step) const override;
+  std::vector<double> numbers() const override { return {form.scale}; }
   double flops() const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
   Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
@@ -122,8 +209,64 @@ class AttentionGradient final : public Op {
   const AttentionForm form;
 };
 
-/// For a call of either op.
+/// How tasks share the bias's gradient. Each adds up some square tiles of the scores' gradients, in a fixed order, for
+/// one tile of the bias. Along a broadcast axis of tokens, the tiles are added up but not the places within one.
+struct BiasTiling {
+  static constexpr int64_t kSide = 64;
+
+  explicit BiasTiling(const AttentionForm& form);
+
+  ScoreAxes kept;      // the bias's tiles
+  ScoreAxes summed;    // the scores' tiles for each of those
+  int64_t slices = 1;  // of each sum, so that a small bias fills the device too
+  int64_t rows = 0;    // of the result, for each head
+  int64_t columns = 0;
+
+  constexpr int64_t tasks() const { return slices * kept.product(); }
+
+  struct Term {
+    Head head;
+    int64_t query = 0;
+    int64_t key = 0;
+  };
+  /// A task takes every `slices`th term from this one on.
+  constexpr int64_t first_term(int64_t task) const { return task / kept.product(); }
+  constexpr Term term(int64_t task, int64_t index) const {
+    const ScoreAxes a = kept.place(task % kept.product());
+    const ScoreAxes b = summed.place(index);
+    return {{(a.sample + b.sample) * kept.sequence * summed.sequence + a.sequence + b.sequence, a.head + b.head},
+            (a.query + b.query) * kSide,
+            (a.key + b.key) * kSide};
+  }
+  /// Where a task writes a place in its tile, or -1 beyond the result's edge.
+  constexpr int64_t target(int64_t task, int64_t row, int64_t column) const {
+    row += task / kept.key % kept.query * kSide;
+    column += task % kept.key * kSide;
+    return row < rows && column < columns ? (task / (kept.query * kept.key) * rows + row) * columns + column : -1;
+  }
+};
+
+/// (AttentionGradient's inputs) -> FP32 [slices, the bias's heads of all sequences, rows, columns], as in BiasTiling.
+class AttentionBiasGradient final : public Op {
+ public:
+  explicit AttentionBiasGradient(const AttentionForm& form) : form(form) {}
+
+  std::string_view name() const override { return "attention_bias_gradient"; }
+  std::vector<TensorType> infer(Types inputs) const override;
+  double flops() const override;
+  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
+  SNUG_KERNELS;
+
+  const AttentionForm form;
+};
+
+/// For a call of any of these ops. That for the bias's gradient has no `dq`, `dk` or `dv`.
 AttentionData attention_data(const AttentionForm& form, const Call& call);
+
+struct AttentionOptions;
+/// `attention` for passes. The last two are as in AttentionForm.
+Value emit_attention(Value queries, Value keys, Value values, const AttentionOptions& options, const std::string& scope,
+                     uint64_t dropout_key, DropoutStream stream);
 
 /// What a GPU's gradient kernels keep in the workspace for each query of each head.
 inline constexpr Bytes kAttentionRowBytes = 16;

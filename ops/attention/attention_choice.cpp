@@ -37,13 +37,13 @@ Efficiency efficiency_of(const AttentionForm& form, DType dtype, bool backward, 
 
 bool suits_hopper(const AttentionForm& form, DType dtype, int architecture) {
   const int64_t sample_elements = (std::max(form.queries, form.keys) + 4 * kHopperHeadSize) * 3 * form.features();
-  return architecture == 90 && is_half(dtype) && form.head_size <= kHopperHeadSize && form.head_size % 8 == 0 &&
-         sample_elements <= INT_MAX;
+  return architecture == 90 && form.basic() && is_half(dtype) && form.head_size <= kHopperHeadSize &&
+         form.head_size % 8 == 0 && sample_elements <= INT_MAX;
 }
 
 bool suits_cudnn(const AttentionForm& form, DType dtype) {
-  return is_half(dtype) && form.head_size % 8 == 0 && form.head_size <= 128 && form.dropout < 1 && form.queries > 1 &&
-         form.keys > 1;
+  return form.basic() && is_half(dtype) && form.head_size % 8 == 0 && form.head_size <= 128 && form.dropout < 1 &&
+         form.queries > 1 && form.keys > 1;
 }
 
 bool trusts_cudnn(const AttentionForm& form, DType dtype, bool backward, int architecture, int version) {
@@ -55,6 +55,10 @@ Efficiency Attention::efficiency(Types inputs, const DeviceProfile& device) cons
 }
 
 Efficiency AttentionGradient::efficiency(Types inputs, const DeviceProfile& device) const {
+  return efficiency_of(form, inputs[0].dtype, true, device);
+}
+
+Efficiency AttentionBiasGradient::efficiency(Types inputs, const DeviceProfile& device) const {
   return efficiency_of(form, inputs[0].dtype, true, device);
 }
 

@@ -48,4 +48,6 @@ void Attention::run_cuda(const Call& call, cuda::Context& context) const { run(f
 
 void AttentionGradient::run_cuda(const Call& call, cuda::Context& context) const { run(form, true, call, context); }
 
+void AttentionBiasGradient::run_cuda(const Call& call, cuda::Context& context) const { run(form, true, call, context); }
+
 }  // namespace snug

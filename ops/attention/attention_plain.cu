@@ -14,26 +14,29 @@ constexpr int kFeatures = 2;  // of a lane
 template <typename T>
 struct Place {
   const AttentionData& data;
-  Head head;
+  Head head;  // of the queries
+  Head key_head;
   int64_t first = 0;  // of the block's tokens
   int lane = threadIdx.x % kWarp;
   int warp_row = threadIdx.x / kWarp * kRows;
 
-  __device__ Place(const AttentionData& data, int64_t tokens) : data(data) {
+  __device__ Place(const AttentionData& data, Head head, int64_t first)
+      : data(data), head(head), key_head(data.key_head(head)), first(first) {}
+  // A block has the first of `heads` neighbours.
+  __device__ Place(const AttentionData& data, int64_t tokens, int64_t heads = 1) : data(data) {
     const int64_t tiles = ceil_div(tokens, kWarp);
-    head = data.head(blockIdx.x / tiles);
+    head = data.head(blockIdx.x / tiles * heads);
+    key_head = data.key_head(head);
     first = blockIdx.x % tiles * kWarp;
   }
 
   __device__ int64_t token(int row) const { return first + warp_row + row; }
   __device__ int64_t feature(int index) const { return (blockIdx.y * kFeatures + index) * kWarp + lane; }
-  __device__ int64_t keys_seen() const {
-    return data.form.causal ? min(data.form.keys, first + kWarp) : data.form.keys;
-  }
 
   __device__ T* find(const TokenRows& rows, int64_t token, int64_t feature) const {
     if (token >= rows.tokens || feature >= data.form.head_size) return nullptr;
-    return reinterpret_cast<T*>(rows.data) + data.start(rows, head, token) + feature;
+    const bool of_keys = &rows == &data.k || &rows == &data.v || &rows == &data.dk || &rows == &data.dv;
+    return reinterpret_cast<T*>(rows.data) + data.start(rows, of_keys ? key_head : head, token) + feature;
   }
   __device__ float read(const TokenRows& rows, int64_t token, int64_t feature) const {
     const T* element = find(rows, token, feature);
@@ -91,7 +94,27 @@ struct Place {
 
   __device__ float dropout_factor(const WeightDropout& dropout, int64_t query, int64_t key) const {
     if (!data.piece) return 1;
+    if (data.form.stream != DropoutStream::own) return data.element_factor(head, query, key);
     return dropout.keeps(dropout.of_query(query), dropout.of_key(key)) ? data.kept_scale : 0;
+  }
+
+  __device__ float score(float dot, int64_t query, int64_t key) const {
+    if (!data.sees(head, query, key)) return -INFINITY;
+    return dot * data.scale + (data.bias ? data.bias_row(head, query)[key * data.bias_strides.key] : 0);
+  }
+  __device__ float weight(float dot, int64_t query, int64_t key) const {
+    if (query >= data.form.queries) return 0;
+    const int64_t row = data.row(head, query);
+    return expf(score(dot, query, key) - (data.peaks ? data.peaks[row] : 0) - data.log_sums[row]);
+  }
+
+  // dy . y, by a whole warp.
+  __device__ float delta(int64_t query) const {
+    float sum = 0;
+    for (int64_t feature = lane; feature < data.form.head_size; feature += kWarp) {
+      sum += read(data.dy, query, feature) * read(data.y, query, feature);
+    }
+    return warp_reduce(sum);
   }
 };
 
@@ -102,12 +125,13 @@ __global__ void __launch_bounds__(kThreads) attend(const __grid_constant__ Atten
   float y[kRows][kFeatures] = {};
   float largest[kRows] = {-FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX};
   float sums[kRows] = {};
-  for (int64_t key = 0; key < at.keys_seen(); key += kWarp) {
+  const TokenRange keys = data.form.keys_near(at.first, kWarp);
+  for (int64_t key = keys.first; key < keys.end; key += kWarp) {
     float weights[kRows] = {};
     at.dots(weights, data.q, data.k, key);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const float score = data.sees(at.head, at.token(row), key + at.lane) ? weights[row] * data.scale : -INFINITY;
+      const float score = at.score(weights[row], at.token(row), key + at.lane);
       const float larger = fmaxf(largest[row], warp_reduce(score, Larger()));
       const float shrink = expf(largest[row] - larger);
       const float weight = expf(score - larger);
@@ -122,7 +146,9 @@ __global__ void __launch_bounds__(kThreads) attend(const __grid_constant__ Atten
   for (int row = 0; row < kRows; ++row) {
     at.store(data.y, row, y[row], sums[row] == 0 ? 0 : 1 / sums[row]);
     if (at.feature(0) == 0 && at.token(row) < data.form.queries) {
-      data.log_sums[data.row(at.head, at.token(row))] = sums[row] == 0 ? INFINITY : largest[row] + logf(sums[row]);
+      const int64_t place = data.row(at.head, at.token(row));
+      if (data.peaks) data.peaks[place] = sums[row] == 0 ? 0 : largest[row];
+      data.log_sums[place] = sums[row] == 0 ? INFINITY : (data.peaks ? 0 : largest[row]) + logf(sums[row]);
     }
   }
 }
@@ -132,11 +158,7 @@ template <typename T>
 __global__ void __launch_bounds__(kThreads) find_deltas(const __grid_constant__ AttentionData data, float* deltas) {
   const Place<T> at(data, data.form.queries);
   for (int row = 0; row < kRows && at.token(row) < data.form.queries; ++row) {
-    float sum = 0;
-    for (int64_t feature = at.lane; feature < data.form.head_size; feature += kWarp) {
-      sum += at.read(data.dy, at.token(row), feature) * at.read(data.y, at.token(row), feature);
-    }
-    sum = warp_reduce(sum);
+    const float sum = at.delta(at.token(row));
     if (at.lane == 0) deltas[data.row(at.head, at.token(row))] = sum;
   }
 }
@@ -145,28 +167,34 @@ __global__ void __launch_bounds__(kThreads) find_deltas(const __grid_constant__ 
 template <typename T, bool OfKeys>
 __global__ void __launch_bounds__(kThreads)
     differentiate(const __grid_constant__ AttentionData data, const float* deltas) {
-  const Place<T> at(data, OfKeys ? data.form.keys : data.form.queries);
-  const WeightDropout dropout = data.dropout(at.head);
+  const int64_t heads = OfKeys ? data.form.sharing : 1;
+  Place<T> at(data, OfKeys ? data.form.keys : data.form.queries, heads);
   float own[kRows][kFeatures] = {};
   float dv[kRows][kFeatures] = {};
-  const int64_t end = OfKeys ? data.form.queries : at.keys_seen();
-  for (int64_t other = OfKeys && data.form.causal ? at.first : 0; other < end; other += kWarp) {
-    float weights[kRows] = {};
-    float slopes[kRows] = {};
-    at.dots(weights, OfKeys ? data.k : data.q, OfKeys ? data.q : data.k, other);
-    at.dots(slopes, OfKeys ? data.v : data.dy, OfKeys ? data.dy : data.v, other);
+  const TokenRange near = OfKeys ? data.form.queries_near(at.first, kWarp) : data.form.keys_near(at.first, kWarp);
+  for (int64_t sharer = 0; sharer < heads; ++sharer) {
+    if (sharer > 0) ++at.head.index;
+    const WeightDropout dropout = data.dropout(at.head);
+    for (int64_t other = near.first; other < near.end; other += kWarp) {
+      float weights[kRows] = {};
+      float slopes[kRows] = {};
+      at.dots(weights, OfKeys ? data.k : data.q, OfKeys ? data.q : data.k, other);
+      at.dots(slopes, OfKeys ? data.v : data.dy, OfKeys ? data.dy : data.v, other);
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      const int64_t query = OfKeys ? other + at.lane : at.token(row);
-      const int64_t key = OfKeys ? at.token(row) : other + at.lane;
-      const bool seen = query < data.form.queries && data.sees(at.head, query, key);
-      const float weight = seen ? expf(weights[row] * data.scale - data.log_sums[data.row(at.head, query)]) : 0;
-      const float factor = at.dropout_factor(dropout, query, key);
-      slopes[row] = seen ? weight * (slopes[row] * factor - deltas[data.row(at.head, query)]) : 0;
-      weights[row] = weight * factor;
+      for (int row = 0; row < kRows; ++row) {
+        const int64_t query = OfKeys ? other + at.lane : at.token(row);
+        const int64_t key = OfKeys ? at.token(row) : other + at.lane;
+        const float weight = at.weight(weights[row], query, key);
+        const float factor = at.dropout_factor(dropout, query, key);
+        slopes[row] =
+            weight == 0
+                ? 0
+                : weight * (slopes[row] * factor - deltas[data.row(at.head, min(query, data.form.queries - 1))]);
+        weights[row] = weight * factor;
+      }
+      at.add_weighted(own, slopes, OfKeys ? data.q : data.k, other);
+      if constexpr (OfKeys) at.add_weighted(dv, weights, data.dy, other);
     }
-    at.add_weighted(own, slopes, OfKeys ? data.q : data.k, other);
-    if constexpr (OfKeys) at.add_weighted(dv, weights, data.dy, other);
   }
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
@@ -175,20 +203,56 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// A block has a quarter of a task's tile.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    differentiate_bias(const __grid_constant__ AttentionData data, const BiasTiling tiling, float* result) {
+  const int first_row = blockIdx.y / 2 * kWarp;
+  const int column = blockIdx.y % 2 * kWarp;
+  float sums[kRows] = {};
+  for (int64_t index = tiling.first_term(blockIdx.x); index < tiling.summed.product(); index += tiling.slices) {
+    const BiasTiling::Term term = tiling.term(blockIdx.x, index);
+    const Place<T> at(data, term.head, term.query + first_row);
+    const WeightDropout dropout = data.dropout(at.head);
+    const int64_t key = term.key + column + at.lane;
+    float dots[kRows] = {};
+    float slopes[kRows] = {};
+    at.dots(dots, data.q, data.k, term.key + column);
+    at.dots(slopes, data.dy, data.v, term.key + column);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const int64_t query = at.token(row);
+      const float slope = slopes[row] * at.dropout_factor(dropout, query, key) - at.delta(query);
+      sums[row] += at.weight(dots[row], query, key) * slope;
+    }
+  }
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) {
+    const int64_t target =
+        tiling.target(blockIdx.x, first_row + threadIdx.x / kWarp * kRows + row, column + threadIdx.x % kWarp);
+    if (target >= 0) result[target] = sums[row];
+  }
+}
+
 }  // namespace
 
 void plain_attention(Context& context, const AttentionForm& form, const Call& call) {
   const AttentionData data = attention_data(form, call);
-  const auto grid = [&](int64_t tokens, int64_t features) {
-    return Grid(dim3(form.samples * form.heads * ceil_div(tokens, kWarp), ceil_div(features, kFeatures * kWarp)),
-                kThreads);
+  const auto grid = [&](int64_t heads, int64_t tokens, int64_t features) {
+    return Grid(dim3(form.samples * heads * ceil_div(tokens, kWarp), ceil_div(features, kFeatures * kWarp)), kThreads);
   };
   with_float(data.dtype, [&]<typename T>(Tag<T>) {
-    if (!data.dy.data) return launch(context, attend<T>, grid(form.queries, form.head_size), data);
+    if (!data.dy.data) return launch(context, attend<T>, grid(form.heads, form.queries, form.head_size), data);
+    if (!data.dq.data) {
+      static_assert(BiasTiling::kSide == 2 * kWarp);
+      const BiasTiling tiling(form);
+      return launch(context, differentiate_bias<T>, Grid(dim3(tiling.tasks(), 4), kThreads), data, tiling,
+                    call.outputs[0].as<float>());
+    }
     auto* deltas = reinterpret_cast<float*>(call.workspace.data());
-    launch(context, find_deltas<T>, grid(form.queries, 1), data, deltas);
-    launch(context, differentiate<T, false>, grid(form.queries, form.head_size), data, deltas);
-    launch(context, differentiate<T, true>, grid(form.keys, form.head_size), data, deltas);
+    launch(context, find_deltas<T>, grid(form.heads, form.queries, 1), data, deltas);
+    launch(context, differentiate<T, false>, grid(form.heads, form.queries, form.head_size), data, deltas);
+    launch(context, differentiate<T, true>, grid(form.key_heads(), form.keys, form.head_size), data, deltas);
   });
 }
 

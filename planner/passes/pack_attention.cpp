@@ -3,24 +3,41 @@
 #include "snug/ops/attention/attention.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/move/concat.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
 
 namespace snug {
 namespace {
 
-// The tensor whose thirds the queries, keys and values are, if there is one.
+Value behind_views(Value value) {
+  while (made_by<View>(value)) value = Graph::of(value).producer(value)->inputs[0];
+  return value;
+}
+
+// The tensor whose rows in memory the queries, keys and values divide among them, if there is one.
 Value common_source(const Node& node, AttentionForm& form) {
+  const int64_t width = form.features() + 2 * form.key_features();
   Value packed;
+  std::array<Stretch, 3> parts;
   for (int i = 0; i < 3; ++i) {
-    const auto* section = made_by<Section>(node.inputs[i]);
-    if (!section || section->axis != 2 || section->stretch.first % form.features() != 0) return {};
-    const Value source = Graph::of(node.inputs[i]).producer(node.inputs[i])->inputs[0];
-    if (source.shape()[2] != 3 * form.features() || (packed && source != packed)) return {};
-    packed = source;
-    form.thirds[i] = static_cast<int>(section->stretch.first / form.features());
+    const Value part = behind_views(node.inputs[i]);
+    const auto* section = made_by<Section>(part);
+    if (!section) return {};
+    const Value source = Graph::of(part).producer(part)->inputs[0];
+    const int64_t step = type_of(source).strides()[section->axis];
+    parts[i] = {section->stretch.first * step, section->stretch.count * step};
+    if (source.shape()[section->axis] * step != width || parts[i].count != node.inputs[i].shape()[2]) return {};
+    if (packed && behind_views(source) != packed) return {};
+    packed = behind_views(source);
+    form.starts[i] = parts[i].first;
   }
-  return std::is_permutation(form.thirds.begin(), form.thirds.end(), std::array{0, 1, 2}.begin()) ? packed : Value();
+  std::ranges::sort(parts, {}, &Stretch::first);
+  if (parts[0].end() != parts[1].first || parts[1].end() != parts[2].first) return {};
+  Shape shape = node.inputs[0].shape();
+  shape[2] = width;
+  const TensorType rows{shape, packed.dtype()};
+  return type_of(packed) == rows ? packed : emit(View(rows), {packed}, node.scope);
 }
 
 // Makes such a tensor with one product, where they are three linear layers of one input.
@@ -28,20 +45,23 @@ Value merged_projections(const Node& node, AttentionForm& form, const Readers& r
   std::vector<std::vector<Value>> operands;  // by place, and then by layer
   const MatrixProduct* layer = nullptr;
   for (int i = 0; i < 3; ++i) {
-    layer = made_by<MatrixProduct>(node.inputs[i]);
-    if (!layer || !layer->form.right_transposed || !readers.only_one(node.inputs[i])) return {};
-    const std::vector<Value>& inputs = Graph::of(node.inputs[i]).producer(node.inputs[i])->inputs;
+    const Value result = behind_views(node.inputs[i]);
+    layer = made_by<MatrixProduct>(result);
+    if (!layer || !layer->form.right_transposed || layer->form.count > 1 || type_of(result) != type_of(node.inputs[i]))
+      return {};
+    if (!readers.only_one(node.inputs[i]) || !readers.only_one(result)) return {};
+    const std::vector<Value>& inputs = Graph::of(result).producer(result)->inputs;
     if (i > 0 && (inputs.size() != operands.size() || inputs[0] != operands[0][0])) return {};
     operands.resize(inputs.size());
     for (size_t place = 0; place < inputs.size(); ++place) operands[place].push_back(inputs[place]);
   }
   ProductForm wide = layer->form;
   TensorType result = layer->result;
-  result.shape.back() = wide.columns *= 3;
+  result.shape.back() = wide.columns = form.features() + 2 * form.key_features();
   std::vector inputs{operands[0][0]};
   for (const std::vector<Value>& parts : std::span(operands).subspan(1))
     inputs.push_back(emit(end_to_end(types_of(parts), 0), parts, node.scope));
-  form.thirds = {0, 1, 2};
+  form.starts = {0, form.features(), form.features() + form.key_features()};
   return emit(MatrixProduct(wide, result, layer->name()), inputs, node.scope);
 }
 

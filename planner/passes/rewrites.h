@@ -27,7 +27,7 @@ void fold_convolutions(Graph& graph, const Request& request);
 void fuse_norm_pools(Graph& graph);
 /// Takes each tensor's batch statistics once, and those of a concatenation from its parts, so that it need not exist.
 void share_statistics(Graph& graph);
-/// Has attention read queries, keys and values in the tensor whose thirds they are.
+/// Has attention read queries, keys and values in the tensor whose parts they are.
 /// Three linear layers of one input become one product that makes such a tensor.
 void pack_attention(Graph& graph);
 /// Pads a large product's rows to whole vectors, without which it cannot use the fast tensor-core kernels.
