@@ -131,6 +131,12 @@ Value emit_add(Value a, Value b, const std::string& scope) {
   return emit(Elementwise({"add", operand_at(0) + operand_at(1), dtype, traits}), {a, b}, scope);
 }
 
+Value as_integers(Value x) {
+  if (x.dtype() == DType::i32) return x;
+  const Scalar bits = compute(Primitive::to_integer, {operand_at(0)});
+  return emit(Elementwise({"as_integers", bits, DType::i32, {.stops_gradient = true, .moves = true}}), {x});
+}
+
 bool adds_equal_shapes(const Node& node) {
   const auto alike = [&](Value input) { return type_of(input) == type_of(node.outputs[0]); };
   return node.op->traits().adds && node.inputs.size() == 2 && std::ranges::all_of(node.inputs, alike);

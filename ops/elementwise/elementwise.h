@@ -61,6 +61,9 @@ Value emit_formula(Elementwise::Form form, const std::vector<Value>& tensors, co
 Value emit_cast(Value x, DType dtype, const std::string& scope);
 Value emit_add(Value a, Value b, const std::string& scope);
 
+/// Computed whole numbers as the 32-bit integers that `embedding` and `cross_entropy` take.
+Value as_integers(Value x);
+
 /// Whether it adds two tensors of its result's type.
 bool adds_equal_shapes(const Node& node);
 /// What `value` is a cast of, or an empty Value.

@@ -95,7 +95,7 @@ void keep_output(const NamedValue& output, int64_t batch) {
 std::vector<State> trained_parameters(const Graph& graph, const std::vector<std::string>& frozen) {
   std::vector<State> trained;
   std::copy_if(graph.states().begin(), graph.states().end(), std::back_inserter(trained),
-               [](const State& state) { return state.role == Role::parameter; });
+               [](const State& state) { return state.role == Role::parameter && !state.frozen; });
   for (const std::string& prefix : frozen) {
     if (!has_parameter_under(graph, prefix))
       reject("cannot freeze '{}': the model has no parameter under that name", prefix);

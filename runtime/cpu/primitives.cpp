@@ -70,6 +70,8 @@ void compute(Primitive kind, const std::array<const float*, 3>& x, float* out, i
   using P = Primitive;
   switch (kind) {
     case P::from_integer: return each([](float a) { return static_cast<float>(std::bit_cast<int32_t>(a)); });
+    case P::to_integer:
+      return each([](float a) { return std::bit_cast<float>(std::abs(a) < 0x1p31F ? static_cast<int32_t>(a) : -1); });
     case P::round_f16: return round_through(DType::f16, x[0], out, count);
     case P::round_bf16: return round_through(DType::bf16, x[0], out, count);
     case P::abs: return each([](float a) { return std::abs(a); });

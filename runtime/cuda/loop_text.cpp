@@ -118,6 +118,7 @@ std::string literal(float number) { return fmt::format("__uint_as_float({:#x}u)"
 std::string_view pattern_of(Primitive kind) {
   using P = Primitive;
   switch (kind) {
+    case P::to_integer: return "__int_as_float(__float2int_rz({0}))";
     case P::from_integer: return "(float)__float_as_int({0})";
     case P::round_f16: return "widen2<f16>(narrow2<f16>({0}, 0)).x";
     case P::round_bf16: return "widen2<bf16>(narrow2<bf16>(0, {0})).y";

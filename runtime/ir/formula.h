@@ -22,6 +22,7 @@ enum class Primitive : uint8_t {
   batch_samples,  // and of the batch
   // Of one argument.
   from_integer,  // an int32 is loaded as its bits, so that a copy keeps all of them
+  to_integer,    // and stored so
   round_f16,
   round_bf16,
   abs,

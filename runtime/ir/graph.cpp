@@ -76,8 +76,9 @@ const ValueInfo& Graph::info(Value value) const {
   return values_[id(value)];
 }
 
-std::vector<Value> Graph::add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& scope) {
+std::vector<Value> Graph::add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& given) {
   if (sealed_) refuse_kept();
+  const std::string& scope = given.empty() ? default_scope : given;
   for (const Value input : inputs) {
     if (!owns(input)) reject("{}: a Value is empty, or kept from another trace", make_label(scope, op->name()));
   }

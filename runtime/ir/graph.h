@@ -70,8 +70,8 @@ class Graph {
   /// From now on it refuses new nodes and states, which only a Value that the model has kept could bring.
   void seal() { sealed_ = true; }
 
-  /// Appends a node. With no scope it takes its inputs' block. Inputs are put in the order that the op needs.
-  std::vector<Value> add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& scope = "");
+  /// Appends a node. With no scope given it takes its inputs' block. Inputs are put in the order that the op needs.
+  std::vector<Value> add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& given = "");
   /// Declares a state, and returns the latest value written to it.
   Value state(const State& state);
   Value piece_info();
@@ -107,6 +107,8 @@ class Graph {
   TraceSettings settings;
   /// Set once the backward pass has begun. A gradient rule's sums and means over samples cover the piece alone.
   bool differentiating = false;
+  /// If not empty, the scope of each new op that is given none.
+  std::string default_scope;
 
  private:
   Value value_at(int id) const { return {anchor_, generation_, id}; }

@@ -46,6 +46,7 @@ struct State {
   std::optional<LabelRange> labels;
   bool per_sample = false;  // for an output: whether its leading axis is the batch
   Shards shards;
+  bool frozen = false;  // for a parameter: the model itself keeps it from being trained
 
   /// As ops see it.
   TensorType held_type() const { return shards.held == 1 ? TensorType{{shards.elements}, type.dtype} : type; }

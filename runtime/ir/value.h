@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -39,6 +40,10 @@ struct Init {
   float amount = 0;
   std::shared_ptr<const std::vector<float>> given;
   int64_t zero_row = -1;  // a place on the first axis that starts as zeros instead
+  /// Each call gives the next `count` elements, row-major and in the type in which users give that tensor.
+  using Stream = std::function<void(int64_t count, void* values)>;
+  /// If set, it is called once for each trainer, and the values come from its stream. So a file's need not be held.
+  std::function<Stream()> open;
 
   static Init constant(float value) { return {Kind::constant, value}; }
   static Init normal(float deviation) { return {Kind::normal, deviation}; }

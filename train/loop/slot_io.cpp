@@ -91,6 +91,10 @@ void SlotIo::write_alike(const std::string& what, const std::function<void()>& w
 }
 
 void SlotIo::initialise(const Slot& slot, uint64_t seed) const {
+  if (slot.init.open) {
+    const Init::Stream stream = slot.init.open();
+    return write(slot, [&](int64_t /*first*/, int64_t count, void* values) { stream(count, values); });
+  }
   if (slot.init.amount == 0 && !slot.init.given) return;  // slots start as zeros
   const uint64_t key = random_key(seed, slot.name);
   const int64_t row = entry_elements(slot.type);
