@@ -116,9 +116,6 @@ AttentionData attention_data(const AttentionForm& form, const Call& call) {
     data.bias_strides = form.bias.strides();
   }
   if (form.dropout > 0) data.piece = call.inputs[form.inputs() - 1].as<PieceInfo>();
-  if (form.stream != DropoutStream::own) {
-    data.element_mask = {form.dropout_key, form.dropout, form.sequences * form.heads * form.queries * form.keys};
-  }
   if (backward) data.dy = whole(call.inputs.back());
   if (backward && call.outputs[0].rank() == 3) {
     data.dq = operand(call.outputs, 0);

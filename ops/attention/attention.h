@@ -41,9 +41,18 @@ struct TokenRange {
   int64_t end = 0;
 };
 
-/// Which random stream drops the weights. Attention that replaces a `dropout` op keeps that op's mask, which follows
-/// the places in the standard order of the whole tensor of weights.
-enum class DropoutStream : uint8_t { own, row_major, heads_last };
+/// A bias this low swallows any score.
+inline constexpr float kSwallowingBias = -1e30F;
+
+/// What attention keeps of the ops that a user wrote it with.
+struct WrittenAttention {
+  /// With `drops`, the mask of the `dropout` op. It follows the places in the standard order of the weights' tensor.
+  bool drops = false;
+  bool heads_last = false;
+  DropoutMask mask;
+  /// A swallowing bias stands for a number that `where` put in a score's place, so that score has no gradient.
+  bool fills = false;
+};
 
 /// The sizes and options of one attention.
 struct AttentionForm {
@@ -66,7 +75,7 @@ struct AttentionForm {
   float scale = 1;
   bool biased = false;
   ScoreAxes bias;  // its extents
-  DropoutStream stream = DropoutStream::own;
+  WrittenAttention written;
 
   constexpr int64_t features() const { return heads * head_size; }
   constexpr int64_t key_heads() const { return heads / sharing; }
@@ -76,7 +85,7 @@ struct AttentionForm {
   int bias_input() const { return operands() + (masked ? 1 : 0) + (segmented ? 1 : 0); }
   int inputs() const { return bias_input() + (biased ? 1 : 0) + (dropout > 0 ? 1 : 0); }
   /// Whether it has none of the options that only some kernels take.
-  bool basic() const { return sharing == 1 && window == 0 && !segmented && !biased && stream == DropoutStream::own; }
+  bool basic() const { return sharing == 1 && window == 0 && !segmented && !biased && !written.drops; }
 
   /// How far before and after its own place a query sees.
   constexpr int64_t behind() const { return window > 0 ? window - 1 : queries; }
@@ -131,7 +140,6 @@ struct AttentionData {
   const int32_t* segments = nullptr;  // or floats, of which only the bits matter
   const float* bias = nullptr;
   ScoreAxes bias_strides;
-  DropoutMask element_mask;
   const PieceInfo* piece = nullptr;
 
   constexpr Head head(int64_t number) const { return {number / form.heads, number % form.heads}; }
@@ -161,12 +169,15 @@ struct AttentionData {
            head.sample % form.sequences * bias_strides.sequence + head.index * bias_strides.head +
            query * bias_strides.query;
   }
-  /// What `element_mask` multiplies a weight by.
+  constexpr bool has_gradient(Head head, int64_t query) const {
+    return !form.written.fills || peaks[row(head, query)] > kSwallowingBias;
+  }
+  /// What a written dropout multiplies a weight by.
   constexpr float element_factor(Head head, int64_t query, int64_t key) const {
-    const int64_t together = form.stream == DropoutStream::heads_last ? form.sequences * form.heads : 1;
+    const int64_t together = form.written.heads_last ? form.sequences * form.heads : 1;
     const int64_t matrix = head.sample * form.heads + head.index;
     const int64_t place = ((matrix / together * form.queries + query) * form.keys + key) * together + matrix % together;
-    return element_mask.factor(*piece, place);
+    return form.written.mask.factor(*piece, place);
   }
   constexpr WeightDropout dropout(Head head) const {
     if (!piece) return {};
@@ -266,7 +277,7 @@ AttentionData attention_data(const AttentionForm& form, const Call& call);
 struct AttentionOptions;
 /// `attention` for passes. The last two are as in AttentionForm.
 Value emit_attention(Value queries, Value keys, Value values, const AttentionOptions& options, const std::string& scope,
-                     uint64_t dropout_key, DropoutStream stream);
+                     uint64_t dropout_key, const WrittenAttention& written);
 
 /// What a GPU's gradient kernels keep in the workspace for each query of each head.
 inline constexpr Bytes kAttentionRowBytes = 16;
@@ -284,6 +295,8 @@ bool suits_cudnn(const AttentionForm& form, DType dtype);
 /// Whether it is also right and deterministic on this card in this version, which is as in DeviceProfile.
 bool trusts_cudnn(const AttentionForm& form, DType dtype, bool backward, int architecture, int version);
 
+/// The widest head that tensor cores take.
+inline constexpr int64_t kWidestHead = 256;
 inline constexpr int64_t kHopperHeadSize = 64;
 /// Whether our own kernels for Hopper take it.
 bool suits_hopper(const AttentionForm& form, DType dtype, int architecture);

@@ -145,7 +145,7 @@ class HeadScores {
 
   void drop(Tile& tile, int64_t query, int64_t key) const {
     if (!data_.piece) return;
-    if (data_.form.stream != DropoutStream::own) {
+    if (data_.form.written.drops) {
       return for_each_place(tile, [&](int64_t i, int64_t j, float& weight) {
         weight *= data_.element_factor(head_, query + i, key + j);
       });
@@ -187,7 +187,11 @@ class HeadScores {
   Tile score_gradients(const Tile& weights, int64_t query, int64_t key, const Column& deltas) const {
     Tile slopes = dy.dots(query, v, key);
     drop(slopes, query, key);
-    return weights.array() * (slopes.array().colwise() - deltas);
+    slopes = weights.array() * (slopes.array().colwise() - deltas);
+    for (int64_t i = 0; i < slopes.rows(); ++i) {
+      if (!data_.has_gradient(head_, query + i)) slopes.row(i).setZero();
+    }
+    return slopes;
   }
 
   HeadMatrix q, k, v, y, dy;

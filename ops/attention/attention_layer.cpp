@@ -91,10 +91,11 @@ AttentionForm checked_form(Value queries, Value keys, Value values, const Attent
 }  // namespace
 
 Value emit_attention(Value queries, Value keys, Value values, const AttentionOptions& options, const std::string& scope,
-                     uint64_t dropout_key, DropoutStream stream) {
+                     uint64_t dropout_key, const WrittenAttention& written) {
   std::vector<Value> inputs{queries, keys, values};
   AttentionForm form =
       checked(scope, "attention", inputs, [&] { return checked_form(queries, keys, values, options); });
+  form.written = written;
   Graph& graph = Graph::of(queries);
   const auto in_rows = [&](Value x, int64_t samples, int64_t row) {
     return reshaped(whole(x, "attention"), {samples, type_of(x).elements() / (samples * row), row}, scope);
@@ -110,7 +111,6 @@ Value emit_attention(Value queries, Value keys, Value values, const AttentionOpt
   if (form.biased) inputs.push_back(in_rows(cast(options.bias, DType::f32), form.bias.sample, form.bias.key));
   if (form.dropout > 0) {
     form.dropout_key = dropout_key;
-    form.stream = stream;
     inputs.push_back(graph.piece_info());
   }
   return reshaped(emit(Attention(form), inputs, scope), queries.shape(), scope);
@@ -122,7 +122,7 @@ Value attention(const Scope& scope, Value queries, Value keys, Value values, con
   if (!scope.training()) used.dropout = 0;
   const uint64_t key =
       used.dropout > 0 ? random_key(earlier_uses(scope, "attention"), scope.path() + ": attention") : 0;
-  return emit_attention(queries, keys, values, used, scope.path(), key, DropoutStream::own);
+  return emit_attention(queries, keys, values, used, scope.path(), key, {});
 }
 
 }  // namespace snug

@@ -94,7 +94,7 @@ struct Place {
 
   __device__ float dropout_factor(const WeightDropout& dropout, int64_t query, int64_t key) const {
     if (!data.piece) return 1;
-    if (data.form.stream != DropoutStream::own) return data.element_factor(head, query, key);
+    if (data.form.written.drops) return data.element_factor(head, query, key);
     return dropout.keeps(dropout.of_query(query), dropout.of_key(key)) ? data.kept_scale : 0;
   }
 
@@ -186,10 +186,8 @@ __global__ void __launch_bounds__(kThreads)
         const int64_t key = OfKeys ? at.token(row) : other + at.lane;
         const float weight = at.weight(weights[row], query, key);
         const float factor = at.dropout_factor(dropout, query, key);
-        slopes[row] =
-            weight == 0
-                ? 0
-                : weight * (slopes[row] * factor - deltas[data.row(at.head, min(query, data.form.queries - 1))]);
+        const bool counts = query < data.form.queries && data.has_gradient(at.head, query);
+        slopes[row] = counts ? weight * (slopes[row] * factor - deltas[data.row(at.head, query)]) : 0;
         weights[row] = weight * factor;
       }
       at.add_weighted(own, slopes, OfKeys ? data.q : data.k, other);
@@ -223,7 +221,8 @@ __global__ void __launch_bounds__(kThreads)
     for (int row = 0; row < kRows; ++row) {
       const int64_t query = at.token(row);
       const float slope = slopes[row] * at.dropout_factor(dropout, query, key) - at.delta(query);
-      sums[row] += at.weight(dots[row], query, key) * slope;
+      if (query < data.form.queries && data.has_gradient(at.head, query))
+        sums[row] += at.weight(dots[row], query, key) * slope;
     }
   }
 #pragma unroll

@@ -22,6 +22,11 @@ class DropoutMask {
     return pick(random_bits(piece.random_key ^ key_, place / 4), place % 4);
   }
 
+  constexpr uint64_t key() const { return key_; }
+  /// An element is dropped if its 16 random bits are below this.
+  constexpr uint32_t least_draw() const { return least_draw_; }
+  constexpr float kept_scale() const { return scale_; }
+
   /// The same factor as a formula.
   Scalar formula() const;
 

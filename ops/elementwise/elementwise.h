@@ -35,6 +35,8 @@ class Elementwise : public LoopOp {
   void gradient(Backprop& step) const override;
   std::shared_ptr<const Loop> loop(Types inputs) const override;
 
+  const Scalar& formula() const { return form_.value; }
+
  private:
   Form form_;
   bool reads_piece_;

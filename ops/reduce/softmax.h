@@ -61,6 +61,8 @@ class Softmax final : public Op {
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 
+  const Axis& axis() const { return axis_; }
+
  private:
   Lines lines(const Call& call) const;
 

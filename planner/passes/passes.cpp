@@ -65,6 +65,7 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
   };
   return {
       {"trace", true, on_each_variant([&r, samples](StepGraphs& step) { trace_step(step, r, samples); })},
+      {"fuse_attention", rewrite, on_forward(fuse_attention)},
       {"narrow_activations", half, on_forward(narrow_activations)},
       {"sink_views", rewrite, on_forward(sink_views)},
       {"hoist_convolutions", rewrite, on_forward(hoist_convolutions)},

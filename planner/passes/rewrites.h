@@ -5,10 +5,13 @@
 // Graph-to-graph passes. passes.cpp lists them in the order in which they run.
 namespace snug {
 
+/// Makes the attention op of a product, a scale, masks and biases, a softmax, a dropout and a second product.
+void fuse_attention(Graph& graph);
 /// Arithmetic with a number widens 16 bits to FP32. Between two products, this narrows such a value again before an op
 /// would keep it for its gradient.
 void narrow_activations(Graph& graph);
 /// Moves a view behind an elementwise op, and joins views, so that the rewrites see through a reshape.
+/// Two copies into other orders that undo each other become a view too.
 void sink_views(Graph& graph);
 /// Moves a convolution ahead of a concatenation, and a 1x1 one ahead of an enlargement too.
 void hoist_convolutions(Graph& graph);
