@@ -109,7 +109,7 @@ void add_planning_options(CLI::App& command, Arguments& a) {
   command.add_flag("--no-recompute", a.no_recompute, "Run every op once");
   command.add_flag("--no-in-place", a.no_in_place, "Give every output a buffer of its own");
   command.add_flag("--no-offload", a.no_offload, "Keep everything on the device");
-  command.add_option("--offload-limit", a.offload_limit, "The most host memory to pin for offloading [4GiB]");
+  command.add_option("--offload-limit", a.offload_limit, "The most host memory to pin [most of what is free]");
   command.add_flag("--no-rewrite", a.no_rewrite, "Fuse and fold no ops");
   add_choice(command, "--fold", a.fold, when_words<Fold>(), "Fold 1x1 convolutions into batch norm [auto]");
   command

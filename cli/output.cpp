@@ -52,6 +52,7 @@ Json plan_json(const PlanSummary& summary) {
           {"recomputed_ops", summary.recomputed_ops},
           {"in_place_ops", summary.in_place_ops},
           {"offloaded_bytes", summary.offloaded_bytes},
+          {"streamed_bytes", summary.streamed_bytes},
           {"bit_equal", summary.bit_equal},
           {"step_ms", summary.step_ms},
           {"planning_ms", summary.planning_ms},

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "snug/runtime/cpu/host_memory.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
@@ -77,6 +78,11 @@ Request make_request(const Model& model, const std::optional<Optimizer>& optimiz
     profile.overhead_bytes += profile.ranks_overhead_bytes;
     profile.overhead_known = !profile.gpu;
   }
+  if (profile.gpu && !device.is_profile() && !options.offload_limit) {
+    constexpr Bytes kUnpinned = 1_GiB;  // for the loader, the libraries and planning
+    const Bytes share = less_reserve(cpu::host_memory().free_bytes) / DeviceImpl::of(device).ranks_on_machine;
+    options.offload_limit = std::max<Bytes>(0, share - kUnpinned);
+  }
   return {model, optimizer, options, profile};
 }
 
@@ -84,6 +90,7 @@ void agree_on_request(Peers& peers, Request& request) {
   if (peers.size() == 1) return;
   peers.agree(kPlanning, describe(request));
   request.options.data_bytes = std::ranges::max(peers.gather(kPlanning, request.options.data_bytes));
+  request.options.offload_limit = std::ranges::min(peers.gather(kPlanning, request.host_limit()));
   const std::vector<std::string> devices = peers.exchange(kPlanning, nlohmann::json(request.device).dump());
   DeviceProfile& agreed = nlohmann::json::parse(devices[0]).get_to(request.device);
   for (const std::string& text : devices) {

@@ -19,7 +19,7 @@ void check_options(const PlanOptions& options) {
   if (options.micro_batch > 0 && options.min_micro_batch > options.micro_batch) {
     reject("the least micro-batch, {}, is above the largest, {}", options.min_micro_batch, options.micro_batch);
   }
-  if (options.offload_limit < 0 || options.data_bytes < 0) reject("a number of bytes cannot be negative");
+  if (options.offload_limit.value_or(0) < 0 || options.data_bytes < 0) reject("a number of bytes cannot be negative");
   if (!(options.loss_scale > 0) || !std::isfinite(options.loss_scale)) reject("the loss scale must be positive");
 }
 
@@ -43,7 +43,7 @@ std::vector<int64_t> micro_batch_sizes(const Request& request, bool exact) {
 }
 
 void search_together(std::array<Split*, 2> splits) {
-  cpu::parallel_for(splits[0] == splits[1] ? 1 : 2, 1, [&](int64_t i, int64_t /*one*/) { splits[i]->smallest(); });
+  cpu::parallel_for(splits[0] == splits[1] ? 1 : 2, 1, [&](int64_t i, int64_t /*one*/) { splits[i]->search(); });
 }
 
 }  // namespace
@@ -91,8 +91,9 @@ Bytes Chooser::own_minimum_bytes() {
 }
 
 Bytes Chooser::fastest_bytes() {
+  Split& coarsest = split(piece_sizes_.front());
   return std::max(
-      {own_minimum_bytes(), split(piece_sizes_.front()).peak_bytes(0), sharded_ ? sharded_->fastest_bytes() : 0});
+      {own_minimum_bytes(), coarsest.peak_bytes(coarsest.fastest()), sharded_ ? sharded_->fastest_bytes() : 0});
 }
 
 PlanImpl Chooser::choose(Bytes budget, bool again) {
@@ -108,13 +109,11 @@ PlanImpl Chooser::choose(Bytes budget, bool again) {
 }
 
 PlanImpl Chooser::choose_own(Bytes budget, bool again) {
-  const Bytes unconstrained_bytes = split(request_.rank_batch()).peak_bytes(0);
-  const double unconstrained_seconds = split(request_.rank_batch()).seconds(0);
+  const Split::Rung unconstrained = split(request_.rank_batch()).fastest();
+  const Bytes unconstrained_bytes = split(request_.rank_batch()).peak_bytes(unconstrained);
   Split* best = nullptr;
-  size_t best_rung = 0;
-  const auto promising = [&](const Split& candidate) {
-    return candidate.least_peak_bytes() <= budget && (!best || candidate.least_seconds() < best->seconds(best_rung));
-  };
+  Split::Rung best_rung{.seconds = INFINITY};
+  const auto promising = [&](const Split& candidate) { return candidate.least_seconds(budget) < best_rung.seconds; };
   for (auto size = piece_sizes_.begin(); size != piece_sizes_.end(); ++size) {
     if (!again) std::erase_if(splits_, [&](const auto& known) { return known.first > *size && &known.second != best; });
     Split& candidate = split(*size);
@@ -124,11 +123,11 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
       const bool more = cpu::thread_count() > 1 && size + 1 != piece_sizes_.end() && promising(split(size[1]));
       search_together({&candidate, more ? &split(size[1]) : &candidate});
     }
-    const std::optional<size_t> rung = candidate.fastest_within(budget);
-    if (!rung || (best && candidate.seconds(*rung) >= best->seconds(best_rung))) continue;
+    const std::optional<Split::Rung> rung = candidate.fastest_within(budget, best_rung.seconds);
+    if (!rung) continue;
     best = &candidate;
     best_rung = *rung;
-    if (best_rung == 0 && size == piece_sizes_.begin()) break;  // nothing was given up
+    if (size == piece_sizes_.begin() && rung->seconds <= candidate.fastest().seconds) break;  // nothing was given up
   }
   if (!best) fail("no plan fits {}, although the minimum is {}", format_bytes(budget), format_bytes(minimum_bytes()));
 
@@ -138,7 +137,7 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
   plan.summary.budget_bytes = budget;
   plan.summary.minimum_budget_bytes = minimum_bytes();
   plan.summary.unconstrained_peak_bytes = unconstrained_bytes;
-  plan.unconstrained_ms = 1e3 * unconstrained_seconds;
+  plan.unconstrained_ms = 1e3 * unconstrained.seconds;
   verify(plan.step, request_.device, budget - plan.summary.breakdown.overhead, plan.other_steps);
   return plan;
 }

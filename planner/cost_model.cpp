@@ -68,6 +68,7 @@ double collective_seconds(const Collective& collective, int ranks, double link_r
 
 search::Link link_of(const DeviceProfile& device, Bytes host_limit) {
   return {.cost_per_byte = 1 / device.link_bytes_per_second,
+          .duplex_share = 0.6,
           .drag_per_byte = 1 / device.bytes_per_second,
           .drag_per_copy = 2 * device.seconds_per_launch,
           .host_bytes = host_limit};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "snug/planner/search/offload.h"
+#include "snug/planner/search/link.h"
 #include "snug/runtime/exec/step_plan.h"
 
 namespace snug {

@@ -1,5 +1,7 @@
 #include "snug/planner/lowering.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -8,19 +10,25 @@
 
 namespace snug {
 
-Lowering::Lowering(std::shared_ptr<const Graph> graph, const Request& request) : graph_(std::move(graph)) {
-  const bool guarded = request.options.check;
+Lowering::Lowering(std::shared_ptr<const Graph> graph, const Request& request)
+    : graph_(std::move(graph)), guarded_(request.options.check), is_written_(graph_->states().size()) {
+  for (const Node& node : graph_->nodes()) {
+    for (const Value output : node.outputs) {
+      if (node.op->traits().writes_state) is_written_[state_of(output)] = true;
+    }
+  }
+  problem_.states = static_cast<int>(is_written_.size());
   problem_.tensor_bytes.resize(graph_->value_count());
   for (size_t index = 0; index < graph_->nodes().size(); ++index) {
     const Node& node = graph_->nodes()[index];
     if (node.op->traits().view) continue;
     for (const Value output : node.outputs) {
       if (is_transient(output))
-        problem_.tensor_bytes[Graph::id(output)] = padded_bytes(type_of(output).bytes(), guarded);
+        problem_.tensor_bytes[Graph::id(output)] = padded_bytes(type_of(output).bytes(), guarded_);
     }
     const Bytes workspace = node.op->workspace(types_of(node.inputs), request.device);
     problem_.tasks.push_back(make_task(node, request));
-    problem_.tasks.back().scratch_bytes = workspace > 0 ? padded_bytes(workspace, guarded) : 0;
+    problem_.tasks.back().scratch_bytes = workspace > 0 ? padded_bytes(workspace, guarded_) : 0;
     node_of_task_.push_back(static_cast<int>(index));
     workspace_of_task_.push_back(workspace);
   }
@@ -33,6 +41,10 @@ search::Task Lowering::make_task(const Node& node, const Request& request) const
   for (const Value input : node.inputs) {
     read_of_input.push_back(static_cast<int>(task.reads.size()));
     if (is_made(input)) task.reads.push_back(Graph::id(graph_->storage(input)));
+  }
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!is_transient(node.inputs[i]) && !only_picks(node, i))
+      task.states.push_back({state_of(node.inputs[i]), traits.writes_state && i < node.outputs.size()});
   }
   for (const Value output : node.outputs) task.writes.push_back(Graph::id(output));
   if (!request.options.in_place) return task;
@@ -53,6 +65,11 @@ search::Task Lowering::make_task(const Node& node, const Request& request) const
   return task;
 }
 
+bool Lowering::only_picks(const Node& node, size_t input) const {
+  return input == 0 && !is_written_[state_of(node.inputs[0])] && node.op->traits().picks &&
+         type_of(node.outputs[0]).bytes() < type_of(node.inputs[0]).bytes();
+}
+
 search::Order Lowering::graph_order() const {
   search::Order order(problem_.tasks.size());
   std::iota(order.begin(), order.end(), 0);
@@ -65,7 +82,7 @@ double Lowering::seconds(const search::Order& order) const {
   return total;
 }
 
-Bytes Lowering::largest_task_bytes() const {
+Bytes Lowering::largest_task_bytes(const search::Streamed& streamed) const {
   Bytes largest = 0;
   for (const search::Task& task : problem_.tasks) {
     Bytes bytes = task.scratch_bytes;
@@ -73,62 +90,102 @@ Bytes Lowering::largest_task_bytes() const {
     if (task.overwrites.empty()) {
       for (const int tensor : task.writes) bytes += problem_.tensor_bytes[tensor];
     }
+    std::set<int> states;
+    for (const search::StateUse& use : task.states) bytes += states.insert(use.state).second ? streamed[use.state] : 0;
     largest = std::max(largest, bytes);
   }
   return largest;
 }
 
-Layout Lowering::lay_out(search::Order order, std::vector<search::Offload> offloads) const {
-  search::Lifetimes lifetimes = search::trace_lifetimes(problem_, order, offloads);
-  search::Packing packing = search::pack(lifetimes.buffers);
-  return {std::move(order), std::move(offloads), std::move(lifetimes), std::move(packing)};
+search::Streamed Lowering::streamed(const Slots& slots) const {
+  search::Streamed streamed(problem_.states);
+  for (size_t task = 0; task < problem_.tasks.size() && slots.host_bytes() > 0; ++task) {
+    for (const search::StateUse& use : problem_.tasks[task].states) {
+      const State& state = graph_->states()[use.state];
+      if (slots.offset_of(state) >= kHostBase) streamed[use.state] = padded_bytes(state.held_type().bytes(), guarded_);
+    }
+  }
+  return streamed;
 }
 
-Bytes Lowering::host_bytes(const std::vector<search::Offload>& offloads) const {
+Bytes Lowering::bytes_reached_on_host(const Slots& slots, bool fetches) const {
   Bytes bytes = 0;
-  for (const search::Offload& offload : offloads) bytes += problem_.tensor_bytes[offload.tensor];
+  for (size_t task = 0; task < problem_.tasks.size() && slots.host_bytes() > 0; ++task) {
+    const Node& node = graph_->nodes()[node_of_task_[task]];
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (is_transient(node.inputs[i]) || (fetches && !only_picks(node, i))) continue;
+      if (slots.offset_of(graph_->states()[state_of(node.inputs[i])]) >= kHostBase)
+        bytes += type_of(only_picks(node, i) ? node.outputs[0] : node.inputs[i]).bytes();
+    }
+  }
   return bytes;
 }
 
-std::vector<Transfer> Lowering::make_transfers(const Layout& layout, const Slots& slots) const {
-  std::multimap<double, Transfer> by_turn;
-  Bytes host = slots.host_end();
-  for (size_t i = 0; i < layout.offloads.size(); ++i) {
-    const auto& [tensor, written, out, back] = layout.offloads[i];
-    const Value value = *std::ranges::find(node_at(layout, written).outputs, tensor, Graph::id);
-    const auto [from, to] = layout.lifetimes.moves[i];
-    by_turn.insert({out.turn, {value, slots.end() + layout.packing.offsets[from], host, out.first, out.last}});
-    by_turn.insert({back.turn, {value, host, slots.end() + layout.packing.offsets[to], back.first, back.last}});
-    host += problem_.tensor_bytes[tensor];
+Layout Lowering::lay_out(search::Order order, search::Streamed streamed, std::vector<search::Absence> absences) const {
+  streamed.resize(problem_.states);
+  search::Lifetimes lifetimes = search::trace_lifetimes(problem_, order, streamed, absences);
+  search::Packing packing = search::pack(lifetimes.buffers);
+  return {std::move(order), std::move(streamed), std::move(absences), std::move(lifetimes), std::move(packing)};
+}
+
+void Lowering::for_each_operand(const Layout& layout, int step, const std::function<void(Value, int)>& visit) const {
+  const Node& node = node_at(layout, step);
+  const search::StepBuffers& buffers = layout.lifetimes.steps[step];
+  std::vector<int> of_input;
+  auto read = buffers.reads.begin();
+  auto state = buffers.states.begin();
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Value input = node.inputs[i];
+    int buffer = is_made(input) ? *read++ : -1;
+    if (!is_transient(input)) {
+      buffer = only_picks(node, i) ? -1 : *state++;
+      if (layout.streamed[state_of(input)] == 0) buffer = -1;
+    }
+    visit(graph_->storage(input), of_input.emplace_back(buffer));
   }
+  for (size_t i = 0; i < node.outputs.size(); ++i)
+    visit(node.outputs[i], is_transient(node.outputs[i]) ? buffers.writes[i] : of_input[i]);
+}
+
+std::vector<Transfer> Lowering::make_transfers(const Layout& layout, const Slots& slots) const {
+  const auto place = [&](int buffer) { return slots.end() + layout.packing.offsets[buffer]; };
   std::vector<Transfer> transfers;
-  transfers.reserve(by_turn.size());
-  for (const auto& [turn, transfer] : by_turn) transfers.push_back(transfer);
+  for (size_t i = 0; i < layout.absences.size(); ++i) {
+    const search::Absence& absence = layout.absences[i];
+    const search::Move move = layout.lifetimes.moves[i];
+    if (!absence.out && !absence.back) continue;
+    const Bytes host = absence.buffer < problem_.states ? slots.offset_of(graph_->states()[absence.buffer])
+                                                        : slots.host_end() + absence.host_offset;
+    // The last value that its buffer has held, or for a first fetch the first that it will.
+    Value held;
+    for_each_operand(layout, absence.after >= 0 ? absence.after : absence.back->last + 1, [&](Value value, int buffer) {
+      if (absence.after >= 0 ? buffer == move.from : buffer == move.to && !held) held = value;
+    });
+    if (absence.out) transfers.push_back({held, place(move.from), host, absence.out->first, absence.out->last});
+    if (absence.back) transfers.push_back({held, host, place(move.to), absence.back->first, absence.back->last});
+  }
+  std::ranges::stable_sort(transfers, {}, [](const Transfer& copy) { return std::pair(copy.first, copy.last); });
   return transfers;
 }
 
 Program Lowering::make_program(const Layout& layout, const Slots& slots) const {
-  const auto buffer_offset = [&](int buffer) { return slots.end() + layout.packing.offsets[buffer]; };
-  const auto offset = [&](Value value, int buffer) {
-    return is_transient(value) ? buffer_offset(buffer)
-                               : slots.offset_of(graph_->states()[graph_->info(graph_->storage(value)).state]);
-  };
+  const auto place = [&](int buffer) { return slots.end() + layout.packing.offsets[buffer]; };
   Program program{graph_, {}, make_transfers(layout, slots)};
-  for (size_t step = 0; step < layout.order.size(); ++step) {
+  for (int step = 0; step < std::ssize(layout.order); ++step) {
     const int task = layout.order[step];
-    const search::StepBuffers& buffers = layout.lifetimes.steps[step];
     Launch& launch = program.launches.emplace_back(Launch{.node = node_of_task_[task]});
-    const Node& node = graph_->nodes()[launch.node];
-    size_t read = 0;
-    for (const Value input : node.inputs)
-      launch.inputs.push_back(offset(input, is_made(input) ? buffers.reads[read++] : -1));
-    for (size_t i = 0; i < node.outputs.size(); ++i)
-      launch.outputs.push_back(offset(node.outputs[i], buffers.writes[i]));
-    if (buffers.scratch >= 0) launch.workspace = {buffer_offset(buffers.scratch), workspace_of_task_[task]};
+    const size_t inputs = node_at(layout, step).inputs.size();
+    for_each_operand(layout, step, [&](Value value, int buffer) {
+      (launch.inputs.size() < inputs ? launch.inputs : launch.outputs)
+          .push_back(buffer >= 0 ? place(buffer) : slots.offset_of(graph_->states()[state_of(value)]));
+    });
+    if (const int scratch = layout.lifetimes.steps[step].scratch; scratch >= 0)
+      launch.workspace = {place(scratch), workspace_of_task_[task]};
   }
   for (int buffer = 0; buffer < std::ssize(layout.lifetimes.buffers); ++buffer) {
     const search::Buffer& life = layout.lifetimes.buffers[buffer];
-    if (life.bytes > 0) program.launches[life.end - 1].retired.push_back({buffer_offset(buffer), life.bytes});
+    if (life.bytes > 0 && life.end > life.begin)
+      program.launches[life.end - 1].retired.push_back({place(buffer), life.bytes});
   }
   return program;
 }
@@ -141,23 +198,28 @@ int64_t Lowering::count_in_place(const Layout& layout) const {
 
 std::vector<LiveTensor> Lowering::peak_tensors(const Layout& layout) const {
   const search::Lifetimes& lifetimes = layout.lifetimes;
-  std::map<int, LiveTensor> by_buffer;
-  const auto note = [&](int buffer, const Node& node, Value value) {
-    const search::Buffer& life = lifetimes.buffers[buffer];
-    if (!is_transient(value) || life.begin > lifetimes.peak_step || life.end <= lifetimes.peak_step) return;
-    by_buffer[buffer] = {node.label() + ' ' + to_string(value.shape()), type_of(value).bytes(), node.scope};
-  };
-  for (size_t i = 0; i < layout.offloads.size(); ++i) {
-    const Node& node = node_at(layout, layout.offloads[i].written);
-    note(lifetimes.moves[i].to, node, *std::ranges::find(node.outputs, layout.offloads[i].tensor, Graph::id));
-  }
-  for (int step = 0; step <= lifetimes.peak_step && step < std::ssize(layout.order); ++step) {
-    const Node& node = node_at(layout, step);
-    for (size_t i = 0; i < node.outputs.size(); ++i) note(lifetimes.steps[step].writes[i], node, node.outputs[i]);
+  std::map<int, Value> held;  // by buffer: its last value up to the peak, or else its first
+  for (int step = 0; step < std::ssize(layout.order); ++step) {
+    for_each_operand(layout, step, [&](Value value, int buffer) {
+      if (buffer < 0) return;
+      const search::Buffer& life = lifetimes.buffers[buffer];
+      if (life.begin > lifetimes.peak_step || life.end <= lifetimes.peak_step) return;
+      if (step <= lifetimes.peak_step || !held.contains(buffer)) held[buffer] = value;
+    });
   }
   std::vector<LiveTensor> tensors;
-  tensors.reserve(by_buffer.size());
-  for (auto& [buffer, tensor] : by_buffer) tensors.push_back(std::move(tensor));
+  for (const auto& [buffer, value] : held) {
+    const std::string shape = to_string(value.shape());
+    if (is_transient(value)) {
+      const Node& maker = *graph_->producer(value);
+      tensors.push_back({maker.label() + ' ' + shape, type_of(value).bytes(), maker.scope});
+    } else {
+      const State& state = graph_->states()[state_of(value)];
+      const char* what = state.role == Role::gradient ? "its gradient, fetched" : "fetched";
+      tensors.push_back(
+          {fmt::format("{}: {} {}", state.name, what, shape), type_of(value).bytes(), state.name, state.role});
+    }
+  }
   std::stable_sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
   return tensors;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -60,9 +61,10 @@ struct PlanOptions {
   float loss_scale = 1024;
   /// The slow checking mode: dead bytes are poisoned and buffer edges inspected after every op.
   bool check = false;
-  /// Lets idle activations and the optimizer's state wait in pinned host memory, up to `offload_limit`. Only on a GPU.
+  /// Lets activations, weights, gradients and the optimizer's state wait in pinned host memory. Only on a GPU.
   bool offload = true;
-  Bytes offload_limit = 4_GiB;
+  /// The most of that memory. By default it is most of what this machine has free, or 64 GiB for a named card.
+  std::optional<Bytes> offload_limit;
   /// What the data set holds and takes to read, from `Dataset::working_bytes`. Only a budget on the CPU covers it.
   Bytes data_bytes = 0;
   /// Plans for this many processes, each with a device like this one and the whole budget. 0 means `Device::ranks`.
@@ -107,6 +109,7 @@ struct PlanSummary {
   double planning_ms = 0;
   Breakdown breakdown;
   Bytes offloaded_bytes = 0;  // the pinned host memory that it takes
+  Bytes streamed_bytes = 0;   // the part of that which is weights, gradients and the optimizer's state
   // With several ranks, all of the above is for each.
   int ranks = 1;
   bool sharded = false;

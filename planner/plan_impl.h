@@ -13,6 +13,7 @@ struct LiveTensor {
   std::string label;
   Bytes bytes = 0;
   std::string scope;
+  std::optional<Role> role;  // of a state that is streamed
 };
 
 /// What stands behind a Plan.

@@ -24,6 +24,8 @@ struct Request {
   /// A Chooser weighs `automatic` by making a request for `always` too.
   bool shards() const { return may_shard() && options.shard == Shard::always; }
   bool may_offload() const { return options.offload && device.link_bytes_per_second > 0; }
+  /// `make_request` fills it in for a device that is at hand. A named card's machine is not known.
+  Bytes host_limit() const { return options.offload_limit.value_or(64_GiB); }
   DType precision() const {
     if (options.precision == Precision::bf16) return DType::bf16;
     const bool half = options.precision == Precision::automatic ? device.gpu : options.precision == Precision::fp16;

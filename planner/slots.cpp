@@ -8,8 +8,7 @@
 namespace snug {
 namespace {
 
-using Key = std::pair<Role, std::string>;
-using States = std::map<Key, State>;
+using States = std::map<StateKey, State>;
 
 bool is_weight(Role role) { return role == Role::parameter || role == Role::statistic; }
 
@@ -56,11 +55,11 @@ void check_pair(const States& one, const States& other, size_t one_number, size_
 
 Bytes padded_bytes(Bytes bytes, bool guarded) { return round_up(bytes, kAlignment) + (guarded ? kAlignment : 0); }
 
-Slots::Slots(std::span<const StepGraphs> variants, bool guarded, bool optimizer_on_host)
-    : end_(guarded ? kAlignment : 0), host_end_(kHostBase + end_) {
-  std::map<Key, size_t> places;
+Slots::Slots(std::span<const StepGraphs> variants, bool guarded) : guarded_(guarded) {
+  std::vector<States>& states = shared_->states;
+  std::map<StateKey, size_t>& places = shared_->indexes;
   for (const StepGraphs& step : variants) {
-    States& own = states_.emplace_back();
+    States& own = states.emplace_back();
     for (const State& state : declarations(step)) {
       const auto [known, fresh] = own.try_emplace({state.role, state.name}, state);
       if (known->second.type != state.type) refuse_shapes(known->second, state, "trace");
@@ -73,27 +72,41 @@ Slots::Slots(std::span<const StepGraphs> variants, bool guarded, bool optimizer_
       if (state.type.bytes() > largest.bytes()) largest = state.type;
     }
   }
-  for (size_t i = 0; i < states_.size(); ++i) {
-    for (size_t j = 0; j < states_.size(); ++j) {
-      if (i != j) check_pair(states_[i], states_[j], i + 1, j + 1);
+  for (size_t i = 0; i < states.size(); ++i) {
+    for (size_t j = 0; j < states.size(); ++j) {
+      if (i != j) check_pair(states[i], states[j], i + 1, j + 1);
     }
   }
 
-  const auto on_host = [&](const Slot& slot) { return optimizer_on_host && slot.role == Role::optimizer; };
-  std::ranges::stable_sort(slots_, {}, [&](const Slot& slot) { return std::pair(on_host(slot), slot.role); });
-  for (Slot& slot : slots_) {
-    Bytes& end = on_host(slot) ? host_end_ : end_;
-    offsets_[{slot.role, slot.name}] = slot.offset = end;
-    end += padded_bytes(slot.held_bytes(), guarded);
-    if (on_host(slot)) host_bytes_ += padded_bytes(slot.held_bytes(), guarded);
+  std::ranges::stable_sort(slots_, {}, &Slot::role);
+  for (size_t i = 0; i < slots_.size(); ++i) places[{slots_[i].role, slots_[i].name}] = i;
+  place(std::vector<bool>(slots_.size()));
+}
+
+Slots Slots::with_on_host(std::span<const size_t> indexes) const {
+  std::vector<bool> on_host(slots_.size());
+  for (const size_t index : indexes) on_host[index] = true;
+  Slots moved = *this;
+  moved.place(on_host);
+  return moved;
+}
+
+void Slots::place(const std::vector<bool>& on_host) {
+  end_ = guarded_ ? kAlignment : 0;
+  const Bytes host_begin = host_end_ = kHostBase + end_;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Bytes& end = on_host[i] ? host_end_ : end_;
+    slots_[i].offset = end;
+    end += padded_bytes(slots_[i].held_bytes(), guarded_);
   }
+  host_bytes_ = host_end_ - host_begin;
 }
 
 std::vector<Slot> Slots::of_variant(size_t variant) const {
   std::vector<Slot> slots = slots_;
   for (Slot& slot : slots) {
-    const auto own = states_[variant].find({slot.role, slot.name});
-    if (own != states_[variant].end()) slot = {own->second, slot.offset};
+    const auto own = shared_->states[variant].find({slot.role, slot.name});
+    if (own != shared_->states[variant].end()) slot = {own->second, slot.offset};
   }
   return slots;
 }

@@ -1,9 +1,11 @@
 #include "snug/planner/split.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "snug/planner/cost_model.h"
+#include "snug/planner/homes.h"
 #include "snug/planner/passes/collectives.h"
 #include "snug/planner/passes/passes.h"
 #include "snug/runtime/cpu/parallel.h"
@@ -73,25 +75,30 @@ void describe_ranks(const StepPlan& step, PlanSummary& summary) {
 }  // namespace
 
 Split::Split(const Request& request, int64_t piece_samples)
-    : Split(request, piece_samples, compile_step(request, piece_samples)) {}
-
-Split::Split(const Request& request, int64_t piece_samples, const std::vector<StepGraphs>& graphs)
-    : request_(request),
-      piece_samples_(piece_samples),
-      slots_(graphs, request.options.check, false),
-      slots_with_host_(graphs, request.options.check, request.may_offload()),
-      fixed_overhead_bytes_(request.device.overhead_bytes) {
+    : request_(request), piece_samples_(piece_samples), fixed_overhead_bytes_(request.device.overhead_bytes) {
+  const std::vector<StepGraphs> graphs = compile_step(request, piece_samples);
+  const Slots resident(graphs, request.options.check);
+  const auto count = static_cast<double>(graphs.size());
   variants_.reserve(graphs.size());
   for (const StepGraphs& step : graphs) {
     variants_.emplace_back(step, request);
     if (coupling_.empty()) coupling_ = step.coupling;
-    for (const Phase phase : {Phase::begin, request.optimizer ? Phase::piece : Phase::evaluate, Phase::update}) {
-      communication_seconds_ +=
-          exposed_seconds(phase, *step.graphs[phase], slots_.all(), request) / static_cast<double>(graphs.size());
-    }
+    for (const Phase phase : {Phase::begin, request.optimizer ? Phase::piece : Phase::evaluate, Phase::update})
+      communication_seconds_ += exposed_seconds(phase, *step.graphs[phase], resident.all(), request) / count;
   }
   if (!request.device.gpu)
-    fixed_overhead_bytes_ += host_batch_bytes(slots_, request.rank_batch()) + request.options.data_bytes;
+    fixed_overhead_bytes_ += host_batch_bytes(resident, request.rank_batch()) + request.options.data_bytes;
+
+  for (Slots& home : list_homes(resident, variants_, request)) {
+    Placing& placing = placings_.emplace_back(Placing{std::move(home)});
+    const Slots& slots = placing.slots;
+    for (const Variant& variant : variants_)
+      placing.host_seconds += variant.host_seconds(slots, pieces(), request.device) / count;
+    placing.least_seconds = placing.host_seconds + step_seconds([&](size_t v) {
+                              return variants_[v].least_piece_seconds(slots, request.device);
+                            });
+    placing.least_bytes = peak_bytes(slots, together([&](size_t v) { return variants_[v].least_needs(slots); }));
+  }
 }
 
 std::string Split::obstacle() const {
@@ -102,43 +109,61 @@ std::string Split::obstacle() const {
 }
 
 Bytes Split::plain_peak_bytes() const {
-  return peak_bytes(
-      slots_, together([&](size_t v) { return variants_[v].resident_needs(variants_[v].searched().graph_order()); }));
+  return peak_bytes(placings_.front().slots, together([&](size_t v) {
+                      return variants_[v].resident_needs(variants_[v].searched().graph_order());
+                    }));
 }
 
-double Split::least_seconds() const {
-  return step_seconds([&](size_t v) { return variants_[v].searched().seconds(variants_[v].searched().graph_order()); });
-}
+double Split::plain_seconds() const { return placings_.front().least_seconds; }
 
-Bytes Split::least_peak_bytes() const {
-  return peak_bytes(slots_with_host_, together([&](size_t v) { return variants_[v].least_needs(); }));
-}
-
-std::optional<size_t> Split::fastest_within(Bytes budget) {
-  for (size_t rung = 0; rung < rungs().size(); ++rung) {
-    if (unpacked_peak_bytes(rungs_[rung]) <= budget && peak_bytes(rung) <= budget) return rung;
+double Split::least_seconds(Bytes budget) const {
+  double least = INFINITY;
+  for (const Placing& placing : placings_) {
+    if (placing.least_bytes <= budget) least = std::min(least, placing.least_seconds);
   }
-  return std::nullopt;
+  return least;
 }
 
-// Packing can leave the last rung above an earlier one.
-size_t Split::smallest() {
-  size_t best = rungs().size() - 1;
-  for (size_t rung = best; rung-- > 0;) {
-    if (unpacked_peak_bytes(rungs_[rung]) <= peak_bytes(best) && peak_bytes(rung) <= peak_bytes(best)) best = rung;
+void Split::search() {
+  if (std::exchange(is_searched_, true)) return;
+  cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) { variants_[v].search(request_); });
+}
+
+std::optional<Split::Rung> Split::fastest_within(Bytes budget, double to_beat) {
+  std::optional<Rung> best;
+  for (Placing& placing : placings_) {
+    if (placing.least_bytes > budget || placing.least_seconds >= to_beat) continue;
+    for (const Rung& rung : rungs(placing)) {
+      if (rung.seconds >= to_beat) break;
+      if (peak_bytes(rung, false) > budget || peak_bytes(rung) > budget) continue;
+      best = rung;
+      to_beat = rung.seconds;
+    }
   }
   return best;
 }
 
-Bytes Split::peak_bytes(size_t rung) {
-  const Rung& chosen = rungs()[rung];
-  return mapped_peak_bytes(*chosen.slots, together([&](size_t v) { return variants_[v].needs(chosen.orders[v]); }));
+// Packing can leave the last rung above an earlier one.
+Split::Rung Split::smallest() {
+  if (smallest_) return *smallest_;
+  Bytes least = INT64_MAX;
+  for (auto placing = placings_.rbegin(); placing != placings_.rend(); ++placing) {
+    if (placing->least_bytes >= least) continue;
+    const std::vector<Rung>& ladder = rungs(*placing);
+    for (auto rung = ladder.rbegin(); rung != ladder.rend() && peak_bytes(*rung, false) < least; ++rung) {
+      if (peak_bytes(*rung) >= least) continue;
+      least = peak_bytes(*rung);
+      smallest_ = *rung;
+    }
+  }
+  return *smallest_;
 }
 
-PlanImpl Split::make_plan(size_t rung) {
-  const Rung& chosen = rungs()[rung];
-  const Slots& slots = *chosen.slots;
-  const Needs needs = together([&](size_t v) { return variants_[v].needs(chosen.orders[v]); });
+Bytes Split::peak_bytes(const Rung& rung, bool packed) { return peak_bytes(*rung.slots, needs(rung, packed)); }
+
+PlanImpl Split::make_plan(const Rung& rung) {
+  const Slots& slots = *rung.slots;
+  const Needs needs = this->needs(rung, true);
   const bool on_host = slots.host_bytes() + needs.host_bytes > 0;
   PlanImpl plan{.request = request_, .coupling = coupling_};
   for (size_t v = 0; v < variants_.size(); ++v) {
@@ -152,7 +177,7 @@ PlanImpl Split::make_plan(size_t rung) {
             .ranks = request_.ranks()};
     for (const Phase phase : kPhases) {
       Program& program = step.programs[phase] =
-          variants_[v].lowering(phase).make_program(variants_[v].layout(chosen.orders[v], phase), slots);
+          variants_[v].lowering(phase).make_program(variants_[v].layout(slots, rung.orders[v], phase), slots);
       std::vector<int> nodes(program.launches.size());
       std::ranges::transform(program.launches, nodes.begin(), &Launch::node);
       program.collectives = place_collectives(phase, *program.graph, nodes, step.slots, request_);
@@ -162,9 +187,9 @@ PlanImpl Split::make_plan(size_t rung) {
   return plan;
 }
 
-void Split::describe(size_t rung, PlanImpl& plan) {
-  const Rung& chosen = rungs_[rung];
-  const auto layout = [&](size_t v) -> const Layout& { return variants_[v].layout(chosen.orders[v]); };
+void Split::describe(const Rung& rung, PlanImpl& plan) {
+  const Slots& slots = *rung.slots;
+  const auto layout = [&](size_t v) -> const Layout& { return variants_[v].layout(slots, rung.orders[v]); };
   PlanSummary& summary = plan.summary;
   const Lowering* fullest = &variants_[0].searched();
   const Layout* at_peak = &layout(0);
@@ -174,7 +199,7 @@ void Split::describe(size_t rung, PlanImpl& plan) {
         std::max(summary.recomputed_ops, std::ssize(layout(v).order) - std::ssize(searched.problem().tasks));
     summary.in_place_ops = std::max(summary.in_place_ops, searched.count_in_place(layout(v)));
     for (const Phase phase : kPhases) {
-      const Layout& placed = variants_[v].layout(chosen.orders[v], phase);
+      const Layout& placed = variants_[v].layout(slots, rung.orders[v], phase);
       if (placed.lifetimes.peak_bytes <= at_peak->lifetimes.peak_bytes) continue;
       plan.fullest = v;
       fullest = &variants_[v].lowering(phase);
@@ -182,91 +207,79 @@ void Split::describe(size_t rung, PlanImpl& plan) {
     }
   }
   plan.peak_tensors = fullest->peak_tensors(*at_peak);
-  plan.resident_peak_bytes =
-      peak_bytes(slots_, together([&](size_t v) { return variants_[v].resident_needs(layout(v).order); }));
+  plan.resident_peak_bytes = peak_bytes(
+      placings_.front().slots, together([&](size_t v) { return variants_[v].resident_needs(layout(v).order); }));
   plan.resident_ms = 1e3 * step_seconds([&](size_t v) { return variants_[v].searched().seconds(layout(v).order); });
 
   summary.peak_bytes = peak_bytes(rung);
   summary.arena_bytes = plan.step.arena_bytes;
-  summary.live_peak_bytes = chosen.slots->end() + at_peak->lifetimes.peak_bytes;
+  summary.live_peak_bytes = slots.end() + at_peak->lifetimes.peak_bytes;
   summary.micro_batches = split_batch(request_.rank_batch(), piece_samples_);
   summary.offloaded_bytes = plan.step.host_bytes;
+  summary.streamed_bytes = slots.host_bytes();
   summary.bit_equal = summary.micro_batches.size() == 1 && request_.ranks() == 1;
-  summary.step_ms = 1e3 * seconds(rung);
+  summary.step_ms = 1e3 * rung.seconds;
   summary.communication_ms = 1e3 * communication_seconds_;
   summary.link_bytes_per_second = request_.ranks() > 1 ? request_.link_rate() : 0;
   describe_ranks(plan.step, summary);
   find_slow_ops(plan);
 
   Breakdown& parts = summary.breakdown;
-  for (const Slot& slot : chosen.slots->all()) {
+  for (const Slot& slot : slots.all()) {
     if (slot.offset < kHostBase) part_for(parts, slot.role) += slot.held_bytes();
   }
-  for (const LiveTensor& tensor : plan.peak_tensors) parts.activations += tensor.bytes;
+  for (const LiveTensor& tensor : plan.peak_tensors)
+    (tensor.role ? part_for(parts, *tensor.role) : parts.activations) += tensor.bytes;
   parts.workspace = fullest->peak_workspace(*at_peak);
   parts.padding = summary.arena_bytes - parts.weights - parts.gradients - parts.optimizer - parts.activations -
                   parts.inputs - parts.workspace;
   parts.overhead = summary.peak_bytes - summary.arena_bytes;
 }
 
-void Split::add_rungs(const std::vector<size_t>& orders) {
-  const double seconds = step_seconds([&](size_t v) { return variants_[v].ladder()[orders[v]].cost; });
-  rungs_.push_back({orders, &slots_, seconds});
-  const Bytes moved = slots_with_host_.host_bytes();
-  if (moved > 0 && moved + unpacked_needs(rungs_.back()).host_bytes <= request_.options.offload_limit)
-    rungs_.push_back({orders, &slots_with_host_, seconds + host_state_seconds(moved, request_.device)});
-}
-
-const std::vector<Split::Rung>& Split::rungs() {
-  if (is_searched()) return rungs_;
-  cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) { variants_[v].search(request_); });
+const std::vector<Split::Rung>& Split::rungs(Placing& placing) {
+  std::vector<Rung>& rungs = placing.rungs;
+  if (!rungs.empty()) return rungs;
+  search();
+  const auto ladder = [&](size_t v) -> const auto& { return variants_[v].ladder(placing.slots); };
+  cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) { ladder(v); });
   // Only the fullest variant steps down its ladder, so a small one gives up nothing for a large one's sake.
   for (std::vector<size_t> orders(variants_.size());;) {
-    add_rungs(orders);
-    const auto peak = [&](size_t v) { return variants_[v].ladder()[orders[v]].peak_bytes; };
+    const double seconds = step_seconds([&](size_t v) { return ladder(v)[orders[v]].cost; });
+    rungs.push_back({&placing.slots, orders, seconds + placing.host_seconds});
+    const auto peak = [&](size_t v) { return ladder(v)[orders[v]].peak_bytes; };
     size_t fullest = 0;
     for (size_t v = 1; v < variants_.size(); ++v) fullest = peak(v) > peak(fullest) ? v : fullest;
-    if (++orders[fullest] == variants_[fullest].ladder().size()) break;
+    if (++orders[fullest] == ladder(fullest).size()) break;
   }
-  std::ranges::stable_sort(rungs_, {}, &Rung::seconds);
   // Each that stays is smaller than all the faster ones.
   Bytes least = INT64_MAX;
-  std::erase_if(rungs_, [&](const Rung& rung) {
-    const Bytes bytes = unpacked_peak_bytes(rung);
+  std::erase_if(rungs, [&](const Rung& rung) {
+    const Bytes bytes = peak_bytes(rung, false);
     return bytes >= std::exchange(least, std::min(least, bytes));
   });
-  return rungs_;
+  return rungs;
 }
 
-// The variants take turns in one arena and one pinned region, but each has its own launches.
 Needs Split::together(const std::function<Needs(size_t)>& needs) const {
   Needs all;
-  for (size_t v = 0; v < variants_.size(); ++v) {
-    const Needs one = needs(v);
-    all = {std::max(all.height, one.height), all.launches + one.launches, std::max(all.host_bytes, one.host_bytes)};
-  }
+  for (size_t v = 0; v < variants_.size(); ++v) all = all.with(needs(v));
   return all;
 }
 
-Needs Split::unpacked_needs(const Rung& rung) const {
-  return together([&](size_t v) { return variants_[v].unpacked_needs(rung.orders[v]); });
+Needs Split::needs(const Rung& rung, bool packed) {
+  return together([&](size_t v) { return variants_[v].needs(*rung.slots, rung.orders[v], packed); });
 }
 
 Bytes Split::peak_bytes(const Slots& slots, const Needs& needs) const {
   const Bytes overhead =
       fixed_overhead_bytes_ + static_cast<Bytes>(needs.launches) * request_.device.overhead_bytes_per_launch;
-  return std::max(request_.device.startup_bytes, overhead + slots.end() + needs.height);
-}
-
-// The device keeps page tables for pinned memory in its own.
-Bytes Split::mapped_peak_bytes(const Slots& slots, const Needs& needs) const {
-  return peak_bytes(slots, needs) + (slots.host_bytes() + needs.host_bytes) / 256;
+  const Bytes page_tables = (slots.host_bytes() + needs.host_bytes) / 256;  // the device keeps those of pinned memory
+  return std::max(request_.device.startup_bytes, overhead + slots.end() + needs.height) + page_tables;
 }
 
 double Split::step_seconds(const std::function<double(size_t)>& piece_seconds) const {
-  const size_t pieces = split_batch(request_.rank_batch(), piece_samples_).size();
   double total = 0;
-  for (size_t v = 0; v < variants_.size(); ++v) total += variants_[v].step_seconds(piece_seconds(v), pieces);
+  for (size_t v = 0; v < variants_.size(); ++v) total += variants_[v].step_seconds(piece_seconds(v), pieces());
   return total / static_cast<double>(variants_.size()) + communication_seconds_;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "snug/planner/cost_model.h"
 
@@ -21,15 +22,23 @@ std::string obstacle_of(const Node& node, const DeviceProfile& device) {
   return "";
 }
 
+constexpr std::array kPlainPhases{Phase::begin, Phase::receive, Phase::update};
+
+Needs needs_of(ProgramLadder& ladder, const Slots& slots, size_t rung, bool packed) {
+  const search::Offloading& found = ladder.rungs(slots)[rung];
+  return {packed ? ladder.layout(slots, rung).packing.height : found.peak_bytes,
+          ladder.order(found).size() + static_cast<size_t>(found.copies), found.host_bytes};
+}
+
 }  // namespace
 
 Variant::Variant(StepGraphs step, const Request& request)
     : step_(std::move(step)), searched_phase_(request.optimizer ? Phase::piece : Phase::evaluate) {
   for (const Phase phase : kPhases) {
     step_.graphs[phase]->seal();
-    const Lowering& lowering = lowerings_[phase].emplace(step_.graphs[phase], request);
-    if (phase != searched_phase_) plain_layouts_[phase] = lowering.lay_out(lowering.graph_order());
+    lowerings_[phase].emplace(step_.graphs[phase], request);
   }
+  for (const Phase phase : kPlainPhases) plain_layouts_[phase] = lowering(phase).lay_out(lowering(phase).graph_order());
 }
 
 std::string Variant::obstacle(const DeviceProfile& device) const {
@@ -42,46 +51,73 @@ std::string Variant::obstacle(const DeviceProfile& device) const {
 }
 
 void Variant::search(const Request& request) {
-  const search::Problem& problem = searched().problem();
-  const search::Order order = searched().graph_order();
-  ladder_ = {{order, search::trace_lifetimes(problem, order).peak_bytes, searched().seconds(order)}};
-  if (request.options.recompute) ladder_ = search::build_ladder(problem);
-  if (request.may_offload())
-    ladder_ = search::add_offloads(problem, std::move(ladder_), link_of(request.device, request.options.offload_limit));
+  ladder_.emplace(searched(), request, request.options.recompute);
+  if (searched_phase_ != Phase::evaluate) evaluation_.emplace(lowering(Phase::evaluate), request, false);
 }
 
-const Layout& Variant::layout(size_t rung, Phase phase) {
-  if (phase != searched_phase_) return plain_layouts_[phase];
-  if (!layouts_.contains(rung)) layouts_[rung] = searched().lay_out(ladder_[rung].order, ladder_[rung].offloads);
-  return layouts_[rung];
+const Layout& Variant::layout(const Slots& slots, size_t rung, Phase phase) {
+  if (phase == searched_phase_) return ladder_->layout(slots, rung);
+  if (phase != Phase::evaluate) return plain_layouts_[phase];
+  const Bytes height = std::max(plain_needs().height, layout(slots, rung).packing.height);
+  return evaluation_->layout(slots, evaluation_rung(slots, height, true));
+}
+
+size_t Variant::evaluation_rung(const Slots& slots, Bytes height, bool packed) {
+  const std::vector<search::Offloading>& rungs = evaluation_->rungs(slots);
+  size_t rung = 0;
+  while (rung + 1 < rungs.size() &&
+         (rungs[rung].peak_bytes > height || needs_of(*evaluation_, slots, rung, packed).height > height))
+    ++rung;
+  return rung;
+}
+
+Needs Variant::needs(const Slots& slots, size_t rung, bool packed) {
+  const Needs needs = needs_of(*ladder_, slots, rung, packed).with(plain_needs());
+  if (!evaluation_) return needs;
+  return needs.with(needs_of(*evaluation_, slots, evaluation_rung(slots, needs.height, packed), packed));
 }
 
 Needs Variant::resident_needs(const search::Order& order) const {
-  return with_other_programs({search::trace_lifetimes(searched().problem(), order).peak_bytes, order.size()});
+  const auto needs_in = [](const Lowering& program, const search::Order& steps) {
+    return Needs{search::trace_lifetimes(program.problem(), steps).peak_bytes, steps.size()};
+  };
+  const Lowering& evaluation = lowering(Phase::evaluate);
+  const Needs needs = needs_in(searched(), order).with(plain_needs());
+  return &evaluation == &searched() ? needs : needs.with(needs_in(evaluation, evaluation.graph_order()));
 }
 
-Needs Variant::least_needs() const {
-  return with_other_programs({searched().largest_task_bytes(), searched().problem().tasks.size()});
+Needs Variant::least_needs(const Slots& slots) const {
+  return plain_needs().with(
+      {searched().largest_task_bytes(searched().streamed(slots)), searched().problem().tasks.size()});
 }
 
-Needs Variant::rung_needs(size_t rung, Bytes height) const {
-  const search::Rung& found = ladder_[rung];
-  return with_other_programs(
-      {height, found.order.size() + 2 * found.offloads.size(), searched().host_bytes(found.offloads)});
-}
-
-Needs Variant::with_other_programs(Needs needs) const {
-  for (const Layout& plain : plain_layouts_) {
-    needs.height = std::max(needs.height, plain.packing.height);
-    needs.launches += plain.order.size();
-  }
+Needs Variant::plain_needs() const {
+  Needs needs;
+  for (const Layout& plain : plain_layouts_) needs = needs.with({plain.packing.height, plain.order.size()});
   return needs;
+}
+
+double Variant::least_piece_seconds(const Slots& slots, const DeviceProfile& device) const {
+  const search::Streamed streamed = searched().streamed(slots);
+  const auto bytes = static_cast<double>(std::accumulate(streamed.begin(), streamed.end(), Bytes{0}));
+  const double ops = searched().seconds(searched().graph_order());
+  if (bytes == 0) return ops;
+  const search::Link link = link_of(device, 0);
+  return std::max(ops, bytes * link.cost_per_byte) + bytes * link.drag_per_byte;
 }
 
 double Variant::step_seconds(double piece_seconds, size_t pieces) const {
   const auto plain = [&](Phase phase) { return lowering(phase).seconds(plain_layouts_[phase].order); };
   return plain(Phase::begin) + static_cast<double>(pieces) * (plain(Phase::receive) + piece_seconds) +
          plain(Phase::update);
+}
+
+double Variant::host_seconds(const Slots& slots, size_t pieces, const DeviceProfile& device) const {
+  if (slots.host_bytes() == 0) return 0;
+  const auto plain = [&](Phase phase) { return lowering(phase).bytes_reached_on_host(slots, false); };
+  const Bytes each_piece = plain(Phase::receive) + searched().bytes_reached_on_host(slots, true);
+  return host_state_seconds(plain(Phase::begin) + static_cast<Bytes>(pieces) * each_piece + plain(Phase::update),
+                            device);
 }
 
 }  // namespace snug

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "snug/planner/lowering.h"
-#include "snug/planner/search/ladder.h"
+#include "snug/planner/program_ladder.h"
 
 namespace snug {
 
@@ -10,10 +9,16 @@ struct Needs {
   Bytes height = 0;
   size_t launches = 0;
   Bytes host_bytes = 0;
+
+  /// Programs take turns in one arena and one pinned region, but each has its own launches.
+  Needs with(const Needs& other) const {
+    return {std::max(height, other.height), launches + other.launches, std::max(host_bytes, other.host_bytes)};
+  }
 };
 
-/// The programs for one of a model's input shapes at one size of piece. One of them has a ladder of orders; the others
-/// run as their graphs list them.
+/// The programs for one of a model's input shapes at one size of piece. The one that takes the time is searched.
+/// Evaluation beside it sends to the host what it must to need no more, and the others run as their graphs list them.
+/// Once searched, it must stay where it is.
 class Variant {
  public:
   Variant(StepGraphs step, const Request& request);
@@ -24,31 +29,35 @@ class Variant {
   const Lowering& searched() const { return lowering(searched_phase_); }
 
   void search(const Request& request);
-  const std::vector<search::Rung>& ladder() const { return ladder_; }
+  const std::vector<search::Offloading>& ladder(const Slots& slots) { return ladder_->rungs(slots); }
   /// Packs a rung when it is first asked for.
-  const Layout& layout(size_t rung, Phase phase);
-  const Layout& layout(size_t rung) { return layout(rung, searched_phase_); }
+  const Layout& layout(const Slots& slots, size_t rung, Phase phase);
+  const Layout& layout(const Slots& slots, size_t rung) { return layout(slots, rung, searched_phase_); }
 
-  Needs needs(size_t rung) { return rung_needs(rung, layout(rung).packing.height); }
-  /// With perfect packing, which spares packing the rungs that cannot fit.
-  Needs unpacked_needs(size_t rung) const { return rung_needs(rung, ladder_[rung].peak_bytes); }
-  /// The same for any order, with nothing on the host.
+  /// Unless `packed`, with perfect packing, which spares packing the rungs that cannot fit.
+  Needs needs(const Slots& slots, size_t rung, bool packed);
+  /// With perfect packing for any order, and nothing on the host.
   Needs resident_needs(const search::Order& order) const;
   /// No order needs less.
-  Needs least_needs() const;
+  Needs least_needs(const Slots& slots) const;
+  /// No order is faster, in the searched program's copies alone or in its ops.
+  double least_piece_seconds(const Slots& slots, const DeviceProfile& device) const;
   /// Of a whole step in which the searched program takes so long.
   double step_seconds(double piece_seconds, size_t pieces) const;
+  /// What a step gains in time as kernels reach for states on the host.
+  double host_seconds(const Slots& slots, size_t pieces, const DeviceProfile& device) const;
 
  private:
-  Needs rung_needs(size_t rung, Bytes height) const;
-  Needs with_other_programs(Needs needs) const;
+  Needs plain_needs() const;
+  /// The fastest that is no higher, or else the lowest.
+  size_t evaluation_rung(const Slots& slots, Bytes height, bool packed);
 
   StepGraphs step_;
   Phase searched_phase_;
   ByPhase<std::optional<Lowering>> lowerings_;
-  ByPhase<Layout> plain_layouts_;
-  std::vector<search::Rung> ladder_;
-  std::map<size_t, Layout> layouts_;  // by rung
+  ByPhase<Layout> plain_layouts_;  // empty for the two that may stream
+  std::optional<ProgramLadder> ladder_;
+  std::optional<ProgramLadder> evaluation_;  // where that is not the searched program
 };
 
 }  // namespace snug

@@ -32,6 +32,7 @@ class DeviceImpl {
   std::string note;
   Peers* peers = &Peers::alone();
   int sharers = 1;  // the ranks on this device, which divide its free memory
+  int ranks_on_machine = 1;
 };
 
 inline Peers& peers_of(const Device& device) { return *DeviceImpl::of(device).peers; }

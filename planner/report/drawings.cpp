@@ -4,6 +4,7 @@
 #include "snug/planner/cost_model.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/planner/report/chart.h"
+#include "snug/runtime/exec/transfer.h"
 #include "snug/runtime/fail.h"
 
 namespace snug {
@@ -29,26 +30,28 @@ struct Timeline {
     for (size_t v = 0; v < plan.variant_count(); ++v) states_end = std::max(states_end, plan.step_of(v).states_end());
     const Program& program =
         plan.step_of(plan.fullest).programs[plan.request.optimizer ? Phase::piece : Phase::evaluate];
+    const std::vector<TransfersAround> around = transfers_by_launch(program);
     std::map<Bytes, Buffer> open;
     std::set<int> seen;
     Bytes live = plan.summary.breakdown.overhead + states_end;
     for (const Launch& launch : program.launches) {
       const Node& node = program.graph->nodes()[launch.node];
       const char* colour = seen.insert(launch.node).second ? kBlue : kOrange;
-      const auto take = [&](Region region, const char* shade, const Node& maker, const std::string& what) {
-        if (region.offset < states_end) return;
+      const auto take = [&](Region region, const char* shade, const std::string& label, const std::string& what) {
+        if (region.offset < states_end || region.offset >= kHostBase) return;
         const auto [entry, fresh] = open.try_emplace(region.offset, Buffer{ms, 0, region, shade});
-        entry->second.label += fmt::format("{}{} {}", fresh ? "" : "\nthen in place, ", maker.label(), what);
+        entry->second.label += fmt::format("{}{} {}", fresh ? "" : "\nthen in place, ", label, what);
         if (fresh) live += region.bytes;
       };
-      for (const Transfer& transfer : program.transfers) {
-        if (transfer.to_host() || &program.launches[transfer.first] != &launch) continue;
-        take({transfer.to, type_of(transfer.value).bytes()}, kGreen, *program.graph->producer(transfer.value),
-             to_string(transfer.value.shape()) + ", back from the host");
+      for (const auto& [transfer, end] : around[&launch - program.launches.data()].before) {
+        if (end != Copy::End::start) continue;
+        take({transfer->to, type_of(transfer->value).bytes()}, kGreen, label_of(*transfer),
+             to_string(transfer->value.shape()) + ", from the host");
       }
       for (size_t i = 0; i < node.outputs.size(); ++i)
-        take({launch.outputs[i], type_of(node.outputs[i]).bytes()}, colour, node, to_string(node.outputs[i].shape()));
-      take(launch.workspace, kGrey, node, "workspace");
+        take({launch.outputs[i], type_of(node.outputs[i]).bytes()}, colour, node.label(),
+             to_string(node.outputs[i].shape()));
+      take(launch.workspace, kGrey, node.label(), "workspace");
       memory.push_back({ms, mib(live)});
       ms += 1e3 * estimate_seconds(node, plan.request.device);
       memory.push_back({ms, mib(live)});
@@ -115,7 +118,7 @@ std::string html_report(const Plan& plan) {
       "<style>body{{font-family:sans-serif;max-width:900px;margin:1em auto;color:#222;background:white}}"
       "h2{{font-size:1.1em;margin-bottom:0}}p{{margin:.3em 0}}rect:hover{{fill:#c0392b}}</style>\n"
       "<h2>Memory over the step</h2>\n{}"
-      "<h2>The arena</h2>\n<p>Blue is computed once, orange is recomputed, green is back from the host, and grey is "
+      "<h2>The arena</h2>\n<p>Blue is computed once, orange is recomputed, green is fetched from the host, and grey is "
       "state or workspace. Hover for "
       "names.</p>\n{}"
       "{}<pre>{}</pre>\n</html>\n",

@@ -51,6 +51,12 @@ std::vector<WayOut> ways_out(const PlanImpl& smallest) {
   if (!options.recompute) offer("recomputation").recompute = true;
   if (!options.in_place) offer("in-place ops").in_place = true;
   if (!options.offload && smallest.request.device.link_bytes_per_second > 0) offer("offloading").offload = true;
+  // Only a limit that the plan comes near can be what holds it up.
+  if (const Bytes limit = smallest.request.host_limit();
+      smallest.request.may_offload() && smallest.summary.offloaded_bytes + smallest.summary.arena_bytes > limit) {
+    const Bytes more = 2 * (limit + smallest.summary.arena_bytes);
+    offer(fmt::format("{} of host memory", format_bytes(more))).offload_limit = more;
+  }
   if (smallest.request.precision() == DType::f32) offer("FP16").precision = Precision::fp16;
   if (smallest.step.ranks > 1 && options.shard == Shard::never) offer("sharding").shard = Shard::always;
   if (piece > 1 && piece == smallest.request.rank_batch())
@@ -79,11 +85,15 @@ std::vector<WayOut> ways_out(const PlanImpl& smallest) {
 void refuse(const PlanImpl& smallest, Bytes budget) {
   const PlanSummary& summary = smallest.summary;
   const Breakdown& parts = summary.breakdown;
+  const std::string host = smallest.request.may_offload()
+                               ? fmt::format(" with {} of host memory", format_bytes(smallest.request.host_limit()))
+                               : "";
+  Bytes states = parts.weights + parts.gradients + parts.optimizer;
+  for (const LiveTensor& tensor : smallest.largest_tensors()) states -= tensor.role ? tensor.bytes : 0;
   std::string text = fmt::format(
-      "nothing fits in {}; the smallest budget that does is {}\n"
+      "nothing fits in {}{}; the smallest budget that does is {}\n"
       "At that plan's peak:\n  {:>10}  weights, gradients and optimizer state\n  {:>10}  overhead\n",
-      format_bytes(budget), format_bytes(summary.peak_bytes),
-      format_bytes(parts.weights + parts.gradients + parts.optimizer), format_bytes(parts.overhead));
+      format_bytes(budget), host, format_bytes(summary.peak_bytes), format_bytes(states), format_bytes(parts.overhead));
   if (const Bytes data = smallest.request.options.data_bytes;
       data >= parts.overhead / 4 && !smallest.request.device.gpu)
     text += fmt::format("  {:>10}  of that to list and decode the data; fewer threads or smaller pictures take less\n",

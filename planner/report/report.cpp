@@ -35,7 +35,7 @@ std::string technique_table(const PlanImpl& plan) {
       return;
     }
     const Split split(request, piece);
-    row(name + detail, split.plain_peak_bytes(), 1e3 * split.least_seconds());
+    row(name + detail, split.plain_peak_bytes(), 1e3 * split.plain_seconds());
   };
   if (!*plan.has_trainer) stage(true, "none (FP32)");
   request.options.precision = chosen.precision;
@@ -64,12 +64,18 @@ std::string technique_table(const PlanImpl& plan) {
 std::string breakdown_table(const PlanImpl& plan) {
   const Breakdown& parts = plan.summary.breakdown;
   std::string text = "  At the peak\n";
-  const auto row = [&](const char* name, Bytes bytes, const char* remark = "") {
+  const auto row = [&](const char* name, Bytes bytes, const std::string& remark = "") {
     text += fmt::format("    {:<32}{:>12}{}\n", name, format_bytes(bytes), remark);
   };
-  row("weights", parts.weights);
-  row("gradients", parts.gradients);
-  row("optimizer", parts.optimizer, plan.step.slots.back().offset >= kHostBase ? "  the rest is on the host" : "");
+  const auto remark = [&](std::initializer_list<Role> roles) {
+    Bytes bytes = 0;
+    for (const Slot& slot : plan.step.slots)
+      bytes += slot.offset >= kHostBase && std::ranges::count(roles, slot.role) > 0 ? slot.held_bytes() : 0;
+    return bytes > 0 ? fmt::format("  {} live on the host", format_bytes(bytes)) : "";
+  };
+  row("weights", parts.weights, remark({Role::parameter, Role::constant, Role::copy}));
+  row("gradients", parts.gradients, remark({Role::gradient}));
+  row("optimizer", parts.optimizer, remark({Role::optimizer}));
   row("activations", parts.activations);
   row("inputs", parts.inputs);
   row("workspace", parts.workspace);
@@ -119,6 +125,14 @@ std::string ranks_note(const PlanImpl& plan) {
       plan.request.options.link_bytes_per_second > 0 ? "" : " (assumed)");
 }
 
+std::string host_note(const PlanImpl& plan) {
+  const PlanSummary& summary = plan.summary;
+  if (summary.offloaded_bytes == 0) return "";
+  return fmt::format("  host      {} pinned, of which {} is weights and state; the limit is {}\n",
+                     format_bytes(summary.offloaded_bytes), format_bytes(summary.streamed_bytes),
+                     format_bytes(plan.request.host_limit()));
+}
+
 std::string results_note(const PlanImpl& plan) {
   if (plan.summary.bit_equal) return "bit-equal to training with no limit";
   if (plan.coupling.empty()) return "the batch is split, which changes rounding only";
@@ -147,8 +161,9 @@ std::string report(const Plan& plan) {
       device.gpu ? device.description : "the CPU", impl.step.batch, to_string(impl.request.precision()),
       format_bytes(summary.budget_bytes), reserve, format_bytes(summary.peak_bytes), format_bytes(summary.arena_bytes),
       format_bytes(summary.unconstrained_peak_bytes), format_bytes(summary.minimum_budget_bytes), summary.step_ms,
-      100 * (summary.step_ms / impl.unconstrained_ms - 1), results_note(impl), ranks_note(impl) + shapes_note(impl),
-      technique_table(impl), breakdown_table(impl), layer_table(impl), largest_tensors(impl) + slow_ops_note(impl));
+      100 * (summary.step_ms / impl.unconstrained_ms - 1), results_note(impl),
+      host_note(impl) + ranks_note(impl) + shapes_note(impl), technique_table(impl), breakdown_table(impl),
+      layer_table(impl), largest_tensors(impl) + slow_ops_note(impl));
 }
 
 }  // namespace snug

@@ -8,7 +8,6 @@ struct Rung {
   Order order;
   int64_t peak_bytes = 0;  // as `trace_lifetimes` counts it
   double cost = 0;
-  std::vector<Offload> offloads;
 };
 
 /// The trade of memory against time: peaks strictly fall and costs never do. The first rung repeats nothing, and the

@@ -1,6 +1,7 @@
 #include "snug/planner/search/lifetimes.h"
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 
@@ -30,19 +31,28 @@ std::vector<std::vector<int>> find_last_reads(const TaskGraph& graph, const Orde
   return last_reads;
 }
 
-/// Ends the copy's buffer after its flight out, and gives the later steps a new one.
-void split_buffer(const Problem& problem, const Order& order, const Offload& offload, Lifetimes& lifetimes) {
-  const std::vector<int>& outputs = problem.tasks[order[offload.written]].writes;
-  const auto output = std::find(outputs.begin(), outputs.end(), offload.tensor) - outputs.begin();
-  const Move move{lifetimes.steps[offload.written].writes.at(output), static_cast<int>(lifetimes.buffers.size())};
-  const Buffer whole = lifetimes.buffers[move.from];
-  lifetimes.buffers[move.from].end = offload.out.last + 1;
-  lifetimes.buffers.push_back({offload.back.first, whole.end, whole.bytes});
-  for (int step = offload.back.first; step < whole.end; ++step) {
-    std::ranges::replace(lifetimes.steps[step].reads, move.from, move.to);
-    std::ranges::replace(lifetimes.steps[step].writes, move.from, move.to);
+/// Ends a buffer at each absence, and gives the later steps a new one.
+void cut_out(std::span<const Absence> absences, Lifetimes& lifetimes) {
+  std::vector<int> current(lifetimes.buffers.size());
+  std::iota(current.begin(), current.end(), 0);
+  auto absence = absences.begin();
+  for (int step = 0; step <= std::ssize(lifetimes.steps); ++step) {
+    for (; absence != absences.end() && absence->after < step; ++absence) {
+      Move move{current[absence->buffer], -1};
+      const Buffer whole = lifetimes.buffers[move.from];
+      lifetimes.buffers[move.from].end = 1 + (absence->out ? absence->out->last : absence->after);
+      if (absence->back) {
+        move.to = current[absence->buffer] = static_cast<int>(lifetimes.buffers.size());
+        lifetimes.buffers.push_back({absence->back->first, whole.end, whole.bytes});
+      }
+      lifetimes.moves.push_back(move);
+    }
+    if (step == std::ssize(lifetimes.steps)) break;
+    StepBuffers& touched = lifetimes.steps[step];
+    for (std::vector<int>* list : {&touched.reads, &touched.writes, &touched.states}) {
+      for (int& buffer : *list) buffer = current[buffer];
+    }
   }
-  lifetimes.moves.push_back(move);
 }
 
 void find_peak(Lifetimes& lifetimes) {
@@ -62,10 +72,15 @@ void find_peak(Lifetimes& lifetimes) {
 
 }  // namespace
 
-Lifetimes trace_lifetimes(const Problem& problem, const Order& order, std::span<const Offload> offloads) {
+Lifetimes trace_lifetimes(const Problem& problem, const Order& order, const Streamed& streamed,
+                          std::span<const Absence> absences) {
   const TaskGraph graph(problem);
   const std::vector<std::vector<int>> last_reads = find_last_reads(graph, order);
   Lifetimes lifetimes;
+  lifetimes.buffers.resize(problem.states);
+  for (size_t state = 0; state < streamed.size(); ++state)
+    lifetimes.buffers[state] = {0, static_cast<int>(order.size()), streamed[state]};
+  lifetimes.steps.reserve(order.size());
   std::vector<int> buffer_of(graph.bytes.size(), -1);
   for (int step = 0; step < std::ssize(order); ++step) {
     const Task& task = problem.tasks[order[step]];
@@ -87,9 +102,10 @@ Lifetimes trace_lifetimes(const Problem& problem, const Order& order, std::span<
       if (buffer_of[tensor] < 0) buffer_of[tensor] = new_buffer(graph.bytes[tensor]);
       touched.writes.push_back(buffer_of[tensor]);
     }
+    for (const StateUse& use : task.states) touched.states.push_back(use.state);
     if (task.scratch_bytes > 0) touched.scratch = new_buffer(task.scratch_bytes);
   }
-  for (const Offload& offload : offloads) split_buffer(problem, order, offload, lifetimes);
+  if (!absences.empty()) cut_out(absences, lifetimes);
   find_peak(lifetimes);
   return lifetimes;
 }

@@ -1,202 +1,105 @@
 #include "snug/planner/search/offload.h"
 
 #include <algorithm>
-#include <array>
-#include <map>
-#include <numeric>
-#include <optional>
-#include <tuple>
-
-#include "snug/planner/search/lifetimes.h"
 
 namespace snug::search {
-namespace {
 
-constexpr size_t kMostOffloads = 64;
-constexpr int64_t kLeastShareOfPeak = 256;  // smaller tensors are not worth two copies
-
-/// A copy of a tensor that no step touches between `after` and `before`.
-struct Idle {
-  int tensor;
-  int written;
-  int after;
-  int before;
-  int64_t bytes;
-};
-
-/// The times at which one direction of the link is taken.
-class Bookings {
+/// Lowers a cap step by step, and looks for each cap's best rung near the last one's.
+class Offloader::Walk {
  public:
-  double earliest_start(double from, double length) const {
-    for (const auto& [begin, end] : taken_) {
-      if (begin < from + length) from = std::max(from, end);
-    }
-    return from;
-  }
-  double latest_start(double until, double length) const {
-    std::for_each(taken_.rbegin(), taken_.rend(), [&](const auto& booking) {
-      if (booking.second > until - length) until = std::min(until, booking.first);
-    });
-    return until - length;
-  }
-  void book(double begin, double length) { taken_[begin] = begin + length; }
+  Walk(Offloader& offloader, const Streamed& streamed, const Link& link)
+      : offloader_(offloader),
+        ladder_(offloader.ladder_),
+        streamed_(streamed),
+        link_(link),
+        streams_(std::ranges::any_of(streamed, [](int64_t bytes) { return bytes > 0; })) {}
 
- private:
-  std::map<double, double> taken_;
-};
-
-class Offloader {
- public:
-  Offloader(const Problem& problem, const Rung& rung, const Link& link)
-      : problem_(problem), rung_(rung), link_(link), starts_{0}, live_(rung.order.size() + 1) {
-    for (const int task : rung.order) starts_.push_back(starts_.back() + problem.tasks[task].cost);
-    for (const Buffer& buffer : trace_lifetimes(problem, rung.order).buffers) {
-      live_[buffer.begin] += buffer.bytes;
-      live_[buffer.end] -= buffer.bytes;
+  std::vector<Offloading> run() {
+    constexpr size_t kManySteps = 2000;
+    const int64_t caps_per_peak = ladder_[0].order.size() < kManySteps ? 50 : 20;
+    for (size_t rung = 0; rung < ladder_.size() && !streams_; ++rung)
+      found_.push_back({.rung = rung, .peak_bytes = ladder_[rung].peak_bytes, .cost = ladder_[rung].cost});
+    if (link_.cost_per_byte <= 0) return found_;
+    Offloading best = best_pace(0, INT64_MAX);
+    for (int64_t cap = best.peak_bytes; best.peak_bytes <= cap && cap > 0;) {
+      cap = std::min(cap, best.peak_bytes);
+      cap -= cap / caps_per_peak + 1;
+      best = best_near(best.rung, cap);
     }
-    std::partial_sum(live_.begin(), live_.end(), live_.begin());
-    find_idle();
-  }
-
-  /// Lowers the peak as far as a link this many times faster could without a wait. The real one then makes the steps
-  /// wait, which the rung's cost includes.
-  Rung lower(double haste) const {
-    Rung lowest = rung_;
-    std::vector<Offload> chosen;
-    std::vector<int64_t> live = live_;
-    std::vector<Idle> idle = idle_;
-    Bookings out;
-    Bookings back;
-    for (int64_t host_left = link_.host_bytes; chosen.size() < kMostOffloads;) {
-      std::erase_if(idle, [&](const Idle& each) { return each.bytes > host_left; });
-      const auto peak = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
-      const std::optional<Offload> offload = longest_absence(idle, peak, haste, out, back);
-      if (!offload) break;
-      const int64_t bytes = problem_.tensor_bytes[offload->tensor];
-      out.book(offload->out.turn, duration(bytes) / haste);
-      back.book(offload->back.turn, duration(bytes) / haste);
-      host_left -= bytes;
-      std::erase_if(
-          idle, [&](const Idle& each) { return each.tensor == offload->tensor && each.written == offload->written; });
-      for (int step = offload->out.last + 1; step < offload->back.first; ++step) live[step] -= bytes;
-      chosen.push_back(*offload);
-      if (const int64_t highest = *std::max_element(live.begin(), live.end()); highest < lowest.peak_bytes) {
-        lowest.peak_bytes = highest;
-        lowest.offloads = chosen;
-      }
-    }
-    // `trace_lifetimes` follows a chain of in-place tasks from its start.
-    std::ranges::stable_sort(lowest.offloads, {}, &Offload::written);
-    lowest.cost += added_cost(lowest.offloads);
-    return lowest;
+    return found_;
   }
 
  private:
-  double duration(int64_t bytes) const { return link_.cost_per_byte * static_cast<double>(bytes); }
-  int step_at(double time) const {
-    return static_cast<int>(std::upper_bound(starts_.begin(), starts_.end(), time) - starts_.begin()) - 1;
-  }
-
-  void find_idle() {
-    std::vector<int> written(problem_.tensor_bytes.size());
-    std::vector<int> touched(problem_.tensor_bytes.size());
-    for (int step = 0; step < std::ssize(rung_.order); ++step) {
-      const Task& task = problem_.tasks[rung_.order[step]];
-      for (const int tensor : task.reads) {
-        const int64_t bytes = problem_.tensor_bytes[tensor];
-        if (step - touched[tensor] > 2 && bytes > rung_.peak_bytes / kLeastShareOfPeak) {
-          idle_.push_back({tensor, written[tensor], touched[tensor], step, bytes});
-        }
-        touched[tensor] = step;
+  Offloading best_near(size_t start, int64_t cap) {
+    const auto rank = [&](const Offloading& one) { return std::pair(std::max(one.peak_bytes, cap), one.cost); };
+    std::vector<bool> tried(ladder_.size());
+    tried[start] = true;
+    Offloading best = best_pace(start, cap);
+    const auto improves = [&](int64_t rung) {
+      rung = std::clamp<int64_t>(rung, 0, std::ssize(ladder_) - 1);
+      if (tried[rung] || (best.peak_bytes <= cap && ladder_[rung].cost >= best.cost)) return false;
+      tried[rung] = true;
+      const Offloading other = best_pace(rung, cap);
+      if (rank(other) >= rank(best)) return false;
+      best = other;
+      return true;
+    };
+    for (const int64_t stride : {9, 3, 1}) {
+      while (improves(static_cast<int64_t>(best.rung) + stride) || improves(static_cast<int64_t>(best.rung) - stride)) {
       }
-      for (const int tensor : task.writes) written[tensor] = touched[tensor] = step;
     }
-  }
-
-  /// Every byte takes the link equally long, so the best tensor is the one that stays away longest. It may leave while
-  /// steps still read it.
-  std::optional<Offload> longest_absence(const std::vector<Idle>& idle, int peak, double haste, const Bookings& out,
-                                         const Bookings& back) const {
-    std::optional<Offload> best;
-    double longest = -1;
-    for (const Idle& each : idle) {
-      if (each.after >= peak || each.before <= peak || starts_[each.before] - starts_[each.after] <= longest) continue;
-      const double length = duration(each.bytes) / haste;
-      const double leaves = out.earliest_start(starts_[each.written + 1], length);
-      const double returns = back.latest_start(starts_[each.before], length);
-      const Offload offload{each.tensor,
-                            each.written,
-                            {step_at(leaves), std::max(each.after, step_at(leaves + length)), leaves},
-                            {std::min(step_at(returns), each.before - 1), each.before - 1, returns}};
-      if (offload.out.last >= peak || offload.back.first <= peak) continue;
-      const double absence = starts_[offload.back.first] - starts_[offload.out.last + 1];
-      if (absence <= longest) continue;
-      longest = absence;
-      best = offload;
-    }
+    // Before it gives up, as the host's limit or the small tensors may favour any rung.
+    for (int64_t rung = std::ssize(ladder_); best.peak_bytes > cap && rung > 0; rung -= 1 + std::ssize(ladder_) / 8)
+      improves(rung - 1);
     return best;
   }
 
-  /// Plays the copies against the steps, and adds up the waits and the drag.
-  double added_cost(const std::vector<Offload>& offloads) const {
-    struct Event {
-      int step;
-      bool lands;
-      double turn;
-      size_t flight;  // twice the offload's number, plus 1 for the way back
-    };
-    std::vector<Event> events;
-    for (size_t i = 0; i < 2 * offloads.size(); ++i) {
-      const Flight& flight = i % 2 == 0 ? offloads[i / 2].out : offloads[i / 2].back;
-      events.push_back({flight.first, false, flight.turn, i});
-      events.push_back({flight.last, true, flight.turn, i});
+  Offloading best_pace(size_t rung, int64_t cap) {
+    constexpr double kHidden = 1.02;
+    const IdleTimes& times = offloader_.times(rung);
+    const auto [floor, fresh] = floors_.try_emplace(rung);
+    if (fresh) floor->second = least_peak(times, streamed_);
+    cap = std::max(cap, floor->second);
+    std::optional<Offloading> best;
+    for (const Pace pace : {Pace::queued, Pace::unqueued}) {
+      const Absences chosen = choose_absences(times, streamed_, link_, cap, pace);
+      const Offloading& one = found_.emplace_back(Offloading{rung, cap, pace, chosen.peak_bytes, chosen.host_bytes,
+                                                             chosen.copies, ladder_[rung].cost + chosen.added_cost});
+      if (!best ||
+          std::pair(std::max(one.peak_bytes, cap), one.cost) < std::pair(std::max(best->peak_bytes, cap), best->cost))
+        best = one;
+      if (one.cost <= kHidden * ladder_[rung].cost) break;
     }
-    std::ranges::sort(events, {}, [](const Event& e) { return std::tie(e.step, e.lands, e.turn, e.flight); });
-    std::vector<double> arrival(2 * offloads.size());
-    std::array<double, 2> free_from{};
-    double waited = 0;
-    double drag = 0;
-    for (const Event& event : events) {
-      if (event.lands) {
-        waited = std::max(waited, arrival[event.flight] - starts_[event.step + 1]);
-        continue;
-      }
-      const int64_t bytes = problem_.tensor_bytes[offloads[event.flight / 2].tensor];
-      double& free = free_from[event.flight % 2];
-      arrival[event.flight] = free = std::max(free, starts_[event.step] + waited) + duration(bytes);
-      drag += link_.drag_per_copy + link_.drag_per_byte * static_cast<double>(bytes);
-    }
-    return waited + drag;
+    return *best;
   }
 
-  const Problem& problem_;
-  const Rung& rung_;
+  Offloader& offloader_;
+  const std::vector<Rung>& ladder_;
+  const Streamed& streamed_;
   Link link_;
-  std::vector<double> starts_;  // of each step, and then the end, with no waiting
-  std::vector<int64_t> live_;   // by step
-  std::vector<Idle> idle_;
+  bool streams_;
+  std::map<size_t, int64_t> floors_;  // by rung
+  std::vector<Offloading> found_;
 };
 
-}  // namespace
+std::vector<Offloading> Offloader::lower(const Streamed& streamed, const Link& link) {
+  std::vector<Offloading> found = Walk(*this, streamed, link).run();
+  std::ranges::stable_sort(found, {}, &Offloading::cost);
+  std::vector<Offloading> undominated;
+  for (const Offloading& one : found) {
+    if (undominated.empty() || one.peak_bytes < undominated.back().peak_bytes) undominated.push_back(one);
+  }
+  return undominated;
+}
 
-std::vector<Rung> add_offloads(const Problem& problem, std::vector<Rung> ladder, const Link& link) {
-  constexpr size_t kLowestRungs = 12;  // above them, recomputing is cheaper than waiting
-  constexpr double kCaution = 0.7;     // links differ between hosts, and uploads share them
-  std::vector<Rung> found;
-  for (size_t rung = 0; rung < ladder.size(); ++rung) {
-    const Offloader offloader(problem, ladder[rung], link);
-    found.push_back(offloader.lower(kCaution));
-    if (rung + kLowestRungs < ladder.size()) continue;
-    for (const double haste : {1.0, 1.5, 2.0, 3.0, 5.0, 10.0, 100.0}) found.push_back(offloader.lower(haste));
-  }
-  std::erase_if(found, [](const Rung& rung) { return rung.offloads.empty(); });
-  ladder.insert(ladder.end(), found.begin(), found.end());
-  std::ranges::stable_sort(ladder, {}, &Rung::cost);
-  std::vector<Rung> rungs;
-  for (Rung& rung : ladder) {
-    if (rungs.empty() || rung.peak_bytes < rungs.back().peak_bytes) rungs.push_back(std::move(rung));
-  }
-  return rungs;
+std::vector<Absence> Offloader::absences(const Streamed& streamed, const Link& link, const Offloading& offloading) {
+  const bool streams = std::ranges::any_of(streamed, [](int64_t bytes) { return bytes > 0; });
+  if (offloading.copies == 0 && !streams) return {};
+  return choose_absences(times(offloading.rung), streamed, link, offloading.cap, offloading.pace).list;
+}
+
+const IdleTimes& Offloader::times(size_t rung) {
+  return times_[rung] ? *times_[rung] : times_[rung].emplace(*problem_, ladder_[rung].order);
 }
 
 }  // namespace snug::search

@@ -12,6 +12,12 @@ struct Overwrite {
   int read = 0;
 };
 
+/// A state, such as a weight, outlives the order. It takes no memory in it unless it is streamed.
+struct StateUse {
+  int state = 0;
+  bool writes = false;
+};
+
 struct Task {
   double cost = 0;
   int64_t scratch_bytes = 0;  // live only while the task runs
@@ -19,31 +25,21 @@ struct Task {
   std::vector<int> writes;    // every run makes a new copy of all of them, read or not
   std::vector<Overwrite> overwrites;
   bool repeatable = true;  // false for side effects, which run exactly once
+  std::vector<StateUse> states;
 };
 
 /// Tasks in a valid order. Each tensor has one writer, and data flow is the only constraint on order.
 struct Problem {
   std::vector<Task> tasks;
   std::vector<int64_t> tensor_bytes;
+  int states = 0;
 };
+
+/// By state: the bytes of one that lives on the host and is fetched for its tasks, and 0 for any other.
+using Streamed = std::vector<int64_t>;
 
 /// Task numbers, with repeats. Every task appears, and a read takes the latest copy.
 using Order = std::vector<int>;
-
-/// The steps [first, last], during which a copy between the device and the host may run.
-struct Flight {
-  int first = 0;
-  int last = 0;
-  double turn = 0;  // copies of one direction run in rising order of this
-};
-
-/// The copy of `tensor` that the step `written` makes waits on the host between two flights.
-struct Offload {
-  int tensor = 0;
-  int written = 0;
-  Flight out;
-  Flight back;
-};
 
 /// Memory that is in use during the steps [begin, end).
 struct Buffer {

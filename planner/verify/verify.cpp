@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "snug/runtime/exec/transfer.h"
 #include "snug/runtime/fail.h"
 
 namespace snug {
@@ -11,6 +12,8 @@ namespace {
 bool overlap(const Region& a, const Region& b) {
   return a.bytes > 0 && b.bytes > 0 && a.offset < b.end() && b.offset < a.end();
 }
+
+std::string label_of(const Node& node) { return node.label(); }
 
 // Which value each range of the arena holds.
 class Contents {
@@ -67,33 +70,36 @@ class ProgramCheck {
       }
     }
     std::vector<int> runs(graph_.nodes().size());
-    size_t landed = 0;
-    for (int i = 0; i < std::ssize(program_.launches); ++i) {
+    const std::vector<TransfersAround> around = transfers_by_launch(program_);
+    for (size_t i = 0; i < program_.launches.size(); ++i) {
       const Launch& launch = program_.launches[i];
-      for (const Transfer& transfer : program_.transfers) {
-        if (transfer.first == i) start(transfer);
-      }
-      check_launch(graph_.nodes().at(launch.node), launch);
+      const Node& node = graph_.nodes().at(launch.node);
+      play(around[i].before);
+      check_launch(node, launch);
       ++runs[launch.node];
-      for (const Transfer* transfer : flying_) {
-        if (transfer->last == i) contents_.write(region_of(*transfer, transfer->to), Graph::id(transfer->value));
-      }
-      landed += std::erase_if(flying_, [&](const Transfer* transfer) { return transfer->last == i; });
+      play(around[i].after);
       for (const Region& dead : launch.retired) {
-        check_grounded(graph_.nodes()[launch.node], dead);
+        check_grounded(node, dead);
         contents_.erase(dead);
       }
     }
-    if (landed != program_.transfers.size()) fail("invalid plan: a transfer does not start and end inside its program");
+    std::map<int, Value> last_written;  // by state
     for (size_t i = 0; i < runs.size(); ++i) {
       const Node& node = graph_.nodes()[i];
-      if (node.op->traits().writes_state && runs[i] != 1) invalid(node, fmt::format("writes state {} times", runs[i]));
+      if (!node.op->traits().writes_state) continue;
+      if (runs[i] != 1) invalid(node, fmt::format("writes state {} times", runs[i]));
+      for (const Value output : node.outputs) last_written[graph_.info(output).state] = output;
+    }
+    for (const auto& [state, value] : last_written) {
+      if (!contents_.holds(slot_of(value).offset, Graph::id(value)))
+        invalid(*graph_.producer(value), "writes a state that never reaches its slot");
     }
   }
 
  private:
-  [[noreturn]] static void invalid(const Node& node, const std::string& what) {
-    fail("invalid plan: {} {}", node.label(), what);
+  template <typename Culprit>
+  [[noreturn]] static void invalid(const Culprit& culprit, const std::string& what) {
+    fail("invalid plan: {} {}", label_of(culprit), what);
   }
 
   Region slot_of(Value value) const {
@@ -106,31 +112,48 @@ class ProgramCheck {
 
   static Region region_of(const Transfer& transfer, Bytes offset) { return {offset, type_of(transfer.value).bytes()}; }
 
+  void play(const TransfersAround::Ends& ends) {
+    for (const auto& [transfer, end] : ends) {
+      if (end == Copy::End::start) {
+        start(*transfer);
+        continue;
+      }
+      contents_.write(region_of(*transfer, transfer->to), Graph::id(transfer->value));
+      std::erase(flying_, transfer);
+    }
+  }
+
   void start(const Transfer& transfer) {
-    const Node& maker = *graph_.producer(transfer.value);
     const Region target = region_of(transfer, transfer.to);
-    if (!contents_.holds(transfer.from, Graph::id(transfer.value))) invalid(maker, "is copied from where it is not");
-    if (transfer.to_host() == (transfer.from >= kHostBase)) invalid(maker, "is copied within one side");
-    check_place(maker, target, transfer.to_host());
+    if (!contents_.holds(transfer.from, Graph::id(transfer.value))) invalid(transfer, "is copied from where it is not");
+    if (transfer.to_host() == (transfer.from >= kHostBase)) invalid(transfer, "is copied within one side");
+    if (transfer.to_host() && graph_.info(transfer.value).state >= 0) {
+      if (transfer.to != slot_of(transfer.value).offset) invalid(transfer, "is stored outside its slot");
+      check_grounded(transfer, target);
+    } else {
+      check_place(transfer, target, transfer.to_host());
+    }
     contents_.erase(target);
     flying_.push_back(&transfer);
   }
 
-  void check_grounded(const Node& node, const Region& region) const {
+  template <typename Culprit>
+  void check_grounded(const Culprit& culprit, const Region& region) const {
     for (const Transfer* transfer : flying_) {
       if (overlap(region, region_of(*transfer, transfer->from)) ||
           overlap(region, region_of(*transfer, transfer->to))) {
-        invalid(node, "touches memory that a transfer is still using");
+        invalid(culprit, "touches memory that a transfer is still using");
       }
     }
   }
 
-  void check_place(const Node& node, const Region& region, bool on_host) const {
+  template <typename Culprit>
+  void check_place(const Culprit& culprit, const Region& region, bool on_host) const {
     const Bytes end = on_host ? kHostBase + plan_.host_bytes : plan_.arena_bytes;
     if (region.offset < (on_host ? slots_end_.host : slots_end_.arena) || region.end() > end)
-      invalid(node, "writes outside its part of the arena");
-    if (region.offset % kAlignment != 0) invalid(node, "has a misaligned buffer");
-    check_grounded(node, region);
+      invalid(culprit, "writes outside its part of the arena");
+    if (region.offset % kAlignment != 0) invalid(culprit, "has a misaligned buffer");
+    check_grounded(culprit, region);
   }
 
   void check_launch(const Node& node, const Launch& launch) {
@@ -150,7 +173,8 @@ class ProgramCheck {
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       const Region region{launch.outputs[i], type_of(node.outputs[i]).bytes()};
       if (!writes_state) check_scratch_write(node, launch, region, i);
-      if (writes_state && region.offset != slot_of(node.outputs[i]).offset) invalid(node, "writes a state elsewhere");
+      if (writes_state && region.offset != launch.inputs[i]) invalid(node, "writes a state elsewhere");
+      if (writes_state) check_grounded(node, region);
       contents_.write(region, Graph::id(node.outputs[i]));
     }
   }
@@ -188,8 +212,9 @@ class ProgramCheck {
 
 void check_variant(const StepPlan& plan, const DeviceProfile& device, SlotsEnd slots_end) {
   SlotOffsets slots;
-  Bytes end = 0;
+  SlotsEnd ends;
   for (const Slot& slot : plan.slots) {
+    Bytes& end = slot.offset < kHostBase ? ends.arena : ends.host;
     const Bytes limit = slot.offset < kHostBase ? plan.arena_bytes : kHostBase + plan.host_bytes;
     if (slot.offset < end || slot.offset % kAlignment != 0 || slot.region().end() > limit) {
       fail("invalid plan: the slot of {} is misplaced", slot.name);

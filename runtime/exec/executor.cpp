@@ -45,7 +45,7 @@ Call bind(const Transfer& transfer, Copy::End end, Bases bases) {
   const Copy& copy = copies[2 * static_cast<int>(end) + (transfer.to_host() ? 1 : 0)];
   const TensorType type = type_of(transfer.value);
   return {&copy,
-          fmt::format("{}: {}", Graph::of(transfer.value).producer(transfer.value)->label(), copy.name()),
+          fmt::format("{}: {}", label_of(transfer), copy.name()),
           {{type, bases.address(transfer.from)}},
           {{type, bases.address(transfer.to)}}};
 }
@@ -58,7 +58,8 @@ Call bind(const Collective& collective, const CollectiveEnd& end, Bases bases) {
 }
 
 bool is_collective(const Call& call) { return dynamic_cast<const CollectiveEnd*>(call.op) != nullptr; }
-bool is_launch(const Call& call) { return dynamic_cast<const Copy*>(call.op) == nullptr && !is_collective(call); }
+bool is_copy(const Call& call) { return dynamic_cast<const Copy*>(call.op) != nullptr; }
+bool is_launch(const Call& call) { return !is_copy(call) && !is_collective(call); }
 
 Allocation pin(Backend& backend, const StepPlan& plan) {
   return plan.host_bytes > 0 ? backend.allocate_pinned(plan.host_bytes) : Allocation(nullptr, nullptr);
@@ -78,8 +79,7 @@ Executor::Executor(Backend& backend, const StepPlan& plan, const Executor* first
   if (!first && host_) backend_.fill(memory({kHostBase, plan.host_bytes}), kPoison);
   for (const Slot& slot : plan.slots) backend_.fill(memory(slot.region()), 0);
   for (const Phase phase : kPhases) {
-    const Program& program = plan.programs[phase];
-    for (int i = 0; i < std::ssize(program.launches); ++i) append_calls(program, i, calls_[phase]);
+    bind_program(phase);
     if (!plan.guarded) record(phase);
   }
   backend_.wait();
@@ -111,23 +111,25 @@ void Executor::rehearse_collectives(Backend& backend, const StepPlan& plan) {
   }
 }
 
-// One launch, between the transfers that start before it and those that are done after it, and then the collectives.
-void Executor::append_calls(const Program& program, int launch, std::vector<Call>& calls) const {
+// Each launch between the ends of its transfers, and then the collectives.
+void Executor::bind_program(Phase phase) {
+  const Program& program = plan_.programs[phase];
   const Bases bases{arena_.get(), host_.get()};
-  for (const Transfer& transfer : program.transfers) {
-    if (transfer.first == launch) calls.push_back(bind(transfer, Copy::End::start, bases));
+  const std::vector<TransfersAround> around = transfers_by_launch(program);
+  std::vector<Call>& calls = calls_[phase];
+  for (int launch = 0; launch < std::ssize(program.launches); ++launch) {
+    for (const auto& [transfer, end] : around[launch].before) calls.push_back(bind(*transfer, end, bases));
+    calls.push_back(bind(*program.graph, program.launches[launch], bases));
+    calls.back().rank = communicator_ ? communicator_->peers.rank() : 0;
+    for (const auto& [transfer, end] : around[launch].after) calls.push_back(bind(*transfer, end, bases));
+    for (const Collective& collective : program.collectives) {
+      if (collective.after == launch)
+        calls.push_back(bind(collective, collective_ends_[static_cast<int>(collective.kind)], bases));
+    }
+    if (std::ranges::count(program.collectives, launch + 1, &Collective::before) > 0)
+      calls.push_back(bind(Collective(), collective_ends_.back(), bases));
+    ends_[phase].push_back(calls.size());
   }
-  calls.push_back(bind(*program.graph, program.launches[launch], bases));
-  calls.back().rank = communicator_ ? communicator_->peers.rank() : 0;
-  for (const Transfer& transfer : program.transfers) {
-    if (transfer.last == launch) calls.push_back(bind(transfer, Copy::End::done, bases));
-  }
-  for (const Collective& collective : program.collectives) {
-    if (collective.after == launch)
-      calls.push_back(bind(collective, collective_ends_[static_cast<int>(collective.kind)], bases));
-  }
-  if (std::ranges::count(program.collectives, launch + 1, &Collective::before) > 0)
-    calls.push_back(bind(Collective(), collective_ends_.back(), bases));
 }
 
 std::vector<Call> Executor::calls_of(Phase phase, bool last) const {
@@ -191,12 +193,13 @@ void Executor::run_checked(Phase phase, bool last) {
       backend_.fill(memory({slot.region().end(), kAlignment}), kPoison);
   }
   const Program& program = plan_.programs[phase];
+  size_t next = 0;
   for (int i = 0; i < std::ssize(program.launches); ++i) {
-    std::vector<Call> calls;
-    append_calls(program, i, calls);
-    if (!last) std::erase_if(calls, is_collective);
-    for (const Call& call : calls) {
+    for (; next < ends_[phase][i]; ++next) {
+      const Call& call = calls_[phase][next];
+      if (!last && is_collective(call)) continue;
       is_collective(call) ? backend_.run(call) : backend_.run_alone(call);
+      if (is_copy(call)) continue;  // places on the host are used again with no poison between
       for (const Tensor& output : call.outputs) check_edges(call, output.data, room_of(output));
       if (!call.workspace.empty()) check_edges(call, call.workspace.data(), std::ssize(call.workspace));
     }

@@ -44,7 +44,7 @@ class Executor {
     bool collective = false;
   };
 
-  void append_calls(const Program& program, int launch, std::vector<Call>& calls) const;
+  void bind_program(Phase phase);
   std::vector<Call> calls_of(Phase phase, bool last) const;
   void record(Phase phase);
   void run_checked(Phase phase, bool last);
@@ -58,7 +58,8 @@ class Executor {
   std::shared_ptr<std::byte> host_;
   Communicator* communicator_;                 // null for one rank
   std::deque<CollectiveEnd> collective_ends_;  // a start for each kind, and then done
-  ByPhase<std::vector<Call>> calls_;  // the launches, and among them each transfer's and collective's start and done
+  ByPhase<std::vector<Call>> calls_;   // the launches, and among them each transfer's and collective's start and done
+  ByPhase<std::vector<size_t>> ends_;  // by launch: where the calls that belong to it end
   ByPhase<std::vector<Stretch>> recordings_;
 };
 

@@ -39,7 +39,7 @@ struct Launch {
 };
 
 /// A copy between the arena and the host that runs beside launches. It starts before the launch `first`, and is done
-/// after `last`, before that one's buffers retire.
+/// after `last`, before that one's buffers retire. With `last` before `first`, it runs between the two.
 struct Transfer {
   Value value;
   Bytes from = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "snug/runtime/exec/step_plan.h"
 #include "snug/runtime/ir/op.h"
 
 namespace snug {
@@ -19,5 +20,19 @@ class Copy final : public Op {
   End end_;
   bool to_host_;
 };
+
+/// The ends of transfers, in order. Those from the host come before a launch, and those to the host after it and before
+/// its buffers retire, so that a fetch can take the room that another transfer has just left.
+struct TransfersAround {
+  using Ends = std::vector<std::pair<const Transfer*, Copy::End>>;
+  Ends before;
+  Ends after;
+};
+
+/// Throws for a transfer that does not lie inside the program.
+std::vector<TransfersAround> transfers_by_launch(const Program& program);
+
+/// The state that it carries, or the op that made its value.
+std::string label_of(const Transfer& transfer);
 
 }  // namespace snug

@@ -93,6 +93,7 @@ Device join_ranks(std::string_view name, const DeviceOptions& options) {
   DeviceImpl& impl = DeviceImpl::of(*device);
   const std::vector<std::string> places = peers.exchange("opening its device", host + impl.identity());
   impl.sharers = device->is_profile() ? 1 : static_cast<int>(std::ranges::count(places, places[peers.rank()]));
+  impl.ranks_on_machine = local_ranks;
   impl.peers = &peers;
   return *device;
 }

@@ -219,7 +219,7 @@ TEST(RandomVerifier, CatchesEachKindOfFaultAnywhere) {
 
 TEST(TransferVerifier, CatchesEachWayToMisplaceACopy) {
   const PlanImpl sound = PlanImpl::of(
-      make_plan(models::resnet18(), {}, open_device("h100"), {.budget = Budget::minimum(), .recompute = false}));
+      make_plan(models::resnet18(), {}, open_device("h100"), {.batch = 64, .budget = 900_MiB, .recompute = false}));
   const auto piece_verdict = [&](const std::function<void(Program&)>& spoil) {
     StepPlan step = sound.step;
     spoil(step.programs[Phase::piece]);
@@ -230,7 +230,8 @@ TEST(TransferVerifier, CatchesEachWayToMisplaceACopy) {
         [&](Program& piece) { spoil(*std::ranges::find(piece.transfers, to_host, &Transfer::to_host)); });
   };
   EXPECT_EQ(verdict(true, [](Transfer&) {}), "no error");
-  EXPECT_TRUE(contains(verdict(true, [](Transfer& copy) { copy.first = 0; }), "copied from where it is not"));
+  EXPECT_TRUE(contains(verdict(true, [](Transfer& copy) { copy.from += kAlignment; }), "copied from where it is not"));
+  EXPECT_TRUE(contains(verdict(true, [](Transfer& copy) { copy.first = 0; }), "inside its program"));
   EXPECT_TRUE(contains(verdict(true, [](Transfer& copy) { ++copy.last; }), "still using"));
   EXPECT_TRUE(contains(verdict(true, [&](Transfer& copy) { copy.to += sound.step.host_bytes; }), "outside its part"));
   EXPECT_TRUE(contains(verdict(false, [](Transfer& copy) { ++copy.last; }), "reads something else"));
@@ -251,6 +252,26 @@ TEST(TransferVerifier, CatchesEachWayToMisplaceACopy) {
     }
   };
   EXPECT_TRUE(contains(piece_verdict(write_where_they_land), "still using"));
+}
+
+TEST(TransferVerifier, CatchesAStreamedStateThatIsLostOrStale) {
+  const PlanImpl sound = PlanImpl::of(plan_with_link(models::resnet18({.size = 32}), {}, open_device("cpu"),
+                                                     {.batch = 2, .budget = Budget::minimum()}));
+  const auto verdict = [&](bool to_host, const std::function<void(std::vector<Transfer>&, size_t)>& spoil) {
+    StepPlan step = sound.step;
+    std::vector<Transfer>& transfers = step.programs[Phase::piece].transfers;
+    const auto state = std::ranges::find_if(transfers, [&](const Transfer& copy) {
+      return copy.to_host() == to_host && Graph::of(copy.value).info(copy.value).state >= 0;
+    });
+    spoil(transfers, state - transfers.begin());
+    return error_of<Error>([&] { verify(step, sound.request.device, step.arena_bytes); });
+  };
+  const auto drop = [](std::vector<Transfer>& all, size_t i) { all.erase(all.begin() + i); };
+  ASSERT_GT(sound.summary.streamed_bytes, 0);
+  EXPECT_TRUE(contains(verdict(true, drop), "never reaches its slot"));
+  EXPECT_TRUE(contains(verdict(false, drop), "reads something else"));
+  EXPECT_TRUE(contains(verdict(true, [](auto& all, size_t i) { all[i].to += kAlignment; }), "outside its slot"));
+  EXPECT_TRUE(contains(verdict(true, [](auto& all, size_t i) { --all[i].first; }), "copied from where it is not"));
 }
 
 }  // namespace

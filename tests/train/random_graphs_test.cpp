@@ -97,6 +97,7 @@ void check_graph(uint64_t seed, const Device& device, Counts& seen) {
     expect_close(trial.train(plan), expected, summary.bit_equal ? 0 : 1e-4);
     ++seen["pairs"];
     seen["recomputing"] += summary.recomputed_ops > 0 ? 1 : 0;
+    seen["streaming"] += PlanImpl::of(plan).step.slots_of(Role::gradient).back()->offset >= kHostBase ? 1 : 0;
     seen["offloading"] += PlanImpl::of(plan).step.programs[Phase::piece].transfers.empty() ? 0 : 1;
     seen["split"] += summary.bit_equal ? 0 : 1;
   }

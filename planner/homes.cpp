@@ -1,0 +1,86 @@
+#include "snug/planner/homes.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <set>
+#include <tuple>
+
+namespace snug {
+namespace {
+
+constexpr Bytes kSmallestShare = 4096;  // of all states; a smaller one is not worth copies of its own
+constexpr Bytes kStepsToAll = 4;
+
+/// By rising traffic on the link for each byte that it frees.
+enum class Use : uint8_t { update_only, rarely_read, read, read_and_updated, summed };
+
+struct Mover {
+  size_t slot;
+  Use use;
+  Bytes bytes;
+};
+
+std::vector<Mover> list_movers(const Slots& resident, std::span<const Variant> variants, const Request& request) {
+  const std::vector<Slot>& slots = resident.all();
+  std::vector<bool> fetched(slots.size());
+  for (const Variant& variant : variants) {
+    for (const search::Task& task : variant.searched().problem().tasks) {
+      for (const search::StateUse& use : task.states)
+        fetched[resident.index_of(variant.searched().graph().states()[use.state])] = true;
+    }
+  }
+  std::set<std::string> trained;
+  for (const Slot& slot : slots) {
+    if (slot.role == Role::gradient) trained.insert(slot.name);
+  }
+
+  std::vector<Mover> movers;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const Slot& slot = slots[i];
+    const auto add = [&](Use use) {
+      movers.push_back({i, use, padded_bytes(slot.held_bytes(), request.options.check)});
+    };
+    const bool weight = slot.role == Role::parameter || slot.role == Role::constant || slot.role == Role::copy;
+    const bool updated = slot.role == Role::parameter && trained.contains(slot.name);
+    // Ranks exchange gradients and shards in the arena.
+    const bool exchanged = request.ranks() > 1 && (slot.role == Role::gradient || slot.shards.held > 1);
+    if (slot.role == Role::optimizer) {
+      add(Use::update_only);
+    } else if (exchanged || slot.held_bytes() < resident.end() / kSmallestShare) {
+      continue;
+    } else if (weight) {
+      add(!fetched[i] ? Use::rarely_read : updated ? Use::read_and_updated : Use::read);
+    } else if (slot.role == Role::gradient) {
+      add(Use::summed);
+    }
+  }
+  // The golden ratio spreads any first part of a kind evenly over the layers, and with it the link's load.
+  std::ranges::sort(movers, {}, [](const Mover& mover) {
+    return std::tuple(mover.use, std::fmod(static_cast<double>(mover.slot) * std::numbers::phi, 1.0), mover.slot);
+  });
+  return movers;
+}
+
+}  // namespace
+
+std::vector<Slots> list_homes(const Slots& resident, std::span<const Variant> variants, const Request& request) {
+  std::vector<Slots> homes{resident};
+  if (!request.may_offload()) return homes;
+  const std::vector<Mover> movers = list_movers(resident, variants, request);
+  const Bytes step = resident.end() / kStepsToAll;
+  const Bytes limit = request.host_limit() - (resident.host_end() - kHostBase);
+  std::vector<size_t> moved;
+  Bytes bytes = 0;
+  for (size_t i = 0; i < movers.size() && bytes + movers[i].bytes <= limit; ++i) {
+    moved.push_back(movers[i].slot);
+    bytes += movers[i].bytes;
+    const Bytes gain = bytes - homes.back().host_bytes();
+    const bool last = i + 1 == movers.size() || bytes + movers[i + 1].bytes > limit;
+    if (last || gain >= step || (movers[i + 1].use != movers[i].use && gain >= step / 4))
+      homes.push_back(resident.with_on_host(moved));
+  }
+  return homes;
+}
+
+}  // namespace snug
