@@ -69,6 +69,7 @@ struct Arguments {
   bool no_in_place = false;
   bool no_offload = false;
   std::string offload_limit;
+  int64_t tile = 0;
   bool no_rewrite = false;
   Fold fold = Fold::automatic;
   bool check = false;

@@ -106,6 +106,8 @@ void add_planning_options(CLI::App& command, Arguments& a) {
       ->transform(count);
   command.add_option("--min-micro-batch", a.min_micro_batch, "Allow splitting batch norm, down to N samples")
       ->transform(count);
+  command.add_option("--tile", a.tile, "Run pictures and volumes in strips of at most N pixels [the planner chooses]")
+      ->transform(count);
   command.add_flag("--no-recompute", a.no_recompute, "Run every op once");
   command.add_flag("--no-in-place", a.no_in_place, "Give every output a buffer of its own");
   command.add_flag("--no-offload", a.no_offload, "Keep everything on the device");

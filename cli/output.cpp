@@ -63,6 +63,7 @@ Json plan_json(const PlanSummary& summary) {
           {"link_bytes_per_second", summary.link_bytes_per_second},
           {"communication_ms", summary.communication_ms},
           {"slow_ops", slow_ops},
+          {"tiles", summary.tiles},
           {"breakdown",
            {{"weights", parts.weights},
             {"gradients", parts.gradients},

@@ -121,7 +121,8 @@ PlanOptions plan_options(const Arguments& arguments) {
                                : parse_as("--offload-limit", parse_bytes, arguments.offload_limit),
           .ranks = ranks_asked_for(arguments),
           .shard = arguments.shard,
-          .link_bytes_per_second = arguments.link.empty() ? 0 : parse_rate(arguments.link)};
+          .link_bytes_per_second = arguments.link.empty() ? 0 : parse_rate(arguments.link),
+          .tile = arguments.tile};
 }
 
 Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -63,6 +64,10 @@ struct CustomOp {
   bool bf16 = false;
   /// The bytes of scratch memory for inputs of these shapes.
   std::function<Bytes(const std::vector<Shape>&)> workspace;
+  /// The axes along which an independent op may run in tiles, each with how many places of the input to either side
+  /// an output depends on. The first input's extent must be the output's, a multiple of it or a whole fraction. Other
+  /// inputs that hold samples are cut as the first is.
+  std::map<int, int64_t> reach;
 
   /// Adds the op to the model.
   Value operator()(const std::vector<Value>& inputs) const;

@@ -48,8 +48,8 @@ struct PlanOptions {
   /// Fusions and algebraic rewrites. They change rounding, and never depend on the budget.
   bool rewrite = true;
   Fold fold = Fold::automatic;
-  /// Ops around a tensor that is larger than this, and far larger than what they read and leave, run a few samples at
-  /// a time. It is one of the rewrites. 0 switches it off.
+  /// Ops around a tensor that is larger than this, and far larger than what they read and leave, run a few samples or
+  /// tokens at a time, as one of the rewrites. A picture with such a tensor may run in strips. 0 switches both off.
   Bytes tile_bytes = 256_MiB;
   /// Scopes or parameters that are not trained.
   std::vector<std::string> freeze;
@@ -72,6 +72,9 @@ struct PlanOptions {
   Shard shard = Shard::automatic;
   /// What each rank can send to the others, and receive meanwhile. 0 assumes 20 GB/s for GPUs and 2 GB/s for CPUs.
   double link_bytes_per_second = 0;
+  /// Runs pictures, volumes and signals in strips of at most this many of the input's pixels. 0 leaves it to the
+  /// planner.
+  int64_t tile = 0;
 };
 
 /// What fills the peak. The parts add up to it.
@@ -120,6 +123,7 @@ struct PlanSummary {
   double link_bytes_per_second = 0;
   double communication_ms = 0;  // the part of `step_ms` that no other work hides
   std::vector<SlowOp> slow_ops;
+  int64_t tiles = 1;  // the most that any tensor is cut into
 };
 
 class PlanImpl;

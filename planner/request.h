@@ -13,6 +13,8 @@ struct Request {
   std::optional<Optimizer> optimizer;  // none for a plan that only evaluates
   PlanOptions options;
   DeviceProfile device;
+  /// Whether pictures run in strips although the options do not ask for them. A Chooser weighs both.
+  bool strips = false;
 
   int ranks() const { return options.ranks > 1 ? options.ranks : 1; }
   /// The most samples of a batch that one rank takes.
@@ -23,6 +25,7 @@ struct Request {
   bool may_shard() const { return ranks() > 1 && optimizer && options.shard != Shard::never; }
   /// A Chooser weighs `automatic` by making a request for `always` too.
   bool shards() const { return may_shard() && options.shard == Shard::always; }
+  bool in_strips() const { return strips || options.tile > 0; }
   bool may_offload() const { return options.offload && device.link_bytes_per_second > 0; }
   /// `make_request` fills it in for a device that is at hand. A named card's machine is not known.
   Bytes host_limit() const { return options.offload_limit.value_or(64_GiB); }

@@ -83,6 +83,7 @@ Split::Split(const Request& request, int64_t piece_samples)
   for (const StepGraphs& step : graphs) {
     variants_.emplace_back(step, request);
     if (coupling_.empty()) coupling_ = step.coupling;
+    if (step.tiling.tiles > tiling_.tiles) tiling_ = step.tiling;
     for (const Phase phase : {Phase::begin, request.optimizer ? Phase::piece : Phase::evaluate, Phase::update})
       communication_seconds_ += exposed_seconds(phase, *step.graphs[phase], resident.all(), request) / count;
   }
@@ -218,6 +219,7 @@ void Split::describe(const Rung& rung, PlanImpl& plan) {
   summary.offloaded_bytes = plan.step.host_bytes;
   summary.streamed_bytes = slots.host_bytes();
   summary.bit_equal = summary.micro_batches.size() == 1 && request_.ranks() == 1;
+  summary.tiles = tiling_.tiles;
   summary.step_ms = 1e3 * rung.seconds;
   summary.communication_ms = 1e3 * communication_seconds_;
   summary.link_bytes_per_second = request_.ranks() > 1 ? request_.link_rate() : 0;

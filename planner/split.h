@@ -59,6 +59,7 @@ class Split {
   Request request_;
   int64_t piece_samples_;
   std::string coupling_;
+  Tiling tiling_;
   Bytes fixed_overhead_bytes_;
   std::vector<Variant> variants_;
   std::vector<Placing> placings_;     // the first has nothing on the host

@@ -5,6 +5,7 @@
 
 #include "snug/ops/checks.h"
 #include "snug/ops/conv/depthwise_cpu.h"
+#include "snug/ops/conv/spatial.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/linear/product_cpu.h"
 #include "snug/runtime/arithmetic.h"
@@ -156,13 +157,30 @@ std::string Convolution::obstacle(const DeviceProfile& device) const {
              : "";
 }
 
-std::shared_ptr<const Op> Convolution::over_samples(int64_t before, int64_t samples) const {
-  if (pass == Pass::weight_gradient) return nullptr;
-  ConvShape fewer = shape;
-  fewer.samples = shape.samples / before * samples;
-  Shape result = result_;
-  result[0] = samples;
-  return std::make_shared<Convolution>(pass, fewer, result);
+std::optional<TileRecipe> Convolution::tile(const Node& node, const AxisPart& part) const {
+  if (pass == Pass::weight_gradient || part.axis == 1) return std::nullopt;
+  const bool transposed = pass == Pass::input_gradient;
+  ConvShape smaller = shape;
+  Stretch read = part.stretch;
+  Stretch made = part.stretch;
+  if (part.axis == 0) {
+    smaller.samples = part.stretch.count;
+  } else {
+    // A volume is cut between its planes.
+    const bool planes = part.axis == 2 && shape.volumetric();
+    const int64_t rows_made = !planes ? 1 : transposed ? shape.y.input : shape.y.output;
+    const int64_t rows_read = !planes ? 1 : transposed ? shape.y.output : shape.y.input;
+    WindowAxis& axis = planes ? smaller.z : part.axis == 2 ? smaller.y : smaller.x;
+    const int64_t first = made.first / rows_made;
+    const WindowTile window = window_tile(axis, {first, ceil_div(made.end(), rows_made) - first}, transposed);
+    axis = window.axis;
+    read = transposed ? window.output : window.input;
+    made = transposed ? window.input : window.output;
+    read = {read.first * rows_read, read.count * rows_read};
+    made = {made.first * rows_made, made.count * rows_made};
+  }
+  return TileRecipe{std::make_shared<Convolution>(pass, smaller, with_extent({result_}, part.axis, made.count).shape),
+                    first_part(node, {part.axis, read}), made};
 }
 
 }  // namespace snug

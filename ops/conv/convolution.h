@@ -84,12 +84,13 @@ class Convolution final : public Op {
 
   std::string_view name() const override;
   std::vector<TensorType> infer(Types inputs) const override { return {{result_, inputs[0].dtype}}; }
+  Traits traits() const override { return {.spatial = true}; }
   void gradient(Backprop& step) const override;
   double flops() const override;
   Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
   std::string obstacle(const DeviceProfile& device) const override;
-  std::shared_ptr<const Op> over_samples(int64_t before, int64_t samples) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   SNUG_KERNELS;
 #ifdef SNUG_WITH_CUDA
   std::vector<std::string> cuda_sources(const Call& call, cuda::Context& context) const override;

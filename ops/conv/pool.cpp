@@ -86,8 +86,14 @@ void Pool::gradient(Backprop& step) const {
   step.set(0, emit(PoolGradient(kind, window), inputs, step.scope()));
 }
 
-std::shared_ptr<const Op> Pool::over_samples(int64_t /*before*/, int64_t samples) const {
-  return std::make_shared<Pool>(kind, Window{samples, window.y, window.x});
+std::optional<TileRecipe> Pool::tile(const Node& /*node*/, const AxisPart& part) const {
+  Window smaller = window;
+  if (part.axis == 0) smaller.samples = part.stretch.count;
+  if (part.axis < 2) return TileRecipe{std::make_shared<Pool>(kind, smaller), {part}};
+  WindowAxis& axis = part.axis == 2 ? smaller.y : smaller.x;
+  const WindowTile own = window_tile(axis, part.stretch);
+  axis = own.axis;
+  return TileRecipe{std::make_shared<Pool>(kind, smaller), {{part.axis, own.input}}, own.output};
 }
 
 std::vector<TensorType> PoolGradient::infer(Types inputs) const {

@@ -17,9 +17,9 @@ class Pool final : public Op {
 
   std::string_view name() const override { return kind == Kind::max ? "max_pool2d" : "avg_pool2d"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.any_float = true}; }
+  Traits traits() const override { return {.any_float = true, .spatial = true}; }
   void gradient(Backprop& step) const override;
-  std::shared_ptr<const Op> over_samples(int64_t before, int64_t samples) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   SNUG_KERNELS;
 
   const Kind kind;

@@ -76,9 +76,8 @@ std::vector<TensorType> Resample::infer(Types inputs) const {
 }
 
 Traits Resample::traits() const {
-  Traits traits{.linearity = map.border == 0 ? Linearity::all_inputs : Linearity::none,
-                .samples_apart = true,
-                .any_float = !adds};
+  Traits traits{
+      .linearity = map.border == 0 ? Linearity::all_inputs : Linearity::none, .any_float = !adds, .spatial = true};
   if (adds) traits.overwrites.push_back({0, 1});
   return traits;
 }
@@ -89,6 +88,29 @@ void Resample::gradient(Backprop& step) const {
   if (!map.x.identity()) dx = emit(ResampleGradient(map.x, 3), {dx}, step.scope());
   step.set(0, dx);
   if (adds) step.set(1, step.gradient());
+}
+
+std::optional<TileRecipe> Resample::tile(const Node& node, const AxisPart& part) const {
+  TileRecipe tile{.inputs = std::vector(node.inputs.size(), part)};
+  if (part.axis < 2) return tile;
+  ImageMap smaller = map;
+  AxisMap& axis = part.axis == 2 ? smaller.y : smaller.x;
+  // The place itself, clamped, keeps a border in the tile wherever the tile looks past it.
+  int first = axis.input - 1;
+  int last = 0;
+  for (auto at = static_cast<int>(part.stretch.first); at < part.stretch.end(); ++at) {
+    const int nearest = std::clamp(static_cast<int>(axis.position_of(at)), 0, axis.input - 1);
+    const AxisMap::Blend sources = axis.sources(at);
+    first = std::min(first, sources.low < 0 ? nearest : std::min(nearest, sources.low));
+    last = std::max({last, nearest, sources.high});
+  }
+  axis.input = last - first + 1;
+  axis.output = static_cast<int>(part.stretch.count);
+  axis.first_input += first;
+  axis.first_output += static_cast<int>(part.stretch.first);
+  tile.op = std::make_shared<Resample>(smaller, adds);
+  tile.inputs[0].stretch = {first, axis.input};
+  return tile;
 }
 
 std::vector<TensorType> ResampleGradient::infer(Types inputs) const {

@@ -30,20 +30,28 @@ struct AxisMap {
   // The output position `at` lies at the input's `scale * at + offset`.
   float scale = 1;
   float offset = 0;
+  // Where a tile starts in the whole output and input. Its positions are worked out there, so they round as untiled.
+  int first_output = 0;
+  int first_input = 0;
 
   constexpr bool blends() const { return rule == Rule::linear; }
   constexpr bool resizes() const { return blends() || rule == Rule::nearest; }
-  constexpr bool identity() const { return input == output && offset == 0; }
+  constexpr bool identity() const {
+    return input == output && offset == 0 && first_output == first_input && (scale == 1 || scale == 0);
+  }
+  constexpr float position_of(int at) const {
+    return scale * static_cast<float>(at + first_output) + offset - static_cast<float>(first_input);
+  }
 
   constexpr Blend linear_sources(int at) const {
-    const float exact = scale * static_cast<float>(at) + offset;
+    const float exact = position_of(at);
     const int low = std::min(static_cast<int>(exact), input - 1);
     return {low, std::min(low + 1, input - 1), exact > 0 && low < input - 1 ? exact - static_cast<float>(low) : 0};
   }
   constexpr Blend sources(int at) const {
     if (blends()) return linear_sources(at);
     const int end = input - 1;
-    int only = static_cast<int>(scale * static_cast<float>(at) + offset);
+    int only = static_cast<int>(position_of(at));
     if (only < 0) only = rule == Rule::constant ? -1 : rule == Rule::reflect ? -only : 0;
     if (only > end) only = rule == Rule::constant ? -1 : rule == Rule::reflect ? 2 * end - only : end;
     return {only, only, 0};
@@ -53,7 +61,9 @@ struct AxisMap {
   constexpr Span readers(Span positions) const {
     Span span{0, output - 1};
     if (scale == 0) return span;
-    const auto reaching = [&](int place) { return static_cast<int>((static_cast<float>(place) - offset) / scale); };
+    const auto reaching = [&](int place) {
+      return static_cast<int>((static_cast<float>(place + first_input) - offset) / scale) - first_output;
+    };
     // A mirror image may be in the output, at a position's negative or as far past the end.
     const int end = input - 1;
     const bool mirrored_before = rule == Rule::reflect && reaching(-positions.first) >= 0;
@@ -85,6 +95,7 @@ class Resample final : public Op {
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
   void gradient(Backprop& step) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   SNUG_KERNELS;
 
   const ImageMap map;

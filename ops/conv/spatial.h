@@ -6,6 +6,7 @@
 #include "snug/ops/checks.h"
 #include "snug/ops/conv/window.h"
 #include "snug/ops/ops.h"
+#include "snug/runtime/ir/tile.h"
 
 // Signals [N,C,L] and volumes [N,C,D,H,W] run through the ops for images, as views of the same channels-last data.
 namespace snug {
@@ -33,6 +34,16 @@ Shape with_sides(int64_t samples, int64_t channels, Size3 size, int sides);
 
 /// `slide` along the depth, the height and the width.
 std::array<WindowAxis, 3> slide_axes(const Shape& shape, Size3 kernel, Size3 stride, Size3 padding, Size3 dilation = 1);
+
+/// A window over a stretch of its input, and the stretch of its output that it then has.
+struct WindowTile {
+  WindowAxis axis;
+  Stretch input;
+  Stretch output;
+};
+/// One whose output, or with `transposed` whose input, is right all over `wanted`. Its padding is the same at both
+/// ends, as cuDNN's is, so it may reach further.
+WindowTile window_tile(const WindowAxis& whole, Stretch wanted, bool transposed = false);
 
 /// Applies a separable op to a volume: `along_width` gets it as [N,C,D*H,W], and then `along_rest` as [N,W*C,D,H].
 Value along_each_side(Value x, const std::function<Value(Value)>& along_width,

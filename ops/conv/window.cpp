@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "snug/ops/conv/spatial.h"
+#include "snug/runtime/arithmetic.h"
 
 namespace snug {
 
@@ -39,6 +40,34 @@ std::array<WindowAxis, 3> slide_axes(const Shape& shape, Size3 kernel, Size3 str
     reject("{} has 2^31 rows or more, or its kernel as many taps", to_string(shape));
   }
   return axes;
+}
+
+WindowTile window_tile(const WindowAxis& whole, Stretch wanted, bool transposed) {
+  const int64_t stride = whole.stride;
+  const int64_t reach = int64_t{whole.kernel - 1} * whole.dilation + 1;
+  const auto over = [&](Stretch input, Stretch output, int padding) {
+    WindowAxis axis = whole;
+    axis.input = static_cast<int>(input.count);
+    axis.output = static_cast<int>(output.count);
+    axis.padding = padding;
+    return WindowTile{axis, input, output};
+  };
+  if (transposed) {
+    const int64_t from = wanted.first + whole.padding;
+    const int64_t last = std::min<int64_t>(whole.output - 1, (wanted.end() - 1 + whole.padding) / stride);
+    const int64_t first = std::min({ceil_div(std::max<int64_t>(0, from - reach + 1), stride), from / stride, last});
+    const int64_t start = first * stride - whole.padding;
+    const int64_t length = std::max((last - first) * stride + reach, wanted.end() - start);
+    return over({start, length}, {first, last - first + 1}, 0);
+  }
+  int64_t first = wanted.first * stride - whole.padding;
+  int64_t end = (wanted.end() - 1) * stride - whole.padding + reach;
+  if (first >= 0 && end <= whole.input) return over({first, end - first}, wanted, 0);
+  first = std::clamp<int64_t>(first, 0, whole.input - 1) / stride * stride;
+  end = std::clamp<int64_t>(end, first + 1, whole.input);
+  const int64_t outputs = end == whole.input ? whole.output - first / stride
+                                             : (end - first + 2 * int64_t{whole.padding} - reach) / stride + 1;
+  return over({first, end - first}, {first / stride, outputs}, whole.padding);
 }
 
 Window slide(const TensorType& image, Size2 kernel, Size2 stride, Size2 padding, Size2 dilation) {

@@ -8,6 +8,9 @@
 #include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
+#include "snug/runtime/arithmetic.h"
+#include "snug/runtime/ir/limits.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 namespace {
@@ -35,6 +38,7 @@ Traits CustomAdapter::traits() const {
   Traits traits{.samples = samples_};
   // A shared operand's gradient would be a sum over a tile, which the user's rule takes for the micro-batch.
   traits.samples_apart = samples_apart_;
+  traits.spatial = op_.reach.contains(2) && op_.reach.contains(3);
   for (const int input : op_.in_place) traits.overwrites.push_back({0, input});
   return traits;
 }
@@ -61,6 +65,30 @@ void CustomAdapter::gradient(Backprop& step) const {
   }
 }
 
+// The kernel takes a tile for a whole tensor, so what it makes within its reach of a cut is dropped.
+std::optional<TileRecipe> CustomAdapter::tile(const Node& node, const AxisPart& part) const {
+  const auto reach = op_.reach.find(part.axis);
+  if (reach == op_.reach.end()) return Op::tile(node, part);
+  const int64_t inputs = node.inputs[0].shape()[part.axis];
+  const int64_t outputs = node.outputs[0].shape()[part.axis];
+  const int64_t steps = std::min(inputs, outputs);
+  if (inputs % steps != 0 || outputs % steps != 0) return std::nullopt;
+  const int64_t margin = ceil_div(reach->second, inputs / steps);
+  const int64_t first = std::max<int64_t>(0, part.stretch.first / (outputs / steps) - margin);
+  const int64_t end = std::min(steps, ceil_div(part.stretch.end(), outputs / steps) + margin);
+  const auto scaled = [&](int64_t extent) {
+    return Stretch{first * (extent / steps), (end - first) * (extent / steps)};
+  };
+  TileRecipe tile{.made = scaled(outputs)};
+  for (const Value input : node.inputs) {
+    const Shape shape = input.shape();
+    const bool cut = samples_of(input) == Samples::leading_axis;
+    if (cut && (part.axis >= std::ssize(shape) || shape[part.axis] != inputs)) return std::nullopt;
+    tile.inputs.push_back(cut ? AxisPart{part.axis, scaled(inputs)} : AxisPart());
+  }
+  return tile.inputs[0].whole() ? std::nullopt : std::optional(tile);
+}
+
 Bytes CustomAdapter::workspace(Types inputs, const DeviceProfile& /*device*/) const {
   const Bytes bytes = op_.workspace ? op_.workspace(user_shapes(inputs)) : 0;
   if (bytes < 0) reject("{}: it asks for a workspace of {} bytes", name(), bytes);
@@ -85,6 +113,11 @@ Value CustomOp::operator()(const std::vector<Value>& inputs) const {
   if (inputs.empty()) reject("{}: needs at least 1 input", name);
   for (const int input : in_place) {
     if (input < 0 || input >= std::ssize(inputs)) reject("{}: it has no input {} to work in place on", name, input);
+  }
+  for (const auto& [axis, places] : reach) {
+    if (samples != SampleUse::independent) reject("{}: only an op whose samples are independent has a reach", name);
+    if (axis < 1 || axis >= type_of(inputs[0]).rank() || places < 0 || places > kMostElements)
+      reject("{}: cannot reach {} along axis {} of {}", name, places, axis, to_string(inputs[0].shape()));
   }
   std::vector<Value> operands(inputs.size());
   std::transform(inputs.begin(), inputs.end(), operands.begin(), [&](Value x) { return whole(x, name); });

@@ -16,6 +16,7 @@ class CustomAdapter final : public Op {
   Traits traits() const override;
   void gradient(Backprop& step) const override;
   Bytes workspace(Types inputs, const DeviceProfile& device) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   SNUG_KERNELS;
 
  private:

@@ -9,6 +9,7 @@
 #include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/reduce.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 
@@ -45,6 +46,29 @@ std::vector<TensorType> Elementwise::infer(Types inputs) const {
 std::shared_ptr<const Loop> Elementwise::loop(Types inputs) const {
   const std::vector<TensorType> result = infer(inputs);
   return broadcast_loop(result[0], inputs, {form_.value}, result);
+}
+
+std::optional<TileRecipe> Elementwise::tile(const Node& node, const AxisPart& part) const {
+  TileRecipe tile{.inputs = same_parts(node, part)};
+  if (!reads_piece_ && !form_.result) return tile;
+  const TensorType result = type_of(node.outputs[0]);
+  // A draw follows from the element's place in the whole tensor, so that tiles change no mask.
+  bool counts_samples = false;
+  const auto placed = [&](const Scalar& x) -> std::optional<Scalar> {
+    counts_samples |= x.term().kind == Primitive::real;
+    if (x.term().kind != Primitive::draw) return std::nullopt;
+    Scalar::Term draw = x.term();
+    if (draw.whole_strides.empty()) draw.whole_strides = TensorType{result.shape}.strides();
+    draw.first_place += part.stretch.first * draw.whole_strides[part.axis];
+    return leaf(draw);
+  };
+  Form form = form_;
+  if (reads_piece_) form.value = substitute(form.value, placed);
+  for (Scalar& slope : form.slopes) slope = reads_piece_ ? substitute(slope, placed) : slope;
+  if (counts_samples && part.axis == 0) return std::nullopt;
+  if (form.result) form.result = with_extent(result, part.axis, part.stretch.count);
+  tile.op = std::make_shared<Elementwise>(std::move(form));
+  return tile;
 }
 
 void Elementwise::gradient(Backprop& step) const {

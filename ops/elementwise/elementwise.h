@@ -33,6 +33,7 @@ class Elementwise : public LoopOp {
   Traits traits() const override { return form_.traits; }
   std::vector<double> numbers() const override { return numbers_of(form_.value); }
   void gradient(Backprop& step) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   std::shared_ptr<const Loop> loop(Types inputs) const override;
 
   const Scalar& formula() const { return form_.value; }

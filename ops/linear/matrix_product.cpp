@@ -10,6 +10,7 @@
 #include "snug/ops/reduce/batch_sums.h"
 #include "snug/ops/reduce/reduce.h"
 #include "snug/ops/transformer.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 namespace {
@@ -62,13 +63,17 @@ void MatrixProduct::gradient(Backprop& step) const {
   if (step.wants(0)) set(0, {f.rows, f.depth, f.columns, false, !f.right_transposed}, dy, b);
 }
 
-std::shared_ptr<const Op> MatrixProduct::over_samples(int64_t before, int64_t samples) const {
-  if (form.count > 1) return nullptr;
+// Rows are cut wherever the left factor has them as the result does.
+std::optional<TileRecipe> MatrixProduct::tile(const Node& node, const AxisPart& part) const {
+  const int last = result.rank() - 1;
+  if (form.count > 1 || form.left_transposed || form.adds || part.axis == last || result.channels_last() ||
+      node.inputs[0].shape() != with_extent(result, last, form.depth).shape) {
+    return std::nullopt;
+  }
   ProductForm fewer = form;
-  fewer.rows = form.rows / before * samples;
-  TensorType type = result;
-  type.shape[0] = samples;
-  return std::make_shared<MatrixProduct>(fewer, type, name_);
+  fewer.rows = form.rows / result.shape[part.axis] * part.stretch.count;
+  return TileRecipe{std::make_shared<MatrixProduct>(fewer, with_extent(result, part.axis, part.stretch.count), name_),
+                    first_part(node, part)};
 }
 
 Value product(Value a, Value b, const std::string& scope) {

@@ -31,7 +31,7 @@ class MatrixProduct final : public Op {
   std::vector<TensorType> infer(Types /*inputs*/) const override { return {result}; }
   Traits traits() const override { return form.adds ? Traits{.overwrites = {{0, 2}}} : Traits(); }
   void gradient(Backprop& step) const override;
-  std::shared_ptr<const Op> over_samples(int64_t before, int64_t samples) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   double flops() const override { return form.flops(); }
   Bytes workspace(Types /*inputs*/, const DeviceProfile& device) const override { return form.workspace(device); }
   SNUG_KERNELS;

@@ -6,6 +6,7 @@
 #include "snug/ops/conv/spatial.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 namespace {
@@ -38,6 +39,14 @@ void CrossEntropy::gradient(Backprop& step) const {
   std::vector<Value> inputs = Graph::of(step.output()).producer(step.output())->inputs;
   inputs.push_back(step.gradient());
   step.set(0, emit(CrossEntropy(target_, true), inputs, step.scope()));
+}
+
+std::optional<TileRecipe> CrossEntropy::tile(const Node& node, const AxisPart& part) const {
+  if (backward_) return std::nullopt;
+  const bool behind_classes = type_of(node.inputs[0]).channels_last() && part.axis > 0;
+  TileRecipe tile{.inputs = first_part(node, {part.axis + (behind_classes ? 1 : 0), part.stretch})};
+  tile.inputs[1] = part;
+  return tile;
 }
 
 Target CrossEntropy::target(const Call& call) const {

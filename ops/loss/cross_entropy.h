@@ -60,6 +60,7 @@ class CrossEntropy final : public Op {
   Traits traits() const override;
   std::vector<double> numbers() const override { return {target_.kept}; }
   void gradient(Backprop& step) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   SNUG_KERNELS;
 
  private:

@@ -10,18 +10,8 @@
 namespace snug {
 namespace {
 
-TensorType with_extent(const TensorType& type, int axis, int64_t extent) {
-  Shape shape = type.shape;
-  shape[axis] = extent;
-  return TensorType::ordered(shape, type.dtype, type.axes());
-}
-
-Traits traits_along(int axis) {
-  return {.linearity = Linearity::all_inputs,
-          .moves = true,
-          .any_order = true,
-          .samples_apart = axis > 0,
-          .fits_half = true};
+Traits traits_of_copy() {
+  return {.linearity = Linearity::all_inputs, .moves = true, .any_order = true, .fits_half = true};
 }
 
 std::shared_ptr<const Loop> copy_into(const TensorType& result, LoopBuilder& builder, std::vector<Access> parts) {
@@ -35,12 +25,30 @@ std::vector<TensorType> Concat::infer(Types inputs) const {
   return {with_extent(*std::ranges::max_element(inputs, {}, &TensorType::elements), axis, extent)};
 }
 
-Traits Concat::traits() const { return traits_along(axis); }
+Traits Concat::traits() const { return traits_of_copy(); }
 
 void Concat::gradient(Backprop& step) const {
   for (int i = 0; i < std::ssize(stretches); ++i) {
     if (step.wants(i)) step.set(i, emit(Section(axis, stretches[i]), {step.gradient()}, step.scope()));
   }
+}
+
+std::optional<TileRecipe> Concat::tile(const Node& node, const AxisPart& part) const {
+  if (part.axis != axis) return TileRecipe{.inputs = same_parts(node, part)};
+  // A part that lies in a gap still needs an input, and so reaches to the nearest.
+  const int64_t first = std::min(part.stretch.first, stretches.back().end() - 1);
+  const auto next = std::ranges::find_if(stretches, [&](const Stretch& own) { return own.end() > first; });
+  const int64_t end = std::max(part.stretch.end(), next->first + 1);
+  TileRecipe tile{.made = Stretch{first, end - first}};
+  std::vector<Stretch> kept;
+  for (const Stretch& own : stretches) {
+    const int64_t from = std::max(first, own.first);
+    const int64_t count = std::max<int64_t>(0, std::min(end, own.end()) - from);
+    tile.inputs.push_back({axis, {from - own.first, count}});
+    if (count > 0) kept.push_back({from - first, count});
+  }
+  tile.op = std::make_shared<Concat>(axis, end - first, kept);
+  return tile;
 }
 
 std::shared_ptr<const Loop> Concat::loop(Types inputs) const {
@@ -58,10 +66,16 @@ std::shared_ptr<const Loop> Concat::loop(Types inputs) const {
 
 std::vector<TensorType> Section::infer(Types inputs) const { return {with_extent(inputs[0], axis, stretch.count)}; }
 
-Traits Section::traits() const { return traits_along(axis); }
+Traits Section::traits() const { return traits_of_copy(); }
 
 void Section::gradient(Backprop& step) const {
   step.set(0, emit(Concat(axis, step.input(0).shape()[axis], {stretch}), {step.gradient()}, step.scope()));
+}
+
+std::optional<TileRecipe> Section::tile(const Node& node, const AxisPart& part) const {
+  if (part.axis != axis) return TileRecipe{.inputs = {part}};
+  return TileRecipe{std::make_shared<View>(with_extent(type_of(node.inputs[0]), axis, part.stretch.count)),
+                    {{axis, {stretch.first + part.stretch.first, part.stretch.count}}}};
 }
 
 std::shared_ptr<const Loop> Section::loop(Types inputs) const {
@@ -76,6 +90,18 @@ Concat end_to_end(Types parts, int axis) {
   int64_t extent = 0;
   for (const TensorType& part : parts) extent = stretches.emplace_back(Stretch{extent, part.shape[axis]}).end();
   return {axis, extent, stretches};
+}
+
+Value emit_joined(std::vector<Value> parts, int axis, const std::string& scope) {
+  while (parts.size() > 1) {
+    std::vector<Value> joined;
+    for (size_t first = 0; first < parts.size(); first += Concat::kMostParts) {
+      const std::vector run(parts.begin() + first, parts.begin() + std::min(first + Concat::kMostParts, parts.size()));
+      joined.push_back(run.size() == 1 ? run[0] : emit(end_to_end(types_of(run), axis), run, scope));
+    }
+    parts = std::move(joined);
+  }
+  return parts[0];
 }
 
 Value concat(const std::vector<Value>& parts, int axis) {
@@ -104,15 +130,7 @@ Value concat(const std::vector<Value>& parts, int axis) {
   std::transform(parts.begin(), parts.end(), alike.begin(),
                  [&](Value part) { return cast(sums ? part : whole(part, "concat"), dtype); });
   keep_samples_slowest(alike);
-  while (alike.size() > 1) {
-    std::vector<Value> joined;
-    for (size_t first = 0; first < alike.size(); first += Concat::kMostParts) {
-      const std::vector run(alike.begin() + first, alike.begin() + std::min(first + Concat::kMostParts, alike.size()));
-      joined.push_back(run.size() == 1 ? run[0] : emit(end_to_end(types_of(run), axis), run));
-    }
-    alike = std::move(joined);
-  }
-  return alike[0];
+  return emit_joined(alike, axis);
 }
 
 }  // namespace snug

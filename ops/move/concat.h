@@ -4,16 +4,9 @@
 
 #include "snug/runtime/ir/loop_op.h"
 #include "snug/runtime/ir/op.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
-
-/// A stretch of one axis.
-struct Stretch {
-  int64_t first = 0;
-  int64_t count = 0;
-
-  constexpr int64_t end() const { return first + count; }
-};
 
 /// parts -> a tensor with each part in its stretch of the axis, and zeros in any gaps. The stretches are in order.
 class Concat final : public LoopOp {
@@ -28,6 +21,7 @@ class Concat final : public LoopOp {
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
   void gradient(Backprop& step) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   std::shared_ptr<const Loop> loop(Types inputs) const override;
 
   const int axis;
@@ -44,6 +38,7 @@ class Section final : public LoopOp {
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
   void gradient(Backprop& step) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   std::shared_ptr<const Loop> loop(Types inputs) const override;
 
   const int axis;
@@ -52,5 +47,7 @@ class Section final : public LoopOp {
 
 /// The Concat that lays parts of these types end to end.
 Concat end_to_end(Types parts, int axis);
+/// For passes: any number of parts of one type, end to end.
+Value emit_joined(std::vector<Value> parts, int axis, const std::string& scope = "");
 
 }  // namespace snug

@@ -5,6 +5,7 @@
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 namespace {
@@ -20,6 +21,14 @@ Value as_index(Value labels, const LabelRange& range, std::string_view name) {
 }
 
 }  // namespace
+
+std::optional<TileRecipe> Gather::tile(const Node& node, const AxisPart& part) const {
+  const std::optional<Axis> axis = axis_in_tile(axis_, {result_}, part.axis, part.stretch.count);
+  const std::vector<AxisPart> parts = same_parts(node, part);
+  if (!axis || std::ranges::any_of(parts, &AxisPart::whole)) return std::nullopt;
+  return TileRecipe{
+      std::make_shared<Gather>(*axis, with_extent({result_}, part.axis, part.stretch.count).shape, scatters_), parts};
+}
 
 void Gather::gradient(Backprop& step) const {
   step.set(0, emit(Gather(axis_, step.input(0).shape(), !scatters_), {step.gradient(), step.input(1)}, step.scope()));

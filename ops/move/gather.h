@@ -47,6 +47,7 @@ class Gather final : public Op {
   std::vector<TensorType> infer(Types /*inputs*/) const override { return {{result_}}; }
   void gradient(Backprop& step) const override;
   Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   SNUG_KERNELS;
 
  private:

@@ -1,6 +1,7 @@
 #include "snug/ops/move/reshape.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "snug/ops/checks.h"
@@ -8,6 +9,7 @@
 #include "snug/ops/move/concat.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/transformer.h"
+#include "snug/runtime/arithmetic.h"
 
 namespace snug {
 namespace {
@@ -58,10 +60,25 @@ void View::gradient(Backprop& step) const {
   step.set(0, emit(View(type_of(step.input(0))), {step.gradient()}, step.scope()));
 }
 
-std::shared_ptr<const Op> View::over_samples(int64_t before, int64_t samples) const {
-  TensorType result = result_;
-  result.shape[0] = result.shape[0] / before * samples;
-  return std::make_shared<View>(result);
+// The input's axis is the one that spans the same memory. A part then holds whole steps of both.
+std::optional<TileRecipe> View::tile(const Node& node, const AxisPart& part) const {
+  const TensorType from = type_of(node.inputs[0]);
+  const Shape strides = from.strides();
+  const int64_t stride = result_.strides()[part.axis];
+  for (int axis = 0; axis < from.rank(); ++axis) {
+    if (from.shape[axis] == 1 || strides[axis] * from.shape[axis] != stride * result_.shape[part.axis]) continue;
+    const int64_t step = std::lcm(stride, strides[axis]);
+    const int64_t first = part.stretch.first * stride / step * step;
+    const int64_t elements = round_up(part.stretch.end() * stride, step) - first;
+    return TileRecipe{std::make_shared<View>(with_extent(result_, part.axis, elements / stride)),
+                      {{axis, {first / strides[axis], elements / strides[axis]}}},
+                      Stretch{first / stride, elements / stride}};
+  }
+  return std::nullopt;
+}
+
+std::optional<TileRecipe> Alias::tile(const Node& /*node*/, const AxisPart& part) const {
+  return TileRecipe{.inputs = {part}};
 }
 
 Value reshaped(Value x, const Shape& shape, const std::string& scope) {

@@ -22,7 +22,7 @@ class View final : public Op {
     return {.view = true, .linearity = Linearity::all_inputs, .any_order = true, .wide_gradient = true};
   }
   void gradient(Backprop& step) const override;
-  std::shared_ptr<const Op> over_samples(int64_t before, int64_t samples) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   void run_cpu(const Call& /*call*/) const override {}
 
  private:
@@ -43,6 +43,7 @@ class Alias final : public Op {
             .stops_gradient = true,
             .any_order = true};
   }
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   void run_cpu(const Call& /*call*/) const override {}
 
  private:

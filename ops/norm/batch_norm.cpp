@@ -79,6 +79,14 @@ void NormApply::gradient(Backprop& step) const {
   step.set(kNormX, emit(NormInputGradient(rest), inputs, step.scope()));
 }
 
+// With batch statistics, the gradient of each element depends on all the others.
+std::optional<TileRecipe> NormApply::tile(const Node& node, const AxisPart& part) const {
+  if (form.batch_statistics || part.axis < 2) return std::nullopt;
+  TileRecipe tile{.inputs = first_part(node, part)};
+  if (form.residual) tile.inputs.back() = part;
+  return tile;
+}
+
 std::vector<TensorType> NormGradientSums::infer(Types inputs) const {
   std::vector<TensorType> outputs(2, per_channel(inputs[kNormX]));
   if (form.masked()) outputs.push_back(inputs[kDy]);

@@ -112,6 +112,7 @@ class NormApply final : public Op {
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
   void gradient(Backprop& step) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   std::shared_ptr<const Loop> loop(Types inputs) const override;
   SNUG_KERNELS;
 

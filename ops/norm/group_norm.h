@@ -45,6 +45,9 @@ class GroupNorm final : public Op {
  public:
   GroupNorm(int64_t groups, float epsilon) : groups_(groups), epsilon_(epsilon) {}
 
+  int64_t groups() const { return groups_; }
+  float epsilon() const { return epsilon_; }
+
   std::string_view name() const override { return "group_norm"; }
   std::vector<TensorType> infer(Types inputs) const override { return {inputs[0], {{inputs[0].shape[0], groups_, 2}}}; }
   Traits traits() const override { return {.overwrites = {{0, 0}}, .samples_apart = true, .any_float = true}; }

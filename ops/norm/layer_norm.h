@@ -15,7 +15,7 @@ class LayerNorm final : public Op {
 
   std::string_view name() const override { return "layer_norm"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  Traits traits() const override { return {.overwrites = {{0, 0}}, .samples_apart = true, .any_float = true}; }
+  Traits traits() const override { return {.overwrites = {{0, 0}}, .any_float = true, .rows_apart = true}; }
   void gradient(Backprop& step) const override;
   SNUG_KERNELS;
 

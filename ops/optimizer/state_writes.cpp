@@ -1,6 +1,8 @@
 #include "snug/ops/optimizer/state_writes.h"
 
+#include "snug/ops/axis.h"
 #include "snug/ops/checks.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 namespace {
@@ -18,6 +20,21 @@ std::vector<TensorType> paired_states(Types inputs) {
 Tensor part_like(const Tensor& whole, int64_t first, const Shape& shape) {
   return {{shape, whole.dtype}, whole.data + first * size_of(whole.dtype)};
 }
+
+class CollectTiles final : public TileReader {
+ public:
+  CollectTiles(const Node& node, int axis) : node_(node), axis_(axis_of(type_of(node.inputs[1]), axis)) {}
+
+  void take(Value tile, Stretch stretch) override {
+    const Collect op({stretch.count * axis_.inner, axis_.extent * axis_.inner, stretch.first * axis_.inner});
+    node_.inputs[0] = emit(op, {node_.inputs[0], tile, node_.inputs[2]}, node_.scope);
+  }
+  std::vector<Value> finish() override { return {node_.inputs[0]}; }
+
+ private:
+  Node node_;
+  Axis axis_;
+};
 
 }  // namespace
 
@@ -45,6 +62,10 @@ std::vector<TensorType> Assign::infer(Types inputs) const { return paired_states
 std::vector<TensorType> Collect::infer(Types inputs) const {
   expect_float(inputs[1]);
   return {inputs[0]};
+}
+
+std::shared_ptr<TileReader> Collect::tile_reader(const Node& node, int input, int axis) const {
+  return input == 1 && place_.run == 0 ? std::make_shared<CollectTiles>(node, axis) : nullptr;
 }
 
 }  // namespace snug

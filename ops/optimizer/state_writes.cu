@@ -75,9 +75,11 @@ struct CollectElement {
   const T* values;
   int64_t sample_elements;
   const PieceInfo* piece;
+  Collect::Place place;
 
   __device__ void operator()(int64_t index) const {
-    if (index < piece->samples * sample_elements) batch[piece->first * sample_elements + index] = values[index];
+    const int64_t at = place.of(index);
+    if (at < piece->samples * sample_elements) batch[piece->first * sample_elements + at] = values[index];
   }
 };
 
@@ -124,8 +126,9 @@ void Collect::run_cuda(const Call& call, Context& context) const {
   const Tensor& value = call.inputs[1];
   with_float(value.dtype, [&]<typename T>(Tag<T>) {
     for_each_index(context, value.elements(),
-                   CollectElement<T>{call.outputs[0].as<float>(), value.as<T>(), value.elements() / value.shape[0],
-                                     call.inputs[2].as<PieceInfo>()});
+                   CollectElement<T>{call.outputs[0].as<float>(), value.as<T>(),
+                                     call.outputs[0].elements() / call.outputs[0].shape[0],
+                                     call.inputs[2].as<PieceInfo>(), place_});
   });
 }
 

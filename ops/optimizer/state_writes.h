@@ -89,10 +89,26 @@ class NarrowAll final : public Op {
 /// (an FP32 state over the whole batch, a piece's value, piece): copies the real samples to their place.
 class Collect final : public Op {
  public:
+  /// A tile has `run` of every `pitch` elements of the piece's value, from `first` on.
+  struct Place {
+    int64_t run = 0;
+    int64_t pitch = 0;
+    int64_t first = 0;
+
+    constexpr int64_t of(int64_t index) const { return run == 0 ? index : index / run * pitch + first + index % run; }
+  };
+
+  Collect() = default;
+  explicit Collect(const Place& place) : place_(place) {}
+
   std::string_view name() const override { return "collect"; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override { return {.writes_state = true}; }
+  std::shared_ptr<TileReader> tile_reader(const Node& node, int input, int axis) const override;
   SNUG_KERNELS;
+
+ private:
+  Place place_;
 };
 
 }  // namespace snug

@@ -38,9 +38,15 @@ void NarrowAll::run_cpu(const Call& call) const {
 void Collect::run_cpu(const Call& call) const {
   const Tensor& value = call.inputs[1];
   const PieceInfo piece = *call.inputs[2].as<PieceInfo>();
-  const int64_t sample = value.elements() / value.shape[0];
-  cpu::convert(value.data, value.dtype, call.outputs[0].as<float>() + piece.first * sample, DType::f32,
-               piece.samples * sample);
+  const int64_t sample = call.outputs[0].elements() / call.outputs[0].shape[0];
+  const int64_t run = place_.run > 0 ? place_.run : value.elements();
+  for (int64_t index = 0; index < value.elements(); index += run) {
+    const int64_t place = place_.of(index);
+    if (place >= piece.samples * sample) return;
+    cpu::convert(value.data + index * size_of(value.dtype), value.dtype,
+                 call.outputs[0].as<float>() + piece.first * sample + place, DType::f32,
+                 std::min(run, piece.samples * sample - place));
+  }
 }
 
 }  // namespace snug

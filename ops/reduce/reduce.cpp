@@ -5,6 +5,7 @@
 #include "snug/ops/checks.h"
 #include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/math.h"
+#include "snug/ops/move/concat.h"
 #include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
 
@@ -36,6 +37,29 @@ Value reduce(Value x, const std::vector<int>& axes, bool mean, bool keep_axes) {
   return reshape(reduce_keeping_rank(x, chosen, mean, DType::f32), kept);
 }
 
+class SumOfTiles final : public TileReader {
+ public:
+  SumOfTiles(Node node, Sum::Form form, int axis, float scale)
+      : node_(std::move(node)), form_(std::move(form)), axis_(axis), scale_(scale) {}
+
+  void take(Value tile, Stretch /*stretch*/) override {
+    node_.inputs[0] = tile;
+    sums_.push_back(emit(Sum({form_.axes, DType::f32, false, form_.over_samples}), node_.inputs, node_.scope));
+  }
+  std::vector<Value> finish() override {
+    const Value total = emit(Sum({form_.axes}), {emit_joined(sums_, axis_, node_.scope)}, node_.scope);
+    if (!form_.mean) return {emit_cast(total, form_.dtype, node_.scope)};
+    return {emit_formula({"mean", operand_at(0) * scale_, form_.dtype}, {total}, node_.scope)};
+  }
+
+ private:
+  Node node_;
+  Sum::Form form_;
+  int axis_;
+  float scale_;
+  std::vector<Value> sums_;
+};
+
 }  // namespace
 
 std::vector<TensorType> Sum::infer(Types inputs) const {
@@ -48,8 +72,7 @@ Traits Sum::traits() const {
   return {.samples = form.over_samples ? std::optional(Samples::summed) : std::nullopt,
           .linearity = Linearity::all_inputs,
           .any_order = true,
-          .wide_gradient = true,
-          .samples_apart = !form.axes[0]};
+          .wide_gradient = true};
 }
 
 float Sum::scale(const Shape& shape) const {
@@ -64,6 +87,16 @@ void Sum::gradient(Backprop& step) const {
   const std::string name = std::string(this->name()) + "_gradient";
   step.set(0, emit_formula({.name = name, .value = form.over_samples ? without_padding(share) : share, .result = x},
                            {step.gradient()}, step.scope()));
+}
+
+std::optional<TileRecipe> Sum::tile(const Node& node, const AxisPart& part) const {
+  return form.axes[part.axis] ? std::nullopt : std::optional(TileRecipe{.inputs = first_part(node, part)});
+}
+
+// A tile of samples does not know which of them are padding.
+std::shared_ptr<TileReader> Sum::tile_reader(const Node& node, int input, int axis) const {
+  if (input > 0 || !form.axes[axis] || (axis == 0 && form.over_samples)) return nullptr;
+  return std::make_shared<SumOfTiles>(node, form, axis, scale(node.inputs[0].shape()));
 }
 
 std::shared_ptr<const Loop> Sum::loop(Types inputs) const {

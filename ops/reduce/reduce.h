@@ -26,6 +26,8 @@ class Sum final : public LoopOp {
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override;
   void gradient(Backprop& step) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
+  std::shared_ptr<TileReader> tile_reader(const Node& node, int input, int axis) const override;
   std::shared_ptr<const Loop> loop(Types inputs) const override;
 
   const Form form;

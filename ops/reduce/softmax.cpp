@@ -3,6 +3,7 @@
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 namespace {
@@ -22,6 +23,12 @@ std::string_view Softmax::name() const {
 
 void Softmax::gradient(Backprop& step) const {
   step.set(0, emit(Softmax(axis_, logarithm_, true), {step.gradient(), step.output()}, step.scope()));
+}
+
+std::optional<TileRecipe> Softmax::tile(const Node& node, const AxisPart& part) const {
+  const std::optional<Axis> axis = axis_in_tile(axis_, type_of(node.outputs[0]), part.axis, part.stretch.count);
+  if (!axis) return std::nullopt;
+  return TileRecipe{std::make_shared<Softmax>(*axis, logarithm_, backward_), same_parts(node, part)};
 }
 
 Softmax::Lines Softmax::lines(const Call& call) const {

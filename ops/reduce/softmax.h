@@ -59,6 +59,7 @@ class Softmax final : public Op {
   std::vector<TensorType> infer(Types inputs) const override { return {inputs[0]}; }
   Traits traits() const override { return {.overwrites = {{0, 0}}, .any_order = true}; }
   void gradient(Backprop& step) const override;
+  std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   SNUG_KERNELS;
 
   const Axis& axis() const { return axis_; }

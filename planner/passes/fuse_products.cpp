@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
 #include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/move/embedding.h"
@@ -37,30 +41,83 @@ std::vector<Value> fuse_addend(const Node& node, const Readers& readers) {
   return {};
 }
 
+// The products and embedding gradients that `value` is the sum of, by their nodes. False if it has any other term.
+bool find_terms(Value value, const std::vector<int>& readers, std::vector<int>& terms) {
+  const Graph& graph = Graph::of(value);
+  const Node* node = graph.producer(value);
+  if (!node || readers[Graph::id(value)] != 1) return false;
+  const auto* product = made_by<MatrixProduct>(value);
+  if (made_by<EmbeddingGradient>(value) || (product && !product->form.adds && !product->form.biased)) {
+    terms.push_back(graph.info(value).producer);
+    return true;
+  }
+  const Traits traits = node->op->traits();
+  const auto lies_alike = [&](Value input) {
+    const TensorType type = type_of(input);
+    return traits.view || TensorType{type.shape, value.dtype(), type.order} == type_of(value);
+  };
+  return (traits.adds || traits.casts || traits.view) && std::ranges::all_of(node->inputs, [&](Value input) {
+           return lies_alike(input) && find_terms(input, readers, terms);
+         });
+}
+
+// A Carry that keeps the state in every piece.
+Value always_adding(Graph& graph) {
+  std::vector<float> factors(sizeof(Carry::Factors) / sizeof(float), 1);
+  return graph.root().constant({std::ssize(factors)}, factors);
+}
+
+// One link of a chain of writes to an accumulator.
+struct Link {
+  Value before;
+  Value after;
+  bool first = false;
+};
+
+std::map<int, Link> find_links(Graph& graph) {
+  const std::vector<int> readers = count_readers(graph);
+  std::map<int, Link> links;  // by node
+  for (const Node& node : graph.nodes()) {
+    std::vector<int> terms;
+    if (!dynamic_cast<const Accumulate*>(node.op.get()) || node.outputs.size() != 1 ||
+        type_of(node.inputs[1]).elements() != type_of(node.inputs[0]).elements() ||
+        !find_terms(node.inputs[1], readers, terms)) {
+      continue;
+    }
+    std::ranges::sort(terms);
+    Value state = node.inputs[0];
+    for (const int term : terms) {
+      const Value after = term == terms.back() ? node.outputs[0] : graph.twin_of(node.outputs[0]);
+      links[term] = {std::exchange(state, after), after, term == terms.front()};
+    }
+  }
+  return links;
+}
+
 }  // namespace
 
 void fuse_addends(Graph& graph) { rewrite(graph, fuse_addend); }
 
 void accumulate_in_place(Graph& graph) {
-  const std::vector<int> readers = count_readers(graph);
+  const std::map<int, Link> links = find_links(graph);
+  if (links.empty()) return;
+  std::vector<Node> nodes = graph.take_nodes();
   Value carry;
-  for (Node& node : graph.take_nodes()) {
-    const bool alone = dynamic_cast<const Accumulate*>(node.op.get()) && node.outputs.size() == 1 &&
-                       readers[Graph::id(node.inputs[1])] == 1 &&
-                       type_of(node.inputs[1]).elements() == type_of(node.inputs[0]).elements();
-    const auto* product = alone ? made_by<MatrixProduct>(node.inputs[1]) : nullptr;
-    const auto* rows = alone ? made_by<EmbeddingGradient>(node.inputs[1]) : nullptr;
-    if (rows || (product && !product->form.adds && !product->form.biased)) {
-      const Node source = *graph.producer(node.inputs[1]);
-      if (rows) {
+  for (int index = 0; index < std::ssize(nodes); ++index) {
+    Node& node = nodes[index];
+    if (const auto found = links.find(index); found != links.end()) {
+      const Link& link = found->second;
+      if (const auto* rows = dynamic_cast<const EmbeddingGradient*>(node.op.get())) {
         node.op =
             std::make_shared<EmbeddingGradient>(EmbeddingGradient::Form{rows->form.count, rows->form.padding, 1, true});
       } else {
-        node.op = std::make_shared<AccumulateProduct>(*product);
+        node.op = std::make_shared<AccumulateProduct>(dynamic_cast<const MatrixProduct&>(*node.op));
       }
       if (!carry) carry = emit(Carry(), {graph.piece_info()});
-      node.inputs = {node.inputs[0], source.inputs[0], source.inputs[1], carry};
-      node.scope = source.scope;
+      node.inputs = {link.before, node.inputs[0], node.inputs[1], link.first ? carry : always_adding(graph)};
+      node.outputs = {link.after};
+    } else if (graph.producer(node.outputs[0])) {
+      continue;  // the Accumulate that its chain has replaced
     }
     graph.restore(std::move(node));
   }

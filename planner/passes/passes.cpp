@@ -47,6 +47,12 @@ Work on_forward(GraphWork work) { return on({Phase::piece, Phase::evaluate}, std
 Work on_training(GraphWork work) { return on({Phase::piece}, std::move(work)); }
 Work on_all(GraphWork work) { return on({kPhases.begin(), kPhases.end()}, std::move(work)); }
 
+Work tiling(std::function<void(Graph&, Tiling&)> work) {
+  return on_each_variant([work = std::move(work)](StepGraphs& step) {
+    for (const Phase phase : {Phase::piece, Phase::evaluate}) work(*step.graphs[phase], step.tiling);
+  });
+}
+
 // The casts would stay all through the step, so the finest split, which sets the smallest budget, makes its own.
 bool may_be_finer(const StepGraphs& step, const Request& request, int64_t samples) {
   const int64_t least = request.options.min_micro_batch;
@@ -63,28 +69,36 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
     if (may_be_finer(step, r, samples))
       cast_weights_once(*step.graphs[Phase::piece], *step.graphs[Phase::begin], r.precision());
   };
+  const auto interleave = [&r](StepGraphs& step) {
+    Graph& graph = *step.graphs[Phase::piece];
+    if (step.tiling.tiles > 1) interleave_tiles(graph, graph.state(loss_scale_state(r)));
+  };
   return {
       {"trace", true, on_each_variant([&r, samples](StepGraphs& step) { trace_step(step, r, samples); })},
       {"fuse_attention", rewrite, on_forward(fuse_attention)},
       {"narrow_activations", half, on_forward(narrow_activations)},
       {"sink_views", rewrite, on_forward(sink_views)},
       {"hoist_convolutions", rewrite, on_forward(hoist_convolutions)},
-      {"tile_regions", rewrite, on_forward([&r](Graph& g) { tile_regions(g, r.options.tile_bytes); })},
+      {"pack_attention", rewrite, on_forward(pack_attention)},
+      {"pad_products", rewrite && half, on_forward([&r](Graph& g) { pad_products(g, r.rank_batch()); })},
+      {"narrow_inputs", true, on_each_variant(narrow_inputs)},
+      {"cut_strips", r.in_strips(),
+       tiling([&r](Graph& g, Tiling& t) { cut_strips(g, r.options.tile, r.options.tile_bytes, t); })},
+      {"tile_regions", rewrite && r.options.tile_bytes > 0 && !r.in_strips(),
+       tiling([&r](Graph& g, Tiling& t) { tile_regions(g, r.options.tile_bytes, t); })},
       {"nest_concatenations", rewrite, on_forward(nest_concatenations)},
       {"pack_thin_convolutions", rewrite && half, on_forward(pack_thin_convolutions)},
       {"fuse_norms", rewrite, on_forward(fuse_norms)},
       {"fold_convolutions", rewrite, on_forward([&r](Graph& g) { fold_convolutions(g, r); })},
       {"fuse_norm_pools", rewrite, on_forward(fuse_norm_pools)},
       {"share_statistics", rewrite, on_training(share_statistics)},
-      {"pack_attention", rewrite, on_forward(pack_attention)},
-      {"pad_products", rewrite && half, on_forward([&r](Graph& g) { pad_products(g, r.rank_batch()); })},
-      {"narrow_inputs", true, on_each_variant(narrow_inputs)},
       {"differentiate", trains, on_training([&r](Graph& g) { append_backward(g, r); })},
+      {"interleave_tiles", trains, on_each_variant(interleave)},
       {"merge_sections", rewrite, on_training(merge_sections)},
       {"fuse_gradients", rewrite, on_training(fuse_gradients)},
       {"fuse_row_gradients", rewrite, on_training(fuse_row_gradients)},
-      {"fuse_addends", rewrite, on_training(fuse_addends)},
       {"accumulate_in_place", rewrite, on_training(accumulate_in_place)},
+      {"fuse_addends", rewrite, on_training(fuse_addends)},
       {"complete_step", true, on_each_variant([&r](StepGraphs& step) { complete_step(step, r); })},
       {"shard_parameters", r.shards(), [&r](Steps steps) { shard_parameters(steps, r.ranks()); }},
       {"cast_weights_once", split, on_each_variant(cast_once)},

@@ -1,128 +1,177 @@
-#include "snug/planner/passes/regions.h"
-
+// Finds the nodes around a wide tensor that can run a few samples or tokens at a time.
 #include <algorithm>
+#include <bit>
+#include <map>
+
+#include "snug/ops/elementwise/elementwise.h"
+#include "snug/ops/move/concat.h"
+#include "snug/planner/passes/cuts.h"
+#include "snug/planner/passes/rewrites.h"
+#include "snug/runtime/arithmetic.h"
 
 namespace snug {
 namespace {
 
-// Tiling copies a region's inputs and outputs, so they must be this many times smaller than its widest tensor.
+// Tiling copies a region's inputs and outputs, so they must be this many times smaller than what it holds inside.
 constexpr Bytes kLeastRatio = 4;
 // A tile of a tensor that is narrower still would be too little work for a launch.
 constexpr Bytes kNarrowest = 32;
 // Each node is cloned for each tile, and the search pays for every clone.
-constexpr size_t kMostNodes = 32;
+constexpr size_t kMostNodes = 48;
+constexpr int64_t kMostSampleTiles = 32;
 
 bool holds_samples(Value value) { return samples_of(value) == Samples::leading_axis; }
 Bytes bytes_of(Value value) { return type_of(value).bytes(); }
 bool narrower(Value a, Value b) { return bytes_of(a) < bytes_of(b); }
 
+struct WideRegion {
+  Value seed;
+  int axis = 0;               // of the seed
+  std::map<int, Cut> cuts;    // by node
+  std::map<int, int> axes;    // by value
+  std::vector<Value> border;  // the inputs and outputs that hold samples
+  Bytes border_bytes = 0;
+  Bytes inner_bytes = 0;
+  Bytes shared_bytes = 0;  // of the largest weight
+  int products = 0;
+  bool read_early = false;  // by a node outside that stands before its last
+
+  bool is_narrow() const { return kLeastRatio * border_bytes <= bytes_of(seed); }
+};
+
 class Finder {
  public:
-  explicit Finder(const Graph& graph) : graph_(graph), readers_(graph.value_count()), tried_(graph.value_count()) {
-    for (const Node& node : graph.nodes()) {
-      for (const Value input : node.inputs) readers_[Graph::id(input)].push_back(static_cast<int>(free_.size()));
-      free_.push_back(over_samples(node, 1) != nullptr);
-    }
+  Finder(const Graph& graph, Bytes tile_bytes)
+      : graph_(graph),
+        tile_bytes_(tile_bytes),
+        readers_(reading_nodes(graph)),
+        tried_(graph.value_count()),
+        cuts_(graph.nodes().size()) {}
+
+  void grow_from(Value seed) {
+    if (tried_[Graph::id(seed)]) return;
+    const TensorType type = type_of(seed);
+    std::optional<WideRegion> region = type.rank() == 3 ? grow(seed, type.axes()[1]) : std::nullopt;
+    if (!region) region = grow(seed, 0);
+    if (!region) return;
+    const int64_t tiles = tiles_of(*region);
+    for (const auto& [node, cut] : region->cuts) cuts_[node] = {cut.axis, cut.reader, tiles, Graph::id(seed)};
   }
 
-  // Takes in the widest tensor on the border again and again, and keeps the last region that was worth tiling.
-  WideRegion grow(Value seed) {
-    WideRegion best;
-    if (tried_[Graph::id(seed)] || !can_be_inner(seed)) return best;
-    WideRegion region{.widest = bytes_of(seed)};
-    for (Value next = seed; next && region.nodes.size() < kMostNodes; next = widest_on_border(region)) {
-      tried_[Graph::id(next)] = true;
-      region.nodes.insert(graph_.info(next).producer);
-      region.nodes.insert(readers_of(next).begin(), readers_of(next).end());
-      find_border(region);
-      if (is_worth_tiling(region)) best = region;
+  const std::vector<Cut>& cuts() const { return cuts_; }
+
+ private:
+  // Takes in the widest tensor on the border again and again. Of the regions that are worth tiling it keeps the last,
+  // and along tokens, where every layer may have one, the first with the least border.
+  std::optional<WideRegion> grow(Value seed, int axis) {
+    std::optional<WideRegion> best;
+    WideRegion region{.seed = seed, .axis = axis, .axes = {{Graph::id(seed), axis}}, .border = {seed}};
+    while (region.cuts.size() < kMostNodes && take_in_widest(region)) {
+      measure(region);
+      if (is_worth_tiling(region) && (!best || axis == 0 || region.border_bytes < best->border_bytes)) best = region;
     }
-    for (const int node : best.nodes) free_[node] = false;
     return best;
   }
 
- private:
-  const std::vector<int>& readers_of(Value value) const { return readers_[Graph::id(value)]; }
-
-  bool can_be_inner(Value value) const {
-    const int producer = graph_.info(value).producer;
-    return producer >= 0 && free_[producer] && std::ranges::all_of(readers_of(value), [&](int i) { return free_[i]; });
+  bool take_in_widest(WideRegion& region) {
+    std::stable_sort(region.border.rbegin(), region.border.rend(), narrower);
+    return std::ranges::any_of(region.border, [&](Value value) {
+      return bytes_of(value) * kNarrowest >= bytes_of(region.seed) && take_in(region, value);
+    });
   }
 
-  void find_border(WideRegion& region) const {
-    const auto outside = [&](int node) { return !region.nodes.contains(node); };
-    region.inputs.clear();
-    region.outputs.clear();
-    for (const int index : region.nodes) {
-      for (const Value input : graph_.nodes()[index].inputs) {
-        if (holds_samples(input) && outside(graph_.info(input).producer) &&
-            std::ranges::count(region.inputs, input) == 0) {
-          region.inputs.push_back(input);
+  // Adds its maker and all its readers, if each can take it in tiles.
+  bool take_in(WideRegion& region, Value value) {
+    const int id = Graph::id(value);
+    const int producer = graph_.info(value).producer;
+    if (producer < 0 || !region.axes.contains(id) || graph_.nodes()[producer].outputs[0] != value) return false;
+    const int axis = region.axes[id];
+    std::map<int, Cut> more{{producer, {axis}}};
+    if (input_axes(graph_.nodes()[producer], {axis}).empty()) return false;
+    for (const int reader : readers_[id]) more[reader] = cut_following(graph_.nodes()[reader], value, axis);
+    if (std::ranges::any_of(more, [&](const auto& entry) { return !entry.second || cuts_[entry.first]; })) return false;
+
+    tried_[id] = true;
+    for (const auto& [index, cut] : more) {
+      if (!region.cuts.emplace(index, cut).second) continue;
+      const Node& node = graph_.nodes()[index];
+      const std::vector<int> axes = input_axes(node, cut);
+      for (size_t i = 0; i < axes.size(); ++i) {
+        if (axes[i] >= 0) region.axes.emplace(Graph::id(node.inputs[i]), axes[i]);
+      }
+      if (cut.reader < 0) region.axes.emplace(Graph::id(node.outputs[0]), cut.axis);
+    }
+    return true;
+  }
+
+  void measure(WideRegion& region) const {
+    const auto outside = [&](int node) { return !region.cuts.contains(node); };
+    const auto early = [&](int node) { return outside(node) && node < region.cuts.rbegin()->first; };
+    region = {region.seed, region.axis, std::move(region.cuts), std::move(region.axes)};
+    for (const auto& [index, cut] : region.cuts) {
+      const Node& node = graph_.nodes()[index];
+      for (const Value input : node.inputs) {
+        if (!outside(graph_.info(input).producer) || std::ranges::count(region.border, input) > 0) continue;
+        if (holds_samples(input)) {
+          region.border.push_back(input);
+        } else if (node.op->flops() > 0) {
+          region.shared_bytes =
+              std::max(region.shared_bytes, bytes_of(cast_source(input) ? cast_source(input) : input));
         }
       }
-      for (const Value output : graph_.nodes()[index].outputs) {
-        if (std::ranges::any_of(readers_of(output), outside)) region.outputs.push_back(output);
+      region.products += node.op->flops() > 0 ? 1 : 0;
+      if (cut.reader >= 0) continue;
+      const std::vector<int>& readers = readers_[Graph::id(node.outputs[0])];
+      region.read_early |= std::ranges::any_of(readers, early);
+      if (std::ranges::any_of(readers, outside)) {
+        region.border.push_back(node.outputs[0]);
+      } else if (!node.op->traits().view) {
+        region.inner_bytes += bytes_of(node.outputs[0]);
       }
     }
+    for (const Value value : region.border) region.border_bytes += bytes_of(value);
   }
 
-  Value widest_on_border(const WideRegion& region) const {
-    Value widest;
-    for (const auto* side : {&region.inputs, &region.outputs}) {
-      for (const Value value : *side) {
-        if (!can_be_inner(value) || bytes_of(value) * kNarrowest < region.widest) continue;
-        if (!widest || narrower(widest, value)) widest = value;
-      }
-    }
-    return widest;
-  }
-
+  // An MLP is only a few times as wide as its border, so the copies cost it a few percent. That pays where
+  // micro-batches cannot help, or where its tensors are very large.
   bool is_worth_tiling(const WideRegion& region) const {
-    Bytes border = 0;
-    for (const Value input : region.inputs) border += bytes_of(input);
-    for (const Value output : region.outputs) {
-      border += bytes_of(output);
-      const auto too_early = [&](int node) { return node < *region.nodes.rbegin() && !region.nodes.contains(node); };
-      if (std::ranges::any_of(readers_of(output), too_early)) return false;
-    }
-    return kLeastRatio * border <= region.widest;
+    if (region.read_early) return false;
+    const Bytes widest = bytes_of(region.seed);
+    const bool pressing = widest / region.seed.shape()[0] > tile_bytes_ || widest >= kLeastRatio * tile_bytes_;
+    return region.is_narrow() || (region.axis > 0 && pressing && region.products > 1 && widest >= region.border_bytes &&
+                                  region.inner_bytes >= (kLeastRatio - 1) * region.border_bytes);
+  }
+
+  int64_t tiles_of(const WideRegion& region) const {
+    const Bytes widest = bytes_of(region.seed);
+    const int64_t extent = region.seed.shape()[region.axis];
+    if (region.axis == 0)
+      return ceil_div(extent, std::max(tile_bytes_ / (widest / extent), ceil_div(extent, kMostSampleTiles)));
+    // Each tile reads the weights and adds to their gradient, and the border is in memory anyway.
+    const Bytes tile = std::max({tile_bytes_, region.shared_bytes / 2, region.border_bytes / kLeastRatio});
+    // A power of two gives the usual lengths equal tiles, which share their kernels.
+    return std::clamp<int64_t>(std::bit_ceil<uint64_t>(ceil_div(widest, tile)), 2, Concat::kMostParts);
   }
 
   const Graph& graph_;
-  std::vector<std::vector<int>> readers_;  // by value
-  std::vector<bool> tried_;                // by value
-  std::vector<bool> free_;                 // by node: it can be tiled, and no region has it
+  Bytes tile_bytes_;
+  std::vector<std::vector<int>> readers_;
+  std::vector<bool> tried_;  // by value
+  std::vector<Cut> cuts_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Op> over_samples(const Node& node, int64_t samples) {
-  const Shape result = node.outputs[0].shape();
-  if (!holds_samples(node.outputs[0])) return nullptr;
-  if (auto resized = holds_samples(node.inputs[0]) ? node.op->over_samples(result[0], samples) : nullptr)
-    return resized;
-  if (!node.op->traits().samples_apart) return nullptr;
-  // A shared operand must be the same for each sample, as a bias is.
-  const auto follows = [&](Value input) {
-    const Shape shape = input.shape();
-    return holds_samples(input) ||
-           (samples_of(input) == Samples::none && (shape.size() < result.size() || shape[0] == 1));
-  };
-  return std::ranges::all_of(node.inputs, follows) ? node.op : nullptr;
-}
-
-std::vector<WideRegion> find_wide_regions(const Graph& graph, Bytes least) {
+void tile_regions(Graph& graph, Bytes tile_bytes, Tiling& tiling) {
   std::vector<Value> seeds;
   for (const Node& node : graph.nodes()) {
-    if (holds_samples(node.outputs[0]) && bytes_of(node.outputs[0]) > least) seeds.push_back(node.outputs[0]);
+    const Value output = node.outputs[0];
+    if (holds_samples(output) && bytes_of(output) > tile_bytes) seeds.push_back(output);
   }
   std::stable_sort(seeds.rbegin(), seeds.rend(), narrower);
-  Finder finder(graph);
-  std::vector<WideRegion> regions;
-  for (const Value seed : seeds) {
-    if (WideRegion region = finder.grow(seed); !region.nodes.empty()) regions.push_back(std::move(region));
-  }
-  return regions;
+  Finder finder(graph, tile_bytes);
+  for (const Value seed : seeds) finder.grow_from(seed);
+  cut_graph(graph, finder.cuts(), tiling);
 }
 
 }  // namespace snug

@@ -15,8 +15,15 @@ void narrow_activations(Graph& graph);
 void sink_views(Graph& graph);
 /// Moves a convolution ahead of a concatenation, and a 1x1 one ahead of an enlargement too.
 void hoist_convolutions(Graph& graph);
-/// Runs each region around a wide tensor on as many samples at a time as keep that tensor within `tile_bytes`.
-void tile_regions(Graph& graph, Bytes tile_bytes);
+/// Runs the ops on images in strips of `thickness` of the input's pixels, or with 0 in strips that follow from
+/// `tile_bytes`.
+void cut_strips(Graph& graph, int64_t thickness, Bytes tile_bytes, Tiling& tiling);
+/// The bytes of the largest tensor from which that starts.
+Bytes widest_image(const Graph& graph);
+/// For `cut_strips`: parts each norm's statistics from its arithmetic on the elements.
+void split_norms(Graph& graph);
+/// Runs each region around a wide tensor on as many samples or tokens at a time as keep it within `tile_bytes`.
+void tile_regions(Graph& graph, Bytes tile_bytes, Tiling& tiling);
 /// Has a concatenation that extends an earlier one take that as its first part, so that their gradients add up in one
 /// tensor.
 void nest_concatenations(Graph& graph);
@@ -38,6 +45,8 @@ void pad_products(Graph& graph, int64_t batch);
 /// Stores in 16 bits each input that is only ever cast to one such type.
 void narrow_inputs(StepGraphs& step);
 
+/// Has each tile's backward pass, which starts from `seed`, follow its forward pass wherever it can.
+void interleave_tiles(Graph& graph, Value seed);
 /// Joins the gradients of a tensor's sections, rather than padding each with zeros to add them.
 void merge_sections(Graph& graph);
 /// Has the op that applies a ReLU's mask also make and add up the gradients that meet there.
@@ -47,7 +56,7 @@ void fuse_gradients(Graph& graph);
 void fuse_row_gradients(Graph& graph);
 /// Has a product add the tensor that its result is added to, as a residual is.
 void fuse_addends(Graph& graph);
-/// Has a product or an embedding add its parameter's gradient straight to the accumulator.
+/// Has products and embeddings add their parts of a parameter's gradient straight to the accumulator.
 void accumulate_in_place(Graph& graph);
 
 /// For a split batch: has `begin` cast the weights to the 16-bit `precision`, so that no piece needs to.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "snug/planner/passes/cuts.h"
 #include "snug/planner/request.h"
 #include "snug/runtime/exec/step_plan.h"
 
@@ -11,6 +12,7 @@ struct StepGraphs {
   std::string coupling;  // the first op that makes a split change the mathematics, or empty
   int ranks = 1;
   Model model;  // the variant
+  Tiling tiling;
 };
 
 StepGraphs empty_step(const Model& variant, int ranks);

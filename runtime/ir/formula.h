@@ -66,6 +66,9 @@ struct Scalar::Term {
   uint64_t key = 0;             // of a draw
   int64_t sample_elements = 0;  // for a draw; 0 in a tensor that all micro-batches share
   int depth = 0;
+  // For a draw in a tile: the strides of the whole tensor, and the place in it of the tile's first element.
+  std::vector<int64_t> whole_strides;
+  int64_t first_place = 0;
 };
 
 Scalar leaf(Scalar::Term term);

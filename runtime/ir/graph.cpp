@@ -108,7 +108,8 @@ std::vector<Value> Graph::add(std::shared_ptr<const Op> op, std::vector<Value> i
                                                          : Samples::none;
   for (size_t i = 0; i < types.size(); ++i) {
     const int state = traits.writes_state ? info(node.inputs[i]).state : -1;
-    if (traits.writes_state && (state < 0 || latest_[state] != node.inputs[i])) {
+    // A pass that has taken the latest write away may make it again.
+    if (traits.writes_state && (state < 0 || (latest_[state] != node.inputs[i] && producer(latest_[state])))) {
       fail("{}: output {} replaces a value that is not a state's latest", node.label(), i);
     }
     const Samples samples = traits.writes_state ? info(node.inputs[i]).samples : traits.samples.value_or(inherited);

@@ -5,6 +5,7 @@
 #include "snug/runtime/cpu/interpreter.h"
 #include "snug/runtime/exec/loop_schedule.h"
 #include "snug/runtime/ir/backprop.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 namespace {
@@ -21,6 +22,9 @@ class Reorder final : public LoopOp {
     return {.linearity = Linearity::all_inputs, .any_order = true, .wide_gradient = true, .samples_apart = true};
   }
   void gradient(Backprop& step) const override { step.set(0, step.gradient()); }
+  std::optional<TileRecipe> tile(const Node& /*node*/, const AxisPart& part) const override {
+    return TileRecipe{.inputs = {part}};
+  }
   std::shared_ptr<const Loop> loop(Types inputs) const override {
     return broadcast_loop(inputs[0], inputs, {operand_at(0)}, infer(inputs));
   }
@@ -82,7 +86,12 @@ std::shared_ptr<Loop> broadcast_loop(const TensorType& domain, Types inputs, con
         }
         case Primitive::draw:  // by the place in the standard order, so that no choice of order changes a mask
           return builder.read(
-              {term.kind, DType::f32, {builder.broadcast(piece, {domain.shape})}, term.key, term.sample_elements});
+              {term.kind,
+               DType::f32,
+               {term.whole_strides.empty() ? builder.broadcast(piece, {domain.shape})
+                                           : builder.access(piece, term.whole_strides, term.first_place)},
+               term.key,
+               term.sample_elements});
         case Primitive::real:
           return builder.read(
               {term.kind, DType::f32, {builder.broadcast(piece, domain)}, 0, domain.elements() / domain.shape[0]});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,7 +13,11 @@
 namespace snug {
 
 class Backprop;
+class TileReader;
 struct Loop;
+struct Node;
+struct AxisPart;
+struct TileRecipe;
 namespace cuda {
 class Context;
 }
@@ -66,6 +71,10 @@ struct Traits {
   bool fits_half = false;
   /// It has a kernel of its own, which runs unless its `loop` is fused with another.
   bool own_kernel = false;
+  /// Takes its sizes from its inputs, and works along the contiguous axis alone, as layer norm does.
+  bool rows_apart = false;
+  /// Its operands are images, which strips may cut along their height or width.
+  bool spatial = false;
 };
 
 /// How close an op's kernel comes to the device's limits.
@@ -100,8 +109,12 @@ class Op {
   /// Why the device cannot run it at these sizes, or empty. The planner then splits the batch if it may.
   virtual std::string obstacle(const DeviceProfile& /*device*/) const { return {}; }
 
-  /// For an op that holds its sizes and keeps samples apart: the same op over `samples` in place of `before`.
-  virtual std::shared_ptr<const Op> over_samples(int64_t /*before*/, int64_t /*samples*/) const { return nullptr; }
+  /// How to make a part of the node's first output, or nothing if it cannot be cut along that axis. By default it
+  /// follows from the traits.
+  virtual std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const;
+  /// For an op that can take that input a tile at a time along `axis`, although its results are not cut. Otherwise
+  /// null.
+  virtual std::shared_ptr<TileReader> tile_reader(const Node& node, int input, int axis) const;
   /// What it computes, if a scalar expression can say so. The fuser joins such ops.
   virtual std::shared_ptr<const Loop> loop(Types /*inputs*/) const { return nullptr; }
   /// The CUDA source that `run_cuda` may compile, so that a plan's kernels can all be compiled at once.

@@ -1,0 +1,102 @@
+// Cuts pictures, volumes and signals into strips. The cut starts at each op on images, and spreads as far as it can.
+#include <algorithm>
+#include <bit>
+
+#include "snug/ops/move/concat.h"
+#include "snug/planner/passes/cuts.h"
+#include "snug/planner/passes/rewrites.h"
+#include "snug/runtime/arithmetic.h"
+
+namespace snug {
+namespace {
+
+Bytes widest_operand(const Node& node) {
+  Bytes widest = 0;
+  for (const Value value : {node.inputs[0], node.outputs[0]}) {
+    if (samples_of(value) == Samples::leading_axis) widest = std::max(widest, type_of(value).bytes());
+  }
+  return widest;
+}
+
+// Of the largest input. A volume is cut between its planes.
+int64_t side_to_cut(const Graph& graph) {
+  TensorType largest;
+  for (const State& state : graph.states()) {
+    if (state.role == Role::input && state.type.rank() > 2 && state.type.elements() > largest.elements())
+      largest = state.type;
+  }
+  return largest.rank() == 0   ? 0
+         : largest.rank() == 4 ? std::max(largest.shape[2], largest.shape[3])
+                               : largest.shape[2];
+}
+
+// Along the longer side.
+Cut first_cut(const Node& node) {
+  const Shape shape = node.inputs[0].shape();
+  if (!node.op->traits().spatial || samples_of(node.inputs[0]) != Samples::leading_axis) return {};
+  return cut_following(node, node.inputs[0], shape[3] > shape[2] ? 3 : 2);
+}
+
+std::vector<Cut> spread_cuts(const Graph& graph) {
+  const std::vector<Node>& nodes = graph.nodes();
+  const std::vector<std::vector<int>> readers = reading_nodes(graph);
+  std::vector<Cut> cuts(nodes.size());
+  std::vector<int> open;
+  const auto offer = [&](int index, const Cut& cut) {
+    if (cuts[index] || !cut || input_axes(nodes[index], cut).empty()) return;
+    cuts[index] = cut;
+    open.push_back(index);
+  };
+  const auto spread_from = [&](Value value, int axis) {
+    if (axis < 0 || samples_of(value) != Samples::leading_axis) return;
+    const int maker = graph.info(value).producer;
+    if (maker >= 0 && nodes[maker].outputs[0] == value) offer(maker, {axis});
+    for (const int reader : readers[Graph::id(value)]) {
+      if (!cuts[reader]) offer(reader, cut_following(nodes[reader], value, axis));
+    }
+  };
+  for (int seed = 0; seed < std::ssize(nodes); ++seed) {
+    if (!cuts[seed]) offer(seed, first_cut(nodes[seed]));
+    while (!open.empty()) {
+      const int index = open.back();
+      open.pop_back();
+      const std::vector<int> axes = input_axes(nodes[index], cuts[index]);
+      for (size_t i = 0; i < axes.size(); ++i) spread_from(nodes[index].inputs[i], axes[i]);
+      if (cuts[index].reader < 0) spread_from(nodes[index].outputs[0], cuts[index].axis);
+    }
+  }
+  return cuts;
+}
+
+}  // namespace
+
+Bytes widest_image(const Graph& graph) {
+  Bytes widest = 0;
+  for (const Node& node : graph.nodes())
+    widest = std::max(widest, node.op->traits().spatial ? widest_operand(node) : 0);
+  return widest;
+}
+
+void cut_strips(Graph& graph, int64_t thickness, Bytes tile_bytes, Tiling& tiling) {
+  // Fewer would save too little to be worth their halos.
+  constexpr int64_t kFewestStrips = 8;
+  const Bytes widest = widest_image(graph);
+  if (widest == 0 || (thickness > 0 && side_to_cut(graph) <= thickness)) return;
+  const int64_t by_hand = thickness > 0 ? ceil_div(side_to_cut(graph), thickness) : 0;
+  const Bytes strip_bytes = std::min(tile_bytes, ceil_div(widest, kFewestStrips));
+  split_norms(graph);
+  std::vector<Cut> cuts = spread_cuts(graph);
+  for (size_t i = 0; i < cuts.size(); ++i) {
+    if (by_hand > 0) {
+      cuts[i].tiles = by_hand;
+    } else {
+      // A power of two gives the usual sizes equal strips, which share their kernels.
+      const uint64_t count =
+          std::bit_ceil<uint64_t>(ceil_div(std::min(widest, widest_operand(graph.nodes()[i])), strip_bytes));
+      cuts[i].tiles = static_cast<int64_t>(std::min<uint64_t>(count, Concat::kMostParts));
+    }
+  }
+  cut_graph(graph, cuts, tiling);
+}
+
+}  // namespace snug
