@@ -14,6 +14,7 @@
 #include "snug/ops/math.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/optimizer.h"
+#include "snug/ops/training.h"
 #include "snug/ops/transformer.h"
 #include "snug/planner/budget.h"
 #include "snug/planner/fit.h"

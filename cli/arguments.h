@@ -54,6 +54,8 @@ struct Arguments {
   Augment augment = ImageOptions().augment;
   std::optional<double> least_crop;
   std::optional<Resize> resize;
+  std::string mean;
+  std::string deviation;
   double val_split = 0;
   bool skip_bad_images = false;
 
@@ -93,6 +95,8 @@ struct Arguments {
   std::vector<std::string> groups;
   float label_smoothing = 0;
   std::string class_weights;
+  double ema = 0;
+  float mixup = 0;
 
   std::optional<int64_t> steps;
   int64_t epochs = 1;
@@ -104,6 +108,8 @@ struct Arguments {
   bool no_save = false;
   double save_every = 60;
   std::string log;
+  std::string tensorboard;
+  int64_t patience = 0;
   bool profile = false;
 
   std::vector<std::string> files;

@@ -11,6 +11,8 @@ struct ModelSettings {
   Size2 size;
   bool byte_images = false;
   CrossEntropyOptions loss;
+  /// That of one sample of a tensor file's "inputs", of any rank. Empty for other data.
+  Shape input_shape;
 };
 
 struct NamedModel {

@@ -6,6 +6,7 @@
 #include "snug/cli/output.h"
 #include "snug/cli/ranks.h"
 #include "snug/cli/values.h"
+#include "snug/ops/training.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ranks/ranks.h"
@@ -28,13 +29,11 @@ Device open_named_device(const Arguments& arguments, Use use) {
 
 std::vector<Size2> choose_sizes(const Arguments& arguments, const Data& data, const WeightsInfo& saved) {
   const Shape fixed = data.train ? data.train->input_shape() : Shape{};
-  if (fixed.empty())
+  // The model alone knows what to make of tensors that are not pictures.
+  if (fixed.size() != 3 || fixed[0] != 3)
     return !arguments.size.empty() ? parse_sizes(arguments.size)
            : saved.size == Size2() ? std::vector{Size2(224)}
                                    : saved.sizes();
-  if (fixed.size() != 3 || fixed[0] != 3) {
-    reject("a sample of '{}' is {}, but images are [3,height,width]", arguments.data, to_string(fixed));
-  }
   if (arguments.byte_images)
     reject("--byte-images does not apply to '{}', whose floats are used as they are", arguments.data);
   const Size2 size{fixed[1], fixed[2]};
@@ -132,6 +131,7 @@ Job open_job(const Arguments& arguments, Use use) {
       model.takes_tokens ? std::vector{choose_tokens(arguments, data, saved)} : choose_sizes(arguments, data, saved);
   WeightsInfo info{model.name, sizes[0], {}, images.resize, {sizes.begin() + 1, sizes.end()}};
   ModelSettings settings{.classes = 1, .size = info.size, .byte_images = arguments.byte_images};
+  if (data.train) settings.input_shape = data.train->input_shape();
   const int64_t saved_classes =
       arguments.weights.empty() ? 0 : classes_in_weights(arguments.weights, model.make(settings), start.prefixes);
   const bool may_be_backbone = trains && !arguments.weights.empty() && saved_classes == 0 && start.prefixes.empty();
@@ -148,10 +148,10 @@ Job open_job(const Arguments& arguments, Use use) {
     start.new_head = !same_classes(info.class_names, saved.class_names);
   }
   if (arguments.peers) agree_on_job(*arguments.peers, arguments);
-  const auto model_for = [make = model.make, settings](Size2 size) {
+  const auto model_for = [make = model.make, settings, mixup = arguments.mixup](Size2 size) {
     ModelSettings sized = settings;
     sized.size = size;
-    return make(sized);
+    return with_mixup(make(sized), mixup);
   };
   std::vector<Model> variants;
   std::ranges::transform(sizes, std::back_inserter(variants), model_for);

@@ -30,7 +30,7 @@ Data open_source(const Arguments& arguments, Use use, const ImageOptions& images
   };
   if (use == Use::predicting) {
     expect_images("predict reads");
-    return image_files({arguments.files.begin(), arguments.files.end()}, images.resize);
+    return image_files({arguments.files.begin(), arguments.files.end()}, images.resize, images.normalization);
   }
   if (is_synthetic(arguments, use))
     return synthetic(kSyntheticBatches * std::min<int64_t>(arguments.batch, 1 << 24), arguments.seed);
@@ -46,7 +46,8 @@ Data open_source(const Arguments& arguments, Use use, const ImageOptions& images
     for (const NamedData& known : arguments.known.data) names += known.name + ", ";
     reject("--data: '{}' is not {}synthetic, or a file or folder that exists", name, names);
   }
-  if (!std::filesystem::is_directory(name)) return tensor_file(name);
+  if (!std::filesystem::is_directory(name))
+    return tensor_file(name, {images.val_split, images.seed, images.split_cuts});
   expect_images("a folder holds");
   return open_folder(name, images);
 }
@@ -81,8 +82,9 @@ void check_options_apply(const Arguments& arguments, Use use, const Data& data, 
   };
   const bool asks_to_split = std::exchange(images.val_split, 0) > 0 && done.split.share == 0;
   refuse("--val-split", asks_to_split && (tells || named->open(images).train->size() == data.train->size()),
-         data.held_out ? "it has a held-out part of its own" : "only pictures are split");
+         data.held_out ? "it has a held-out part of its own" : "only pictures and tensor files are split");
   if (!tells) return;
+  for (const char* option : {"--mean", "--std"}) refuse(option, !done.resize, "its values are used as they are");
   refuse("--resize", done.resize != images.resize,
          done.resize ? "its pictures are always resized whole" : "its values are used as they are");
   if (use == Use::evaluating) return;
@@ -109,7 +111,8 @@ ImageOptions image_options(const Arguments& arguments, Use use, const WeightsInf
           .val_split = arguments.val_split,
           .seed = earlier.share > 0 ? earlier.seed : arguments.seed,
           .class_names = evaluating || arguments.resumed ? saved.class_names : std::vector<std::string>(),
-          .split_cuts = same_split ? earlier.cuts : std::vector<uint64_t>()};
+          .split_cuts = same_split ? earlier.cuts : std::vector<uint64_t>(),
+          .normalization = normalization_of(arguments, saved.normalization)};
 }
 
 Data open_data(const Arguments& arguments, Use use, const WeightsInfo& saved, const ImageOptions& images) {

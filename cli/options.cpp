@@ -85,6 +85,9 @@ void add_data_options(CLI::App& command, Arguments& a) {
                      "The least share of a picture that a random crop keeps [0.08; with --weights, 0.5]");
   add_choice(command, "--resize", a.resize, resize_words(),
              "whole stretches a picture, pad keeps its shape [the weights', else crop; pad for several sizes]");
+  command.add_option("--mean", a.mean,
+                     "Of a picture's red, green and blue, from 0 to 1: 0.5,0.5,0.5 [the weights', else ImageNet's]");
+  command.add_option("--std", a.deviation, "Their deviations [the weights', else ImageNet's]");
   command.add_option("--val-split", a.val_split, "The share of each class to hold out, if there is no val folder");
   command.add_flag("--skip-bad-images", a.skip_bad_images, "Name and count pictures that cannot be read, and go on");
   command.add_option("--threads", a.threads, "For planning, loading and the CPU's kernels [every core]")
@@ -139,7 +142,7 @@ void add_rank_options(CLI::App& command, Arguments& a) {
 
 void add_optimizer_options(CLI::App& command, Arguments& a) {
   command.add_option("--optimizer", a.optimizer, "[sgd; adamw for --weights with no --lr or --momentum]")
-      ->transform(CLI::IsMember({"sgd", "adamw"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"sgd", "adamw", "adam", "adamw8bit"}, CLI::ignore_case));
   command.add_option("--lr", a.lr, "Learning rate [sgd 0.01, adamw 0.001; others for --weights and for cosine]");
   command.add_option("--warmup", a.warmup, "Steps in which the rate rises [0; with cosine and no --lr, some]")
       ->transform(whole_number_from(0));
@@ -152,8 +155,10 @@ void add_optimizer_options(CLI::App& command, Arguments& a) {
       .add_option("--drop-every", a.drop_every, "Steps between the step schedule's tenfold drops [a third of the run]")
       ->transform(whole_number_from(1));
   command.add_option("--clip", a.clip, "The largest norm of all gradients together");
-  repeatable(
-      command.add_option("--group", a.groups, "Another rate or decay under a name: NAME:lr=0.1,decay=0; repeatable"));
+  repeatable(command.add_option(
+      "--group", a.groups, "Another rate or decay under a name or pattern: fc:lr=0.1 or '*.bias:decay=0'; repeatable"));
+  command.add_option("--ema", a.ema, "Score and save a moving average of the weights with this decay, such as 0.999");
+  command.add_option("--mixup", a.mixup, "Mix pairs of samples and their labels, by shares from Beta(ALPHA, ALPHA)");
   command.add_option("--label-smoothing", a.label_smoothing, "The share of each label to spread over all classes");
   command.add_option("--class-weights", a.class_weights, "balanced, or a number for each class: 1,2.5,1");
   repeatable(command.add_option("--freeze", a.freeze, "Do not train the parameters under this name; repeatable"));
@@ -181,6 +186,9 @@ void add_training_options(CLI::App& train, Arguments& a) {
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   train.add_option("--log", a.log, "Write each step and score to this .csv or JSON lines file");
+  train.add_option("--tensorboard", a.tensorboard, "Write each step and score into this folder for TensorBoard");
+  train.add_option("--patience", a.patience, "Stop after this many epochs in a row that do not beat the best")
+      ->transform(whole_number_from(0));
   train.add_option("--svg", a.picture, "Draw the loss in this file");
   train.add_flag("--no-eval", a.no_eval, "Do not score the held-out data");
   train.add_flag("--profile", a.profile, "Time each op of one more step");

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "snug/cli/values.h"
+#include "snug/ops/optimizer/groups.h"
 #include "snug/runtime/output_file.h"
 #include "snug/runtime/ranks/ranks.h"
 #include "snug/train/files/history.h"
@@ -18,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kOutputs{"--save-weights", "--log", "--svg"};
+constexpr std::array kOutputs{"--save-weights", "--log", "--svg", "--tensorboard"};
 // The state's own contents show whether the others that cannot change have.
 constexpr std::array kFixedAtStart{"--seed", "--load"};
 // Typing the first drops the second.
@@ -95,7 +96,7 @@ std::vector<std::string> recall_options(Arguments& arguments) {
   set_model(options, resumed.info);
   set(options, "--seed", header.position.seed);
   set(options, "--batch", header.batch);
-  set(options, "--optimizer", header.has_adamw ? "adamw" : "sgd");
+  if (!options.contains("--optimizer")) set(options, "--optimizer", header.has_adamw ? "adamw" : "sgd");
   if (header.version == 1) set(options, "--augment", "crop");  // the default then
 
   for (const char* name : kFixedAtStart) {
@@ -128,12 +129,14 @@ std::string record_options(const Arguments& arguments, const Job& job, const Opt
         if (schedule.kind == Schedule::Kind::step) set(options, "--drop-every", schedule.steps);
       },
       optimizer);
+  set(options, "--optimizer", name_of(optimizer));
   set(options, "--least-crop", job.images.least_crop);
   set(options, "--augment", word_for(job.images.augment, augment_words()));
   if (job.data.train->class_names().empty()) set(options, "--classes", job.classes);
 
-  for (const auto& [name, path] : {std::pair("--save-weights", arguments.save_weights),
-                                   std::pair("--log", arguments.log), std::pair("--svg", arguments.picture)}) {
+  for (const auto& [name, path] :
+       {std::pair("--save-weights", arguments.save_weights), std::pair("--log", arguments.log),
+        std::pair("--svg", arguments.picture), std::pair("--tensorboard", arguments.tensorboard)}) {
     if (!path.empty())
       set(options, name, (real_path(fs::absolute(path).parent_path()) / fs::path(path).filename()).string());
   }

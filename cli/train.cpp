@@ -36,7 +36,9 @@ RunOptions run_options(const Arguments& arguments) {
           .seconds_between_saves = arguments.save_every,
           .log = arguments.log,
           .curve = arguments.picture,
-          .cancelled = Interrupts::raised};
+          .cancelled = Interrupts::raised,
+          .patience = arguments.patience,
+          .tensorboard = arguments.tensorboard};
 }
 
 void check_learns(const Arguments& arguments, const Optimizer& optimizer, const Trainer& trainer) {
@@ -90,6 +92,9 @@ void train_as(Arguments arguments) {
   if (!needs_folder && !arguments.no_save && arguments.data != "synthetic")
     extras.last_resort = [&] { return folder.emplace(arguments).weights(); };
   const RunResult result = run_claimed(trainer, job.data, run, extras);
+  if (result.out_of_patience && leads(arguments))
+    print_note(fmt::format("stopped early, after step {} of {}: the best epoch was {} before", trainer.steps(), steps,
+                           arguments.patience));
   Json summary = display.finish(result);
   if (arguments.profile && !result.cancelled) add_profile(arguments, job, trainer, summary);
   if (arguments.json) print_json(summary);

@@ -122,7 +122,8 @@ PlanOptions plan_options(const Arguments& arguments) {
           .ranks = ranks_asked_for(arguments),
           .shard = arguments.shard,
           .link_bytes_per_second = arguments.link.empty() ? 0 : parse_rate(arguments.link),
-          .tile = arguments.tile};
+          .tile = arguments.tile,
+          .ema = arguments.ema};
 }
 
 Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {
@@ -143,15 +144,44 @@ Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {
                arguments.clip,
                groups};
   }
-  if (arguments.nesterov) reject("--nesterov is for sgd, not adamw");
+  if (arguments.nesterov) reject("--nesterov is for sgd, not {}", arguments.optimizer);
   const double own_lr = arguments.weights.empty() ? 0 : choose_model(arguments).fine_tuning_lr;
   const double usual_lr = cosine || arguments.weights.empty() ? 1e-3 : 2e-4;
-  return AdamW{.lr = arguments.lr.value_or(own_lr > 0 ? own_lr : usual_lr),
+  const double lr = arguments.lr.value_or(own_lr > 0 ? own_lr : usual_lr);
+  if (arguments.optimizer == "adam") {
+    return Adam{.lr = lr,
+                .beta1 = momentum,
+                .weight_decay = arguments.weight_decay.value_or(0),
+                .schedule = schedule,
+                .clip = arguments.clip,
+                .groups = groups};
+  }
+  return AdamW{.lr = lr,
                .beta1 = momentum,
                .weight_decay = arguments.weight_decay.value_or(0.01),
                .schedule = schedule,
                .clip = arguments.clip,
-               .groups = groups};
+               .groups = groups,
+               .eight_bit = arguments.optimizer == "adamw8bit"};
+}
+
+NormalizeOptions normalization_of(const Arguments& arguments, NormalizeOptions usual) {
+  const auto read = [](const char* option, const std::string& text, std::array<float, 3>& levels, bool positive) {
+    if (text.empty()) return;
+    const std::vector<std::string> parts = split_at_commas(text);
+    if (parts.size() != 3 && parts.size() != 1) reject("{}: '{}' is not three numbers like 0.5,0.5,0.5", option, text);
+    for (size_t channel = 0; channel < levels.size(); ++channel) {
+      const float level = levels[channel] = static_cast<float>(parse_number(option, parts[channel % parts.size()]));
+      if (!(level >= 0 && level <= 1) || (positive && level == 0))
+        reject("{}: {} is not {} 1; divide levels of up to 255 by 255", option, level,
+               positive ? "above 0 and at most" : "from 0 to");
+    }
+  };
+  read("--mean", arguments.mean, usual.mean, false);
+  read("--std", arguments.deviation, usual.deviation, true);
+  if (arguments.byte_images && usual != NormalizeOptions())
+    reject("--byte-images normalises with ImageNet's mean and deviation, but --mean, --std or the weights give others");
+  return usual;
 }
 
 CrossEntropyOptions loss_of(const Arguments& arguments, const Data& data, int64_t classes) {

@@ -28,6 +28,7 @@ DeviceOptions device_options(const Arguments& arguments);
 PlanOptions plan_options(const Arguments& arguments);
 /// `steps` is where a schedule ends.
 Optimizer optimizer_of(const Arguments& arguments, int64_t steps);
+NormalizeOptions normalization_of(const Arguments& arguments, NormalizeOptions usual);
 CrossEntropyOptions loss_of(const Arguments& arguments, const Data& data, int64_t classes);
 std::map<std::string, std::string> prefixes_of(const Arguments& arguments);
 

@@ -98,6 +98,8 @@ Value cast(Value x, DType dtype);
 struct NormalizeOptions {
   std::array<float, 3> mean{0.485F, 0.456F, 0.406F};
   std::array<float, 3> deviation{0.229F, 0.224F, 0.225F};
+
+  bool operator==(const NormalizeOptions&) const = default;
 };
 /// (byte / 255 - mean) / deviation for an RGB input of DType::u8, which takes half the device memory of FP16.
 Value normalize(Value bytes, const NormalizeOptions& options = {});

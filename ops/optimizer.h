@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
+
+#include "snug/runtime/ir/value.h"
 
 namespace snug {
 
@@ -22,13 +26,18 @@ struct Schedule {
   }
 };
 
-/// Other settings for a scope or a parameter, named as in `PlanOptions::freeze`. A parameter belongs to the group with
-/// the longest prefix that matches it, and takes from the optimizer what that group leaves unset. The schedule scales
-/// every group's rate.
+/// Other settings for some parameters. A parameter takes each setting from the first of these that gives it: the group
+/// that names it, the patterns that match it from the last to the first, the one longest prefix that it lies under, and
+/// the optimizer. The schedule scales every group's rate.
 struct ParameterGroup {
+  /// A scope, a parameter, or a pattern such as "*.bias". Beside `names` it is only what the group is called.
   std::string prefix;
   std::optional<double> lr;
   std::optional<double> weight_decay;
+  std::vector<std::string> names;  // of which the model may lack some
+  std::optional<double> momentum;  // SGD's, or Adam's first beta
+  std::optional<double> beta2;
+  std::optional<double> epsilon;
 };
 
 /// Stochastic gradient descent by PyTorch's formula, with decay on every parameter.
@@ -53,8 +62,48 @@ struct AdamW {
   Schedule schedule;
   double clip = 0;
   std::vector<ParameterGroup> groups;
+  /// Keeps each moment of a parameter with 4,096 elements or more in a byte, scaled in blocks of 256.
+  bool eight_bit = false;
 };
 
-using Optimizer = std::variant<Sgd, AdamW>;
+/// Adam as PyTorch has it, whose decay is added to the gradient.
+struct Adam {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+  Schedule schedule;
+  double clip = 0;
+  std::vector<ParameterGroup> groups;
+};
+
+/// One parameter's update, as a CustomOptimizer's rule sees it. The rule assigns to `weight` and to its states.
+struct ParameterUpdate {
+  std::string name;
+  Value weight;
+  Value gradient;  // over the whole batch, and clipped
+  // These three are scalars.
+  Value lr;  // the group's, times the schedule
+  Value weight_decay;
+  Value step;  // from 1
+  std::map<std::string, Value> states;
+
+  /// A tensor that lasts from step to step, is saved with the training state, and starts as zeros. By default it has
+  /// the weight's shape.
+  Value& state(const std::string& suffix, const std::optional<Shape>& shape = {});
+};
+
+/// An optimizer of your own, written with the ops that models are. It runs in the arena, in FP32.
+struct CustomOptimizer {
+  std::function<void(ParameterUpdate&)> rule;
+  double lr = 1e-3;
+  double weight_decay = 0;
+  Schedule schedule;
+  double clip = 0;
+  std::vector<ParameterGroup> groups;
+};
+
+using Optimizer = std::variant<Sgd, AdamW, Adam, CustomOptimizer>;
 
 }  // namespace snug

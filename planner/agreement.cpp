@@ -23,13 +23,6 @@ namespace {
 
 constexpr const char* kPlanning = "planning";
 
-std::string describe_own(const Sgd& sgd) {
-  return fmt::format("sgd\nmomentum {}\nnesterov {}\n", sgd.momentum, sgd.nesterov);
-}
-std::string describe_own(const AdamW& adam) {
-  return fmt::format("adamw\nbetas {} and {}\nepsilon {}\n", adam.beta1, adam.beta2, adam.epsilon);
-}
-
 // What a plan's launches do not show, and the options that are most often got wrong.
 std::string describe(const Request& request) {
   const PlanOptions& options = request.options;
@@ -39,18 +32,7 @@ std::string describe(const Request& request) {
   std::string text =
       fmt::format("batch {}\na budget of {}\nprecision {}\nloss scale {}\n", options.batch,
                   budgets.at(static_cast<size_t>(budget.kind)), to_string(request.precision()), options.loss_scale);
-  const auto add = [&](const auto& settings) {
-    const Schedule& schedule = settings.schedule;
-    text += describe_own(settings);
-    text += fmt::format("lr {}\nweight decay {}\nclip {}\nschedule {} of {} steps, warm-up {} and factor {}\n",
-                        settings.lr, settings.weight_decay, settings.clip, static_cast<int>(schedule.kind),
-                        schedule.steps, schedule.warmup_steps, schedule.factor);
-    for (const ParameterGroup& group : settings.groups) {
-      text += fmt::format("group '{}' with lr {} and weight decay {}\n", group.prefix, group.lr.value_or(settings.lr),
-                          group.weight_decay.value_or(settings.weight_decay));
-    }
-  };
-  if (request.optimizer) std::visit(add, *request.optimizer);
+  if (request.optimizer) text += snug::describe(*request.optimizer) + fmt::format("moving average {}\n", options.ema);
   return text;
 }
 

@@ -51,11 +51,11 @@ struct PlanOptions {
   /// Ops around a tensor that is larger than this, and far larger than what they read and leave, run a few samples or
   /// tokens at a time, as one of the rewrites. A picture with such a tensor may run in strips. 0 switches both off.
   Bytes tile_bytes = 256_MiB;
-  /// Scopes or parameters that are not trained.
+  /// Scopes, parameters or patterns such as "*.bias" that are not trained.
   std::vector<std::string> freeze;
   /// Batch norm uses and keeps its running statistics.
   bool freeze_norm = false;
-  /// Outputs of the model that each training step keeps for `Trainer::watched`.
+  /// Outputs of the model, or scopes of its layers, whose values each step keeps for `Trainer::watched`.
   std::vector<std::string> watch;
   /// Where FP16's dynamic loss scale starts.
   float loss_scale = 1024;
@@ -75,6 +75,8 @@ struct PlanOptions {
   /// Runs pictures, volumes and signals in strips of at most this many of the input's pixels. 0 leaves it to the
   /// planner.
   int64_t tile = 0;
+  /// Keeps a moving average of the weights with this decay, for `Trainer::use_average`. 0 keeps none.
+  double ema = 0;
 };
 
 /// What fills the peak. The parts add up to it.

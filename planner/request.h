@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "snug/ops/optimizer/groups.h"
 #include "snug/planner/plan.h"
 #include "snug/runtime/profile.h"
 
@@ -22,7 +23,9 @@ struct Request {
   double link_rate() const {
     return options.link_bytes_per_second > 0 ? options.link_bytes_per_second : device.ranks_bytes_per_second;
   }
-  bool may_shard() const { return ranks() > 1 && optimizer && options.shard != Shard::never; }
+  bool may_shard() const {
+    return ranks() > 1 && optimizer && is_elementwise(*optimizer) && options.shard != Shard::never;
+  }
   /// A Chooser weighs `automatic` by making a request for `always` too.
   bool shards() const { return may_shard() && options.shard == Shard::always; }
   bool in_strips() const { return strips || options.tile > 0; }

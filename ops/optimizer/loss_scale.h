@@ -1,5 +1,6 @@
 #pragma once
 
+#include "snug/ops/optimizer/groups.h"
 #include "snug/runtime/ir/op.h"
 #include "snug/runtime/ir/state.h"
 
@@ -13,7 +14,8 @@ inline constexpr const char* kLossScale = "loss scale";
 inline constexpr const char* kGoodSteps = "good steps";
 inline constexpr const char* kUpdates = "updates";
 
-/// (loss scale, good steps, updates, report, loss, rate, skip) -> the first four
+/// (loss scale, good steps, updates, report, loss, paces, the schedule's share, skip, the gradients' scaled norm,
+/// [the loss's parts]) -> the first four
 class FinishStep final : public Op {
  public:
   struct Operands {
@@ -22,20 +24,37 @@ class FinishStep final : public Op {
     int64_t* updates;
     StepReport* report;
     const float* loss;
-    const float* rate;
+    const Pace* paces;
+    const float* share;
     const int32_t* skip;
+    const float* scaled_norm;
+    const float* parts;
+    int64_t part_count;
+    float* reported_parts;
 
     static Operands of(const Call& call) {
       const auto& in = call.inputs;
-      return {in[0].as<float>(), in[1].as<int64_t>(), in[2].as<int64_t>(), in[3].as<StepReport>(),
-              in[4].as<float>(), in[5].as<float>(),   in[6].as<int32_t>()};
+      const int64_t parts = in.size() > 9 ? in[9].elements() : 0;
+      return {in[0].as<float>(),
+              in[1].as<int64_t>(),
+              in[2].as<int64_t>(),
+              in[3].as<StepReport>(),
+              in[4].as<float>(),
+              in[5].as<Pace>(),
+              in[6].as<float>(),
+              in[7].as<int32_t>(),
+              in[8].as<float>(),
+              in.back().as<float>(),
+              parts,
+              in[3].as<float>() + sizeof(StepReport) / sizeof(float)};
     }
 
     /// The scale halves on an overflow, and doubles after a run of steps with none.
     constexpr void finish(bool scaling) const {
       constexpr int64_t kGrowthSteps = 500;
       constexpr float kMaxLossScale = 0x1p24F;
-      *report = {*loss, *scale, *rate, *skip};
+      *report = {*loss, *scale, paces->rate * *share, *skip, *scaled_norm / *scale};
+      for (int64_t i = 0; i < part_count; ++i) reported_parts[i] = parts[i];
       *updates += *skip ? 0 : 1;
       *good_steps = *skip ? 0 : *good_steps + 1;
       if (!scaling) return;

@@ -1,6 +1,7 @@
 #include "snug/ops/cuda/block_reduce.cuh"
 #include "snug/ops/optimizer/loss_scale.h"
 #include "snug/ops/optimizer/many_tensors.cuh"
+#include "snug/ops/optimizer/quad.cuh"
 #include "snug/ops/optimizer/update.h"
 
 namespace snug {
@@ -74,33 +75,11 @@ struct GiveVerdict {
   }
 };
 
-// With one 16-byte access for each thread, a warp's accesses are dense. State on the host needs that, as no cache
-// merges them there.
-struct alignas(16) Quad {
-  static constexpr int kWidth = 4;
-  float at[kWidth] = {};
-
-  __device__ static Quad load(const float* source, int count) {
-    if (count == kWidth) return *reinterpret_cast<const Quad*>(source);
-    Quad quad;
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) quad.at[i] = i < count ? source[i] : 0;
-    return quad;
-  }
-  __device__ void store(float* target, int count) const {
-    if (count == kWidth) return __stwb(reinterpret_cast<float4*>(target), float4{at[0], at[1], at[2], at[3]});
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      if (i < count) target[i] = at[i];
-    }
-  }
-};
-
 template <typename Rule>
 struct UpdateRun {
   static constexpr int kWidth = Quad::kWidth;
   Rule rule;
-  Update::Scalars step;
+  UpdateScalars step;
 
   __device__ void operator()(const Update::Parameter& parameter, int64_t first, int count) const {
     if (*step.skip) return;
@@ -109,15 +88,28 @@ struct UpdateRun {
     Quad weights = load(parameter.weights);
     Quad first_moment = load(parameter.first_moment);
     Quad second_moment = load(parameter.second_moment);
-    const Rule now = rule.after(*step.updates);
-    const Pace pace{parameter.pace.rate * *step.share, parameter.pace.weight_decay};
+    const Rule now = rule.at(step, parameter.row);
     const float factor = *step.factor;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i)
-      now.apply(weights.at[i], first_moment.at[i], second_moment.at[i], gradients.at[i] * factor, pace);
+      now.apply(weights.at[i], first_moment.at[i], second_moment.at[i], gradients.at[i] * factor);
     weights.store(parameter.weights + first, count);
     if (parameter.first_moment) first_moment.store(parameter.first_moment + first, count);
     if (parameter.second_moment) second_moment.store(parameter.second_moment + first, count);
+  }
+};
+
+struct AverageRun {
+  static constexpr int kWidth = Quad::kWidth;
+  Average::Rule rule;
+
+  __device__ void operator()(const Average::Pair& pair, int64_t first, int count) const {
+    if (*rule.skip) return;
+    Quad average = Quad::load(pair.average + first, count);
+    const Quad weights = Quad::load(pair.weights + first, count);
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) average.at[i] = rule(average.at[i], weights.at[i]);
+    average.store(pair.average + first, count);
   }
 };
 
@@ -125,9 +117,9 @@ struct WorkOutRate {
   LearningRate::Rule rule;
   const int64_t* updates;
   float* share;
-  float* rate;
+  float* number;
 
-  __device__ void operator()(int64_t) const { rule.write(*updates, *share, *rate); }
+  __device__ void operator()(int64_t) const { rule.write(*updates, *share, *number); }
 };
 
 struct Finish {
@@ -158,9 +150,13 @@ void MeasureGradients::run_cuda(const Call& call, Context& context) const {
 
 void Update::run_cuda(const Call& call, Context& context) const {
   const auto run = [&]<typename Rule>(const Rule& rule) {
-    for_each_run(context, parameters(call), UpdateRun<Rule>{rule, Scalars::of(call)});
+    for_each_run(context, parameters(call), UpdateRun<Rule>{rule, UpdateScalars::of(call)});
   };
   std::visit(run, rule_);
+}
+
+void Average::run_cuda(const Call& call, Context& context) const {
+  for_each_run(context, pairs(call), AverageRun{rule(call)});
 }
 
 void FinishStep::run_cuda(const Call& call, Context& context) const {

@@ -3,21 +3,17 @@
 #include <cmath>
 #include <numbers>
 
-#include "snug/ops/optimizer.h"
+#include "snug/ops/optimizer/groups.h"
 #include "snug/runtime/ir/op.h"
 
 // The ops that turn the batch's gradients into new weights.
 namespace snug {
 
-/// Throws InputError for settings that make no sense.
-void check_optimizer(const Optimizer& optimizer);
-
-/// (updates so far) -> (the schedule's share of every full rate, the optimizer's rate). They are worked out on the
-/// device, which alone knows if steps were skipped.
+/// (updates so far) -> (the schedule's share of every full rate, this update's number from 1). They are worked out on
+/// the device, which alone knows if steps were skipped.
 class LearningRate final : public Op {
  public:
   struct Rule {
-    double lr = 0;
     Schedule schedule;
 
     /// Taylor's series, for up to a right angle. The library's sine and power need a stack on a GPU.
@@ -45,10 +41,9 @@ class LearningRate final : public Op {
       return result;
     }
 
-    constexpr void write(int64_t updates, float& share_out, float& rate_out) const {
-      const double exact = share(updates);
-      share_out = static_cast<float>(exact);
-      rate_out = static_cast<float>(lr * exact);
+    constexpr void write(int64_t updates, float& share_out, float& number_out) const {
+      share_out = static_cast<float>(share(updates));
+      number_out = static_cast<float>(updates + 1);
     }
   };
 
@@ -104,49 +99,65 @@ class MeasureGradients final : public Op {
   bool gives_norm_;
 };
 
-/// What a parameter's group decides.
-struct Pace {
-  float rate = 0;
-  float weight_decay = 0;
+/// The last inputs of the ops that update weights.
+struct UpdateScalars {
+  static constexpr size_t kCount = 5;
+
+  const Pace* paces;
+  const int64_t* updates;
+  const float* share;   // the schedule's
+  const float* factor;  // for the gradients
+  const int32_t* skip;
+
+  static UpdateScalars of(const Call& call);
+  constexpr Pace pace(int row) const {
+    Pace scheduled = paces[row];
+    scheduled.rate *= *share;
+    return scheduled;
+  }
 };
 
 struct SgdRule {
-  float momentum = 0;
   bool nesterov = false;
+  Pace pace;
 
-  constexpr SgdRule after(int64_t /*updates*/) const { return *this; }
-  constexpr void apply(float& weight, float& velocity, float& /*unused*/, float gradient, Pace pace) const {
+  constexpr SgdRule at(const UpdateScalars& step, int row) const { return {nesterov, step.pace(row)}; }
+  constexpr void apply(float& weight, float& velocity, float& /*unused*/, float gradient) const {
     gradient += pace.weight_decay * weight;
-    velocity = momentum * velocity + gradient;
-    weight -= pace.rate * (nesterov ? gradient + momentum * velocity : velocity);
+    velocity = pace.momentum * velocity + gradient;
+    weight -= pace.rate * (nesterov ? gradient + pace.momentum * velocity : velocity);
   }
 };
 
-struct AdamWRule {
-  // 1 - beta, which FP32 holds far better than beta.
-  float mean_gain = 0;
-  float square_gain = 0;
-  float epsilon = 0;
+struct AdamRule {
+  bool decoupled = true;
+  Pace pace;
+  float gradient_decay = 0;
   float mean_correction = 1;
   float root_correction = 1;
 
-  constexpr AdamWRule after(int64_t updates) const {
-    const auto bias = [&](float gain) { return -expm1f(static_cast<float>(updates + 1) * log1pf(-gain)); };
-    return {mean_gain, square_gain, epsilon, 1 / bias(mean_gain), 1 / sqrtf(bias(square_gain))};
+  constexpr AdamRule at(const UpdateScalars& step, int row) const {
+    Pace own = step.pace(row);
+    const float number = fmaxf(1, static_cast<float>(*step.updates + 1) - own.first_update);
+    const auto bias = [&](float gain) { return -expm1f(number * log1pf(-gain)); };
+    const float coupled_decay = decoupled ? 0 : own.weight_decay;
+    own.weight_decay -= coupled_decay;
+    return {decoupled, own, coupled_decay, 1 / bias(own.momentum), 1 / sqrtf(bias(own.square_gain))};
   }
-  constexpr void apply(float& weight, float& mean, float& square, float gradient, Pace pace) const {
+  constexpr void apply(float& weight, float& mean, float& square, float gradient) const {
+    gradient += gradient_decay * weight;
     // An infinite square would stay for good. The step hardly depends on a spike's height, so it is cut to one whose
     // square is finite.
     constexpr float kLargest = 1e19F;
     gradient = gradient > kLargest ? kLargest : gradient < -kLargest ? -kLargest : gradient;
-    mean += mean_gain * (gradient - mean);
-    square = (square - square_gain * square) + square_gain * gradient * gradient;
-    weight -=
-        pace.rate * (pace.weight_decay * weight + mean_correction * mean / (sqrtf(square) * root_correction + epsilon));
+    mean += pace.momentum * (gradient - mean);
+    square = (square - pace.square_gain * square) + pace.square_gain * gradient * gradient;
+    weight -= pace.rate *
+              (pace.weight_decay * weight + mean_correction * mean / (sqrtf(square) * root_correction + pace.epsilon));
   }
 };
 
-/// (n weights, n of each moment, n gradients, updates, the schedule's share, gradient factor, skip) -> weights, moments
+/// (n weights, n of each moment, n gradients, UpdateScalars) -> weights, moments
 class Update final : public Op {
  public:
   /// One parameter as the kernels see it. A moment that the rule does not keep is null.
@@ -156,25 +167,16 @@ class Update final : public Op {
     float* second_moment;
     const float* gradients;
     int64_t elements;
-    Pace pace;
+    int row;
   };
 
-  struct Scalars {
-    const int64_t* updates;
-    const float* share;
-    const float* factor;
-    const int32_t* skip;
-
-    static Scalars of(const Call& call);
-  };
-
-  /// `paces` has an entry for each parameter.
-  Update(const Optimizer& optimizer, std::vector<Pace> paces);
+  /// `rows` has each parameter's row of the PaceTable.
+  Update(const Optimizer& optimizer, std::vector<int> rows);
 
   /// What each moment's state appends to its parameter's name. State files hold these names.
-  std::vector<std::string> moment_suffixes() const;
+  const std::vector<std::string>& moment_suffixes() const { return suffixes_; }
 
-  std::string_view name() const override { return std::holds_alternative<SgdRule>(rule_) ? "sgd" : "adamw"; }
+  std::string_view name() const override { return name_; }
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override { return {.writes_state = true}; }
   SNUG_KERNELS;
@@ -182,8 +184,50 @@ class Update final : public Op {
  private:
   std::vector<Parameter> parameters(const Call& call) const;
 
-  std::variant<SgdRule, AdamWRule> rule_;
-  std::vector<Pace> paces_;
+  std::string name_;
+  std::variant<SgdRule, AdamRule> rule_;
+  std::vector<std::string> suffixes_;
+  std::vector<int> rows_;
+};
+
+/// What the state of a weight's moving average appends to its name.
+inline constexpr std::string_view kAverageSuffix = ".ema";
+
+/// (n averages, n weights, updates, skip) -> the averages. The first update copies the weights, as timm's does.
+class Average final : public Op {
+ public:
+  struct Pair {
+    float* average;
+    const float* weights;
+    int64_t elements;
+  };
+
+  struct Rule {
+    float gain;
+    const int64_t* updates;
+    const int32_t* skip;
+
+    constexpr float operator()(float average, float weight) const {
+      return *updates == 0 ? weight : average + gain * (weight - average);
+    }
+  };
+
+  explicit Average(double decay) : gain_(static_cast<float>(1 - decay)) {}
+
+  std::string_view name() const override { return "moving_average"; }
+  std::vector<TensorType> infer(Types inputs) const override {
+    return {inputs.begin(), inputs.begin() + std::ssize(inputs) / 2 - 1};
+  }
+  Traits traits() const override { return {.writes_state = true}; }
+  SNUG_KERNELS;
+
+ private:
+  static std::vector<Pair> pairs(const Call& call);
+  Rule rule(const Call& call) const {
+    return {gain_, call.inputs.end()[-2].as<int64_t>(), call.inputs.back().as<int32_t>()};
+  }
+
+  float gain_;
 };
 
 }  // namespace snug

@@ -9,9 +9,8 @@ namespace snug {
 namespace {
 
 template <typename Rule>
-void update(const Update::Parameter& parameter, const Rule rule, float share, float factor) {
-  const Pace pace{parameter.pace.rate * share, parameter.pace.weight_decay};
-  cpu::parallel_segments(parameter.elements, [&, rule, pace, factor](int64_t first, int64_t count) {
+void update(const Update::Parameter& parameter, const Rule rule, float factor) {
+  cpu::parallel_segments(parameter.elements, [&, rule, factor](int64_t first, int64_t count) {
     std::array<float, cpu::Segment::kLength> none;
     if (!parameter.first_moment) none.fill(0);
     float* weights = parameter.weights + first;
@@ -20,7 +19,7 @@ void update(const Update::Parameter& parameter, const Rule rule, float share, fl
     const float* gradients = parameter.gradients + first;
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i)
-      rule.apply(weights[i], first_moment[i], second_moment[i], gradients[i] * factor, pace);
+      rule.apply(weights[i], first_moment[i], second_moment[i], gradients[i] * factor);
   });
 }
 
@@ -47,11 +46,20 @@ void MeasureGradients::run_cpu(const Call& call) const {
 }
 
 void Update::run_cpu(const Call& call) const {
-  const Scalars step = Scalars::of(call);
+  const UpdateScalars step = UpdateScalars::of(call);
   if (*step.skip != 0) return;
   for (const Parameter& parameter : parameters(call)) {
-    std::visit([&](const auto& rule) { update(parameter, rule.after(*step.updates), *step.share, *step.factor); },
-               rule_);
+    std::visit([&](const auto& rule) { update(parameter, rule.at(step, parameter.row), *step.factor); }, rule_);
+  }
+}
+
+void Average::run_cpu(const Call& call) const {
+  const Rule mix = rule(call);
+  if (*mix.skip != 0) return;
+  for (const Pair& pair : pairs(call)) {
+    cpu::parallel_segments(pair.elements, [&](int64_t first, int64_t count) {
+      for (int64_t i = first; i < first + count; ++i) pair.average[i] = mix(pair.average[i], pair.weights[i]);
+    });
   }
 }
 

@@ -20,4 +20,7 @@ Value whole(Value value, std::string_view reader);
 /// The piece's part of a value that is the same in every piece. Other values are returned as they are.
 Value part_of(Value value);
 
+/// The name of the op that `whole_batch` makes.
+inline constexpr std::string_view kWholeBatch = "whole_batch";
+
 }  // namespace snug

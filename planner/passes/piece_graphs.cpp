@@ -1,6 +1,8 @@
 #include "snug/planner/passes/piece_graphs.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/move/concat.h"
@@ -92,6 +94,29 @@ void keep_output(const NamedValue& output, int64_t batch) {
   }
 }
 
+void keep_loss_parts(const ModelResult& result) {
+  std::map<std::string, ModelResult> by_name;
+  for (const NamedValue& part : result.losses) by_name[part.name].losses.push_back(part);
+  Accumulation all;
+  for (const auto& [name, parts] : by_name) all.add({.name = std::string(kLossPart) + name}, total_loss(parts));
+  all.emit("parts of the loss");
+}
+
+// For each name that is no output: the result of the last op that was given that scope.
+std::vector<NamedValue> watched_layers(const Graph& graph, const ModelResult& result,
+                                       const std::vector<std::string>& names) {
+  std::vector<NamedValue> layers;
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    if (std::ranges::count(result.outputs, name, &NamedValue::name) > 0) continue;
+    const auto last = std::find_if(graph.nodes().rbegin(), graph.nodes().rend(), [&](const Node& node) {
+      return node.scope == name && graph.info(node.outputs[0]).block != name && !node.op->traits().writes_state;
+    });
+    if (last == graph.nodes().rend()) reject("cannot watch '{}': the model has no such output or layer", name);
+    layers.push_back({name, last->outputs[0]});
+  }
+  return layers;
+}
+
 std::vector<State> trained_parameters(const Graph& graph, const std::vector<std::string>& frozen) {
   std::vector<State> trained;
   std::copy_if(graph.states().begin(), graph.states().end(), std::back_inserter(trained),
@@ -106,10 +131,6 @@ std::vector<State> trained_parameters(const Graph& graph, const std::vector<std:
 }
 
 }  // namespace
-
-bool is_under(const std::string& name, const std::string& prefix) {
-  return name == prefix || name.starts_with(prefix.ends_with('.') ? prefix : prefix + '.');
-}
 
 bool has_parameter_under(const Graph& graph, const std::string& prefix) {
   return std::any_of(graph.states().begin(), graph.states().end(),
@@ -129,15 +150,12 @@ Forward trace_forward(const Request& request, int64_t samples, bool training) {
       std::make_shared<Graph>(TraceSettings{samples, request.precision(), training, options.freeze_norm});
   const ModelResult result = request.model(graph->root());
 
+  const std::vector<NamedValue> inner = watched_layers(*graph, result, options.watch);
   const Value loss = total_loss(result);
   if (training && !loss) reject("the model returns no loss, so it cannot be trained");
   if (loss) accumulate(loss_state(), loss);
-  for (const std::string& name : options.watch) {
-    if (std::none_of(result.outputs.begin(), result.outputs.end(),
-                     [&](const NamedValue& o) { return o.name == name; })) {
-      reject("cannot watch '{}': the model has no such output", name);
-    }
-  }
+  if (result.losses.size() > 1) keep_loss_parts(result);
+  for (const NamedValue& output : inner) keep_output(output, request.rank_batch());
   for (const NamedValue& output : result.outputs) {
     if (!training || std::count(options.watch.begin(), options.watch.end(), output.name) > 0) {
       keep_output(output, request.rank_batch());
@@ -149,7 +167,13 @@ Forward trace_forward(const Request& request, int64_t samples, bool training) {
            request.device.description, request.device.architecture / 10.0);
   }
 
-  return {graph, find_coupling(*graph)};
+  const auto joined = std::ranges::find(graph->nodes(), kWholeBatch, [](const Node& node) { return node.op->name(); });
+  if (joined == graph->nodes().end()) return {graph, find_coupling(*graph)};
+  if (samples < options.batch) {
+    reject("{}: each sample's result depends on the whole batch, so it cannot be split {}", joined->label(),
+           request.ranks() > 1 ? "among ranks" : "into micro-batches; leave out the options that ask for them");
+  }
+  return {graph, joined->label()};
 }
 
 void append_backward(Graph& graph, const Request& request) {

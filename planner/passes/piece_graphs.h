@@ -16,8 +16,6 @@ Forward trace_forward(const Request& request, int64_t samples, bool training);
 /// Appends the backward pass, which adds each trained parameter's gradient, times the loss scale, to its accumulator.
 void append_backward(Graph& graph, const Request& request);
 
-/// Whether `name` is `prefix` or lies in that scope.
-bool is_under(const std::string& name, const std::string& prefix);
 bool has_parameter_under(const Graph& graph, const std::string& prefix);
 
 State loss_state();

@@ -89,7 +89,11 @@ class ShardedUpdate {
  private:
   State divided(State state) const {
     constexpr int64_t kVectorElements = 32;  // kernels and NCCL want each shard to start at a whole vector
-    if (!is_large(state) || state.role == Role::statistic || state.role == Role::pending_statistic) return state;
+    // A running statistic stays whole, and so does its moving average.
+    const bool of_parameter =
+        state.role == Role::parameter || state.role == Role::gradient ||
+        (state.role == Role::optimizer && types_.contains(state.name.substr(0, state.name.rfind('.'))));
+    if (!is_large(state) || !of_parameter) return state;
     const bool own_only =
         state.role == Role::optimizer || (state.role == Role::parameter && types_.at(state.name) != DType::f32);
     state.shards = {round_up(ceil_div(state.type.elements(), ranks_), kVectorElements), own_only ? 1 : ranks_};

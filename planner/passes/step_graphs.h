@@ -23,5 +23,11 @@ void complete_step(StepGraphs& step, Request request);
 
 /// The states that a graph's nodes read or write.
 std::vector<State> used_states(const Graph& graph);
+std::vector<State> used_with_role(const Graph& graph, Role role);
+/// Appends to `values` the states of these names, plus `suffix`, and types that have `role`.
+void append_as(Graph& graph, const std::vector<State>& states, Role role, std::vector<Value>& values,
+               const std::string& suffix = "");
+/// Unless `skip` is given and not 0.
+void copy_states(Graph& graph, const std::vector<State>& states, Role from, Role to, Value skip = {});
 
 }  // namespace snug

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "snug/runtime/ir/tensor_type.h"
 #include "snug/runtime/ir/value.h"
@@ -67,15 +68,22 @@ struct PieceInfo {
   constexpr int64_t place() const { return rank_first + first; }
 };
 inline constexpr const char* kPieceInfo = "<piece>";
+/// The inputs that the trainer adds for mixup: each sample's own share, and the labels of the one that it is mixed
+/// with. The first holds the distribution's alpha as its `init`.
+inline constexpr const char* kMixShare = "<own share>";
+inline constexpr const char* kMixLabels = "<other labels>";
 
-/// What the update leaves for the host, as the control state `kStepReport`.
+/// What the update leaves for the host, as the control state `kStepReport`. The parts of the loss follow it there.
 struct StepReport {
   float loss = 0;
   float loss_scale = 0;  // that this step's gradients carry
   float learning_rate = 0;
   int32_t skipped = 0;
+  float gradient_norm = 0;
 };
 inline constexpr const char* kStepReport = "report";
 inline constexpr const char* kLoss = "loss";
+/// Starts the name of each part's control state, where the loss has several.
+inline constexpr std::string_view kLossPart = "loss: ";
 
 }  // namespace snug

@@ -44,15 +44,18 @@ Shape Value::shape() const { return type_of(*this).shape; }
 DType Value::dtype() const { return type_of(*this).dtype; }
 
 Scope Scope::operator/(std::string_view name) const {
-  return {trace_, path_.empty() ? std::string(name) : path_ + '.' + std::string(name)};
+  return {trace_, path_.empty() ? std::string(name) : path_ + '.' + std::string(name), evaluates_};
 }
 
 Scope Scope::operator/(int index) const { return *this / std::to_string(index); }
 
-bool Scope::training() const { return Graph::of(*this).settings.training; }
+bool Scope::training() const { return Graph::of(*this).settings.training && !evaluates_; }
+
+Scope Scope::evaluating() const { return {trace_, path_, true}; }
 
 Value Scope::input(std::string_view name, const Shape& sample_shape, DType dtype) const {
-  if (name.empty() || name == kPieceInfo) reject("an input cannot be named '{}'", name);
+  if (name.empty() || name == kPieceInfo || name == kMixShare || name == kMixLabels)
+    reject("an input cannot be named '{}'", name);
   Graph& graph = Graph::of(*this);
   Shape shape = sample_shape;
   if (graph.settings.halve_images && shape.size() == (dtype == DType::i64 ? 2 : 3)) {

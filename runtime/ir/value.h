@@ -63,6 +63,9 @@ class Scope {
   const std::string& path() const { return path_; }
   /// False while the model is traced for evaluation.
   bool training() const;
+  /// The same scope in evaluation mode even in training, with all scopes under it: for a teacher, say. Its parameters
+  /// are still trained unless they are frozen.
+  Scope evaluating() const;
 
   /// The batch's tensor `name`, of shape [samples, sample_shape...]. The scope is no part of an input's name.
   Value input(std::string_view name, const Shape& sample_shape, DType dtype = DType::f32) const;
@@ -73,10 +76,12 @@ class Scope {
 
  private:
   friend class Graph;
-  Scope(Value trace, std::string path) : trace_(trace), path_(std::move(path)) {}
+  Scope(Value trace, std::string path, bool evaluates = false)
+      : trace_(trace), path_(std::move(path)), evaluates_(evaluates) {}
 
   Value trace_;  // names the graph, and none of its tensors
   std::string path_;
+  bool evaluates_;
 };
 
 }  // namespace snug

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "snug/ops/ops.h"
 #include "snug/runtime/fail.h"
 
 namespace snug {
 namespace {
-
-constexpr NormalizeOptions kImageNet;
 
 // The compiler makes a vector version of this loop for a step of 1.
 template <typename T, typename Convert>
@@ -18,7 +15,8 @@ void store(const float* levels, int64_t count, T* target, int64_t step, Convert 
 
 }  // namespace
 
-Canvas::Canvas(const Sample& sample, int picture_channels) : shape_(sample.field("inputs").sample_shape) {
+Canvas::Canvas(const Sample& sample, int picture_channels)
+    : shape_(sample.field("inputs").sample_shape), normalization_(sample.normalization()) {
   if (shape_.size() != 3 || (picture_channels == 3 && shape_[0] != 1 && shape_[0] != 3)) {
     reject("the data holds images, but the model's 'inputs' are {}, not [3,height,width]", to_string(shape_));
   }
@@ -52,8 +50,8 @@ void Canvas::write_line(int64_t index, bool column, std::span<float> planes) con
     if (bytes_) {
       store(levels, count, bytes_ + start, step, [](float level) { return (static_cast<int32_t>(2 * level) + 1) / 2; });
     } else {
-      const float mean = 255 * kImageNet.mean[channel % 3];
-      const float scale = 1 / (255 * kImageNet.deviation[channel % 3]);
+      const float mean = 255 * normalization_.mean[channel % 3];
+      const float scale = 1 / (255 * normalization_.deviation[channel % 3]);
       store(levels, count, floats_ + start, step, [=](float level) { return (level - mean) * scale; });
     }
   }
@@ -62,7 +60,8 @@ void Canvas::write_line(int64_t index, bool column, std::span<float> planes) con
 void Canvas::clear() const {
   const int64_t plane = shape_[1] * shape_[2];
   for (int64_t channel = 0; channel < shape_[0]; ++channel) {
-    if (bytes_) std::fill_n(bytes_ + channel * plane, plane, static_cast<uint8_t>(255 * kImageNet.mean[channel % 3]));
+    if (bytes_)
+      std::fill_n(bytes_ + channel * plane, plane, static_cast<uint8_t>(255 * normalization_.mean[channel % 3]));
     if (floats_) std::fill_n(floats_ + channel * plane, plane, 0.0F);
   }
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include "snug/ops/ops.h"
 #include "snug/train/data/batch.h"
 
 namespace snug {
@@ -32,6 +33,7 @@ struct Preparation {
   std::optional<Resize> resize;
   bool augmented = false;
   ValSplit split;
+  NormalizeOptions normalization;  // of pictures that become floats
 };
 
 /// One sample's place in a batch, which a data set fills. Every value starts as 0.
@@ -47,11 +49,18 @@ class Sample {
   uint64_t random_key() const { return random_key_; }
   /// False while the data is scored.
   bool augments() const { return augments_; }
+  /// That of the data set's `preparation`.
+  const NormalizeOptions& normalization() const { return normalization_; }
 
  private:
   friend class Loader;
-  Sample(const std::vector<Field>& fields, std::vector<void*> data, uint64_t random_key, bool augments)
-      : fields_(&fields), data_(std::move(data)), random_key_(random_key), augments_(augments) {}
+  Sample(const std::vector<Field>& fields, std::vector<void*> data, uint64_t random_key, bool augments,
+         const NormalizeOptions& normalization)
+      : fields_(&fields),
+        data_(std::move(data)),
+        random_key_(random_key),
+        augments_(augments),
+        normalization_(normalization) {}
   template <typename T>
   std::span<T> values(std::string_view name, DType dtype) const;
 
@@ -59,6 +68,7 @@ class Sample {
   std::vector<void*> data_;
   uint64_t random_key_;
   bool augments_;
+  NormalizeOptions normalization_;
 };
 
 class Dataset {
@@ -110,8 +120,10 @@ Data fashion_mnist(const std::filesystem::path& folder = "/usr/share/datasets/fa
 /// Integer "inputs" are random token ids, some of which follow from the label, and no token is masked.
 Data synthetic(int64_t samples, uint64_t seed = 0);
 
-/// A safetensors file with "inputs", which are used as they are, and "labels". Token ids may be named
-/// "input_ids", and may come with "attention_mask" or "mask" (else ones) and "token_type_ids" (else zeros).
-Data tensor_file(const std::filesystem::path& path);
+/// A safetensors file with a tensor for each of the model's inputs, by name, of any rank and type, with the samples on
+/// the first axis. Values are used as they are. Token ids for "inputs" may be named "input_ids", and may come with
+/// "attention_mask" or "mask" (else ones) and "token_type_ids" (else zeros). The tensors whose names start with
+/// "held_out." are the held-out part; a file with none can be split.
+Data tensor_file(const std::filesystem::path& path, const ValSplit& split = {});
 
 }  // namespace snug

@@ -12,7 +12,7 @@ namespace snug {
 std::vector<Field> fields_of(const StepPlan& plan) {
   std::vector<Field> fields;
   for (const Slot* slot : plan.slots_of(Role::input)) {
-    if (slot->name == kPieceInfo) continue;
+    if (slot->name == kPieceInfo || slot->name == kMixShare || slot->name == kMixLabels) continue;
     Field field{slot->name, {slot->type.shape.begin() + 1, slot->type.shape.end()}, slot->type.host_dtype()};
     if (slot->labels) {
       field.classes = slot->labels->classes;
@@ -78,7 +78,8 @@ Feed::Feed(Backend& backend, const Executor& executor, const PlanImpl& plan, Rol
   inbox_ = backend.make_inbox(executor.memory({begin, end - begin}));
 }
 
-void Feed::send(const Batch& batch, size_t variant, const PieceInfo& piece, const std::function<void()>& reader) {
+void Feed::send(const Batch& batch, size_t variant, const PieceInfo& piece, const Mix& mix,
+                const std::function<void()>& reader) {
   if (!inbox_) return reader();
   std::byte* message = inbox_->open();
   for (const Slot* slot : slots_[variant]) {
@@ -91,14 +92,22 @@ void Feed::send(const Batch& batch, size_t variant, const PieceInfo& piece, cons
       std::memset(target, 0, slot->type.bytes());
       continue;
     }
-    const TensorView& tensor = batch.at(slot->name);
+    if (slot->name == kMixShare) {
+      std::fill_n(reinterpret_cast<float*>(target), slot->type.elements(), mix.share);
+      continue;
+    }
+    const bool of_partner = slot->name == kMixLabels;
+    const bool blends = slot->name == "inputs" && mix.share != 1;
+    const TensorView& tensor = batch.at(of_partner ? "labels" : slot->name);
     const int64_t sample = entry_elements(slot->type);
     cpu::parallel_for(slot->type.shape[0], 1 + (1 << 15) / sample, [&](int64_t first, int64_t count) {
       for (int64_t i = first; i < first + count; ++i) {
         // Padding repeats a real sample, so that no op meets values that it could not meet anyway.
         const int64_t source = piece.first + (i < piece.samples ? i : 0);
-        to_storage(static_cast<const std::byte*>(tensor.data()) + source * sample * size_of(tensor.dtype()), slot->type,
-                   1, target + i * sample * size_of(slot->type.dtype));
+        const std::vector<std::byte> blend = blends ? mix.blend(tensor, source) : std::vector<std::byte>();
+        const Bytes at = (of_partner ? mix.partner(source) : source) * sample * size_of(tensor.dtype());
+        to_storage(blends ? blend.data() : static_cast<const std::byte*>(tensor.data()) + at, slot->type, 1,
+                   target + i * sample * size_of(slot->type.dtype));
       }
     });
   }

@@ -2,7 +2,7 @@
 
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/exec/executor.h"
-#include "snug/train/data/batch.h"
+#include "snug/train/data/mixup.h"
 
 namespace snug {
 
@@ -22,7 +22,8 @@ class Feed {
   Feed(Backend& backend, const Executor& executor, const PlanImpl& plan, Role role);
 
   /// Sends the samples that `piece` describes, and has `reader` queue the program that reads them.
-  void send(const Batch& batch, size_t variant, const PieceInfo& piece, const std::function<void()>& reader);
+  void send(const Batch& batch, size_t variant, const PieceInfo& piece, const Mix& mix,
+            const std::function<void()>& reader);
 
  private:
   std::vector<std::vector<const Slot*>> slots_;  // by variant

@@ -27,8 +27,8 @@ HeldOut hold_out(int64_t samples, int64_t classes, const std::function<int64_t(i
   }
   for (int64_t i = 0; i < samples; ++i) result.held[i] = rank_of(i) < cuts[label_of(i)];
   const int64_t taken = std::count(result.held.begin(), result.held.end(), true);
-  if (taken == 0) reject("'{}' has too few images of each class, so none can be held out", source.string());
-  if (taken == samples) reject("all the images that are left in '{}' are held out", source.string());
+  if (taken == 0) reject("'{}' has too few samples of each class, so none can be held out", source.string());
+  if (taken == samples) reject("all the samples that are left in '{}' are held out", source.string());
   return result;
 }
 

@@ -32,6 +32,8 @@ struct ImageOptions {
   std::function<void(const std::string& message)> on_bad_image;
   /// An earlier split's `ValSplit::cuts`, which keep each picture on its side though files have come or gone.
   std::vector<uint64_t> split_cuts;
+  /// For a model that takes floats. One that takes bytes normalises them itself.
+  NormalizeOptions normalization;
 };
 
 /// JPEG, PNG, WebP, TIFF, BMP and GIF files at any depth under `folder/CLASS`, or under `folder/train/CLASS` and
@@ -52,9 +54,11 @@ Data cifar10(const std::filesystem::path& folder, const ImageOptions& options = 
 Data open_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
 
 /// Pictures to predict for, in this order, as `Data::train`. If the model takes "labels", it gets the ignored one.
-Data image_files(const std::vector<std::filesystem::path>& files, Resize resize = Resize::crop);
+Data image_files(const std::vector<std::filesystem::path>& files, Resize resize = Resize::crop,
+                 const NormalizeOptions& normalization = {});
 
 /// An image file's contents as a model's input: [3,height,width], normalised.
-Array prepare_image(std::span<const std::byte> encoded, Size2 size, Resize resize = Resize::crop);
+Array prepare_image(std::span<const std::byte> encoded, Size2 size, Resize resize = Resize::crop,
+                    const NormalizeOptions& normalization = {});
 
 }  // namespace snug

@@ -61,6 +61,7 @@ class Loader::Impl {
         rank_(trainer.device().rank()),
         ranks_(trainer.device().ranks()),
         order_(expect_readable(data_, trainer), trainer.batch_size(), input_sizes(trainer)),
+        normalization_(data_->preparation().normalization),
         parallel_(may_read_in_parallel(*data_, trainer)),
         first_epoch_(options.first_batch ? 0 : epoch_after(trainer.steps(), order_.batches_per_epoch())),
         pass_start_(options.first_batch.value_or(0)) {
@@ -166,7 +167,8 @@ class Loader::Impl {
     for (size_t f = 0; f < fields.size(); ++f)
       targets[f] = std::memset(&buffer.storage[f][place * sample_bytes(fields[f])], 0, sample_bytes(fields[f]));
     const int64_t index = buffer.indices[place];
-    data_->read(index, Sample(fields, std::move(targets), random_bits(augment_key_, index), options_.augment));
+    data_->read(index,
+                Sample(fields, std::move(targets), random_bits(augment_key_, index), options_.augment, normalization_));
   }
 
   void fill(Buffer& buffer) {
@@ -196,6 +198,7 @@ class Loader::Impl {
   int64_t rank_;
   int64_t ranks_;
   BatchOrder order_;
+  NormalizeOptions normalization_;
   bool parallel_;
   int64_t first_epoch_;
   int64_t pass_start_;  // in batches from the start of that epoch

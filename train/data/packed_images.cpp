@@ -13,8 +13,9 @@ int64_t classes_of(const PackedImages& images) { return std::max(10, std::ranges
 class PackedSet final : public Dataset {
  public:
   PackedSet(std::shared_ptr<const PackedImages> images, const std::function<bool(int64_t)>& includes,
-            const std::vector<std::string>& names, Augment augment, ValSplit split = {})
-      : images_(std::move(images)), augment_(augment), split_(std::move(split)) {
+            const std::vector<std::string>& names, Augment augment, const NormalizeOptions& normalization,
+            ValSplit split = {})
+      : images_(std::move(images)), augment_(augment), normalization_(normalization), split_(std::move(split)) {
     for (int64_t i = 0; i < std::ssize(images_->labels); ++i) {
       if (includes(i)) members_.push_back(i);
     }
@@ -38,7 +39,9 @@ class PackedSet final : public Dataset {
     return Dataset::working_bytes(threads) + size() * each + threads * 256_KiB;
   }
   void check(const std::vector<Field>& fields) const override { expect_pictures_and_labels(fields); }
-  Preparation preparation() const override { return {Resize::whole, augment_ != Augment::none, split_}; }
+  Preparation preparation() const override {
+    return {Resize::whole, augment_ != Augment::none, split_, normalization_};
+  }
   void for_each_file(const std::function<void(const std::filesystem::path&)>& visit) const override {
     std::ranges::for_each(images_->files, visit);
   }
@@ -48,6 +51,7 @@ class PackedSet final : public Dataset {
   std::vector<int64_t> members_;
   std::vector<std::string> names_;
   Augment augment_;
+  NormalizeOptions normalization_;
   ValSplit split_;
 };
 
@@ -58,10 +62,12 @@ Data packed_data(PackedImages train, PackedImages test, const std::vector<std::s
   check_options(options);
   const auto all = [](int64_t /*index*/) { return true; };
   if (options.val_split == 0) {
-    Data data{std::make_shared<PackedSet>(std::make_shared<PackedImages>(std::move(train)), all, names, augment)};
+    Data data{std::make_shared<PackedSet>(std::make_shared<PackedImages>(std::move(train)), all, names, augment,
+                                          options.normalization)};
     if (test.labels.empty()) return data;
     return {data.train,
-            std::make_shared<PackedSet>(std::make_shared<PackedImages>(std::move(test)), all, names, Augment::none),
+            std::make_shared<PackedSet>(std::make_shared<PackedImages>(std::move(test)), all, names, Augment::none,
+                                        options.normalization),
             true};
   }
   train.files.insert(train.files.end(), test.files.begin(), test.files.end());
@@ -70,8 +76,8 @@ Data packed_data(PackedImages train, PackedImages test, const std::vector<std::s
       std::ssize(images->labels), classes_of(*images), [&](int64_t i) { return images->labels[i]; },
       [](int64_t i) { return std::to_string(i); }, options, images->files[0]);
   const auto held = [&](int64_t i) -> bool { return out.held[i]; };
-  return {std::make_shared<PackedSet>(images, std::not_fn(held), names, augment, out.split),
-          std::make_shared<PackedSet>(images, held, names, Augment::none)};
+  return {std::make_shared<PackedSet>(images, std::not_fn(held), names, augment, options.normalization, out.split),
+          std::make_shared<PackedSet>(images, held, names, Augment::none, options.normalization)};
 }
 
 }  // namespace snug

@@ -52,7 +52,8 @@ void Provenance::note(const std::shared_ptr<const Dataset>& data) {
   const Preparation preparation = data->preparation();
   from_data_ = {.class_names = data->class_names(),
                 .raw_inputs = !preparation.resize && !data->input_shape().empty(),
-                .split = preparation.split};
+                .split = preparation.split,
+                .normalization = preparation.normalization};
   if (preparation.split.share > 0) from_data_.trained_on = sample_files(*data);
   resize_ = preparation.resize;
   data_ = data;
@@ -66,6 +67,7 @@ WeightsInfo Provenance::complete(WeightsInfo info, const std::vector<std::vector
   if (!from_data_.split) return info;
   if (info.class_names.empty()) info.class_names = from_data_.class_names;
   info.resize = resize_.value_or(info.resize);
+  if (resize_) info.normalization = from_data_.normalization;
   info.raw_inputs = from_data_.raw_inputs;
   info.split = from_data_.split;
   info.trained_on = from_data_.trained_on;

@@ -162,7 +162,9 @@ std::string safetensors_header(const std::vector<std::pair<std::string, TensorTy
   for (const auto& [name, type] : tensors) {
     if (as_utf8(name) != name) reject("cannot save '{}': the name of a tensor in a file must be UTF-8", as_utf8(name));
     if (table.contains(name)) reject("cannot save '{}': a file has that name for something else", name);
-    table[name] = {{"dtype", type.is_float() ? "F32" : "I64"},
+    table[name] = {{"dtype", type.is_float()           ? "F32"
+                             : type.dtype == DType::u8 ? "U8"
+                                                       : "I64"},
                    {"shape", type.shape},
                    {"data_offsets", {offset, offset + type.bytes()}}};
     offset += type.bytes();

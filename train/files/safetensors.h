@@ -37,7 +37,7 @@ class SafetensorsFile {
   Metadata metadata_;
 };
 
-/// What precedes the data in a file of these FP32 or int64 tensors, stored in this order.
+/// What precedes the data in a file of these FP32, int64 or byte tensors, stored in this order.
 std::string safetensors_header(const std::vector<std::pair<std::string, TensorType>>& tensors, Metadata metadata = {});
 
 }  // namespace snug

@@ -23,8 +23,8 @@ std::vector<FileTensor> in_file_order(const std::vector<SlotGroup>& groups) {
   for (const SlotGroup& group : groups) {
     for (const auto& [name, slot] : group.slots) tensors.push_back({name, slot, group.stored});
   }
-  std::stable_partition(tensors.begin(), tensors.end(),
-                        [](const FileTensor& tensor) { return !tensor.slot->type.is_float(); });
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const FileTensor& tensor) { return size_of(tensor.slot->type.dtype); });
   return tensors;
 }
 
@@ -59,12 +59,12 @@ Mismatch::Mismatch(const SafetensorsFile& file, const NamedSlots& slots) {
   for (const auto& [name, slot] : slots) {
     known.insert(name);
     const auto entry = file.entries().find(name);
-    const bool counter = !slot->type.is_float();
+    const bool counter = slot->type.host_dtype() == DType::i64;
     if (entry == file.entries().end()) {
       // Batch norm's counters change no result, and many files leave them out or reshape them.
       if (!counter || slot->role != Role::statistic) missing.emplace_back(name, slot);
     } else if (counter ? element_count(entry->second.shape) != 1
-                       : entry->second.shape != slot->type.shape || !entry->second.is_float()) {
+                       : entry->second.shape != slot->type.shape || entry->second.is_float() != slot->type.is_float()) {
       different.emplace_back(name, slot);
     }
   }

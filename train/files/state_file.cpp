@@ -1,10 +1,14 @@
 #include "snug/train/files/state_file.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "snug/ops/optimizer/loss_scale.h"
+#include "snug/ops/optimizer/update.h"
 #include "snug/runtime/ir/limits.h"
 #include "snug/train/data/class_names.h"
 #include "snug/train/files/json_input.h"
@@ -48,17 +52,26 @@ void check_same_model(const SafetensorsFile& file, const WeightsInfo& saved, con
   const auto holding_out = [](const ValSplit& split) {
     return split.share > 0 ? fmt::format("{} by the seed {}", split.share, split.seed) : "none";
   };
+  const auto scaling = [](const WeightsInfo& info) {
+    return fmt::format("mean {} and std {}", fmt::join(info.normalization.mean, ","),
+                       fmt::join(info.normalization.deviation, ","));
+  };
+  compare("normalisation", scaling(saved), scaling(ours));
   compare("way to resize", resizing(saved), resizing(ours));
   compare("validation split", holding_out(*saved.split), holding_out(*ours.split));
 }
 
-void check_same_tensors(const SafetensorsFile& file, const StepPlan& plan) {
+void check_same_weights(const SafetensorsFile& file, const StepPlan& plan) {
   if (const std::string faults = compare_weights(file, plan).describe(file); !faults.empty())
     refuse_to_resume(file.name(), "it is of another model" + faults);
+}
+
+void check_same_tensors(const SafetensorsFile& file, const StepPlan& plan) {
+  check_same_weights(file, plan);
   Mismatch mismatch(file, state_slots(plan));
   std::erase_if(mismatch.unexpected, [](const std::string& name) { return name.starts_with(kBestPrefix); });
   if (const std::string faults = mismatch.describe(file); !faults.empty())
-    refuse_to_resume(file.name(), "it is of another optimizer, or other layers were frozen" + faults);
+    refuse_to_resume(file.name(), "it is of another optimizer, or other layers were frozen or averaged" + faults);
 }
 
 // A step would go on from these with no sign of trouble, and learn nothing.
@@ -72,6 +85,14 @@ void check_values(const SafetensorsFile& file, const NamedSlots& slots) {
   }
 }
 
+void read_state_slots(const SafetensorsFile& file, const StateHeader& header, const PlanImpl& plan, const SlotIo& io) {
+  NamedSlots slots = state_slots(plan.step);
+  // A scale that suited one precision means nothing in another.
+  if (header.precision != to_string(plan.request.precision())) slots.pop_back();
+  check_values(file, slots);
+  read_slots(file, slots, io);
+}
+
 }  // namespace
 
 void write_state(const std::filesystem::path& path, const PlanImpl& plan, const Position& position,
@@ -82,7 +103,8 @@ void write_state(const std::filesystem::path& path, const PlanImpl& plan, const 
                                        {"seed", position.seed},
                                        {"batch", plan.step.batch},
                                        {"precision", to_string(plan.request.precision())},
-                                       {"notes", text_to_json(position.notes)}},
+                                       {"notes", text_to_json(position.notes)},
+                                       {"first_updates", position.first_updates}},
                                       "the notes");
   if (!run.history.empty()) metadata[kHistoryKey] = run.history;
   std::vector<SlotGroup> groups{{state_slots(plan.step)}};
@@ -102,9 +124,12 @@ StateHeader read_state_header(const SafetensorsFile& file) {
       reject("'{}' is a state of version {}, and this snug reads up to {}; use a newer one", file.name(), version,
              kVersion);
     }
+    std::map<std::string, int64_t> first_updates;
+    for (const auto& [name, first] : fields.value("first_updates", Json::object_t()))
+      first_updates[name] = whole_number(first, kMostCount);
     return StateHeader{version,
                        {whole_number(fields.at("steps"), kMostCount), fields.at("seed").get_ref<const uint64_t&>(),
-                        text_from_json(fields.at("notes"))},
+                        text_from_json(fields.at("notes")), first_updates},
                        whole_number(fields.at("batch"), kMostCount),
                        fields.at("precision")};
   });
@@ -126,12 +151,56 @@ Position read_state(const std::filesystem::path& path, const PlanImpl& plan, con
   check_same_tensors(file, plan.step);
   if (header.batch != plan.step.batch)
     refuse_to_resume(path, fmt::format("its batch is {}, not {}", header.batch, plan.step.batch));
-  NamedSlots slots = state_slots(plan.step);
-  // A scale that suited one precision means nothing in another.
-  if (header.precision != to_string(plan.request.precision())) slots.pop_back();
-  check_values(file, slots);
-  read_slots(file, slots, io);
+  read_state_slots(file, header, plan, io);
   return header.position;
+}
+
+Position carry_state_over(const std::filesystem::path& path, const PlanImpl& plan, const SlotIo& io) {
+  const SafetensorsFile file(path);
+  StateHeader header = read_state_header(file);
+  check_same_weights(file, plan.step);
+  Mismatch mismatch(file, state_slots(plan.step));
+  const NamedSlots fresh = mismatch.missing;
+  const auto owner_of = [](const Slot* slot) { return slot->name.substr(0, slot->name.rfind('.')); };
+  const auto was_trained = [&](const std::string& parameter) {
+    const std::string start = std::string(kStatePrefix) + parameter + '.';
+    return std::ranges::any_of(file.entries(), [&](const auto& named) {
+      return named.first.starts_with(start) && !named.first.ends_with(kAverageSuffix);
+    });
+  };
+  std::erase_if(mismatch.missing, [&](const auto& named) {
+    return named.second->role == Role::optimizer &&
+           (named.first.ends_with(kAverageSuffix) || !was_trained(owner_of(named.second)));
+  });
+  mismatch.unexpected.clear();
+  if (const std::string faults = mismatch.describe(file); !faults.empty())
+    refuse_to_resume(file.name(), "it is of another optimizer" + faults);
+
+  read_state_slots(file, header, plan, io);
+  int64_t updates = 0;
+  io.read(*plan.step.find(Role::control, kUpdates),
+          [&](int64_t /*first*/, int64_t /*one*/, void* value) { std::memcpy(&updates, value, sizeof(updates)); });
+  for (const auto& [name, slot] : fresh) {
+    if (slot->role != Role::optimizer) continue;
+    if (name.ends_with(kAverageSuffix)) {
+      read_slots(file, {{owner_of(slot), slot}}, io);
+      continue;
+    }
+    const Bytes element = size_of(slot->type.host_dtype());
+    io.write(*slot, [&](int64_t /*first*/, int64_t count, void* values) { std::memset(values, 0, count * element); });
+    header.position.first_updates[owner_of(slot)] = updates;
+  }
+  return header.position;
+}
+
+NamedSlots averaged_weight_slots(const StepPlan& plan, const SlotIo& io) {
+  NamedSlots slots = weight_slots(plan);
+  const Slot* updates = plan.find(Role::control, kUpdates);
+  if (!updates || io.read_array(*updates).values[0] == 0) return slots;
+  for (auto& [name, slot] : slots) {
+    if (const Slot* average = plan.find(Role::optimizer, name + std::string(kAverageSuffix))) slot = average;
+  }
+  return slots;
 }
 
 void refuse_to_resume(const std::filesystem::path& state, const std::string& difference) {

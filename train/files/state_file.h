@@ -14,6 +14,8 @@ struct Position {
   int64_t steps = 0;
   uint64_t seed = 0;
   std::string notes;
+  /// For parameters that were not trained from the start: the updates that went by before.
+  std::map<std::string, int64_t> first_updates;
 };
 
 /// What `run_training` adds.
@@ -41,6 +43,12 @@ Bytes state_bytes(const StepPlan& plan);
 StateHeader read_state_header(const SafetensorsFile& file);
 /// Throws InputError, before it changes anything, for a state of another model, optimizer, batch size or data split.
 Position read_state(const std::filesystem::path& path, const PlanImpl& plan, const WeightsInfo& info, const SlotIo& io);
+
+/// The same for a state of other frozen layers, another batch size or other input sizes.
+Position carry_state_over(const std::filesystem::path& path, const PlanImpl& plan, const SlotIo& io);
+
+/// As `weight_slots`, with each weight's moving average in its place if there is one yet.
+NamedSlots averaged_weight_slots(const StepPlan& plan, const SlotIo& io);
 
 /// Throws the InputError for a state that differs from this run in such a way.
 [[noreturn]] void refuse_to_resume(const std::filesystem::path& state, const std::string& difference);

@@ -139,7 +139,9 @@ Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan) {
   return mismatch;
 }
 
-NamedSlots match_all_weights(const SafetensorsFile& file, const StepPlan& plan) { return match(file, plan, {}, false); }
+NamedSlots match_all_weights(const SafetensorsFile& file, const StepPlan& plan, const Prefixes& prefixes) {
+  return match(file, plan, {.prefixes = prefixes}, false);
+}
 
 NamedSlots match_weights(const SafetensorsFile& file, const StepPlan& plan, const TrainerOptions& options) {
   return match(file, plan, options, !plan.programs[Phase::update].launches.empty());

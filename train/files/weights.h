@@ -15,7 +15,7 @@ NamedSlots weight_slots(const StepPlan& plan, const std::string& prefix = "");
 Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan);
 
 /// These throw an InputError that lists what is missing, unexpected or of another shape.
-NamedSlots match_all_weights(const SafetensorsFile& file, const StepPlan& plan);
+NamedSlots match_all_weights(const SafetensorsFile& file, const StepPlan& plan, const Prefixes& prefixes = {});
 /// Those that the file gives, as `options` allows.
 NamedSlots match_weights(const SafetensorsFile& file, const StepPlan& plan, const TrainerOptions& options);
 /// The file's tensors that those leave out.

@@ -47,6 +47,8 @@ Metadata to_metadata(const WeightsInfo& info) {
               {"resize", info.resize}};
   for (const std::string& name : info.class_names) fields["classes"].push_back(text_to_json(name));
   for (const Size2 size : info.other_sizes) fields["other_sizes"].push_back({size.height, size.width});
+  if (info.normalization != NormalizeOptions())
+    fields.update({{"mean", info.normalization.mean}, {"std", info.normalization.deviation}});
   if (info.raw_inputs) fields["raw_inputs"] = true;
   if (info.split) fields["split"]["share"] = info.split->share;
   if (info.split && info.split->share > 0)
@@ -66,6 +68,7 @@ WeightsInfo read_weights_info(const std::filesystem::path& path) {
     for (const Json& name : fields.at("classes")) info.class_names.push_back(text_from_json(name));
     for (const Json& size : fields.value("other_sizes", Json::array()))
       info.other_sizes.push_back(size_from_json(size));
+    if (fields.contains("mean")) info.normalization = {fields["mean"], fields.at("std")};
     if (fields.contains("split")) read_split(fields["split"], info);
     return info;
   });

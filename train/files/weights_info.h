@@ -21,6 +21,7 @@ struct WeightsInfo {
   std::optional<ValSplit> split;
   /// With a split, a few of the files that it trained on: checksums of their contents, by keys of their names.
   std::map<uint64_t, uint32_t> trained_on;
+  NormalizeOptions normalization;
 
   std::vector<Size2> sizes() const;
 };

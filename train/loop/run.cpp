@@ -33,6 +33,7 @@ class Run {
 
   RunResult run() {
     const int64_t first_step = trainer_.steps();
+    put_weights_back();
     if (options_.on_start) options_.on_start(first_step);
     bool cancelled = false;
     try {
@@ -44,7 +45,8 @@ class Run {
       std::rethrow_exception(failure);
     }
     const bool is_of_weights = keeps_best_ || (data_.held_out && !cancelled);
-    return {queue_.time(), cancelled, is_of_weights ? files_.history.kept : std::nullopt, files_.saved_weights()};
+    return {queue_.time(), cancelled, is_of_weights ? files_.history.kept : std::nullopt, files_.saved_weights(),
+            !cancelled && trainer_.steps() < total_};
   }
 
   /// After a failure, what has become of the work.
@@ -63,7 +65,7 @@ class Run {
     for (int64_t step = trainer_.steps();; step = trainer_.steps()) {
       const bool due = step >= total_ || (step > 0 && step % per_epoch_ == 0);
       if (data_.held_out && due && (step > files_.history.scored_step || !files_.history.kept)) score();
-      if (step >= total_) break;
+      if (step >= total_ || (due && is_out_of_patience())) break;
       train_until(data_.held_out ? std::min(total_, round_up(step + 1, per_epoch_)) : total_);
     }
     if (!sound_) {
@@ -72,8 +74,14 @@ class Run {
     }
     return true;
   } catch (const Cancelled&) {
+    put_weights_back();
     queue_.drain();
     return false;
+  }
+
+  bool is_out_of_patience() const {
+    const std::optional<EpochScore>& best = files_.history.kept;
+    return options_.patience > 0 && best && trainer_.steps() / per_epoch_ - best->epoch >= options_.patience;
   }
 
   void train_until(int64_t end) {
@@ -105,12 +113,23 @@ class Run {
       options_.on_step({number, total_, step, training_seconds_ > 0 ? loader_seconds_ / training_seconds_ : 0});
   }
 
-  void score() {
+  Metrics measure() {
     const int64_t batches = batches_per_epoch(*data_.held_out, trainer_.batch_size(), input_sizes(trainer_));
-    const Metrics metrics = evaluate(trainer_, data_.held_out, [&](int64_t done) {
+    if (files_.averages()) trainer_.use_average(true);
+    Metrics metrics = evaluate(trainer_, data_.held_out, [&](int64_t done) {
       if (options_.on_scoring) options_.on_scoring(done, batches);
       check_cancelled();
     });
+    put_weights_back();
+    return metrics;
+  }
+
+  void put_weights_back() {
+    if (files_.averages()) trainer_.use_average(false);
+  }
+
+  void score() {
+    const Metrics metrics = measure();
     const EpochScore score{ceil_div(trainer_.steps(), per_epoch_), trainer_.steps(), metrics};
     std::optional<EpochScore>& kept = files_.history.kept;
     sound_ = std::isfinite(metrics.loss);
@@ -143,7 +162,10 @@ class Run {
       }
     };
     attempt([&] { queue_.drain(); });
-    attempt([&] { files_.save_unfinished(!sound_); });
+    attempt([&] {
+      put_weights_back();
+      files_.save_unfinished(!sound_);
+    });
     aftermath_ = files_.describe_saved();
     if (aftermath_.empty() && !trouble.empty()) aftermath_ = "; nothing could be saved";
   }
@@ -168,6 +190,11 @@ class Run {
 void check_run(const Data& data, const RunOptions& options) {
   if (!data.train) reject("the data has no training part");
   if (data.held_out && data.held_out->size() < 1) reject("the held-out data set is empty; leave it out to score none");
+  if (options.patience < 0) reject("the patience cannot be negative");
+  if (options.patience > 0 && (!data.held_out || data.held_out_is_test || options.steps)) {
+    reject("patience needs a run that is counted in epochs, and validation data to choose the best one by{}",
+           data.held_out_is_test ? "; test data never chooses, so hold out a part of the training data" : "");
+  }
   if (!(options.seconds_between_saves >= 0))
     reject("the time between saves must be 0 seconds or more, not {}", options.seconds_between_saves);
 }

@@ -28,8 +28,9 @@ struct RunOptions {
   bool shuffle = true;
 
   /// Gets the best epoch's weights, by accuracy or for masks by mean IoU. With `steps`, or with no validation data, it
-  /// gets the last ones. An earlier file here, or at `log` or `curve`, is replaced only when the run has ended well;
-  /// until then the run writes "NAME.unfinished.EXT".
+  /// gets the last ones. With `PlanOptions::ema` it is their average that is scored and saved. An earlier file here, or
+  /// at `log` or `curve`, is replaced only when the run has ended well; until then the run writes
+  /// "NAME.unfinished.EXT".
   std::filesystem::path weights;
   WeightsInfo info;
   /// The run resumes from this file if it exists. It saves there this often, and when it ends, is cancelled or fails.
@@ -47,6 +48,11 @@ struct RunOptions {
   std::function<void(const EpochScore&)> on_score;
   /// Asked after each batch. Once it says yes on any rank, the run finishes its step, saves and returns.
   std::function<bool()> cancelled;
+
+  /// Ends the run once so many epochs in a row have not beaten the best one. 0 never does.
+  int64_t patience = 0;
+  /// A folder that gets each step and score as TensorBoard's events.
+  std::filesystem::path tensorboard;
 };
 
 struct RunResult {
@@ -56,6 +62,7 @@ struct RunResult {
   std::optional<EpochScore> score;
   /// Where those weights are, on rank 0: `RunOptions::weights`, unless a cancelled run spared an earlier file there.
   std::filesystem::path weights;
+  bool out_of_patience = false;
 };
 
 /// How many steps the whole run has, which a cosine schedule needs to know. `sizes` are the model's, if it has several.

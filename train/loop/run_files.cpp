@@ -65,6 +65,7 @@ RunFiles::RunFiles(Trainer& trainer, const Data& data, const RunOptions& options
     const AtomicFile writable(output.place());
   }
   check_room();
+  if (!options.tensorboard.empty()) events_.emplace(options.tensorboard, trainer.steps());
 }
 
 void RunFiles::resume() {
@@ -103,7 +104,7 @@ void RunFiles::find_best(const SafetensorsFile& state) {
   history.holds_best = peers_.gather("starting", int{found && keeps_best_ && is_usable})[0] != 0;
   if (!is_usable || (keeps_best_ ? !history.holds_best : !is_current)) history.kept.reset();
   if (!history.holds_best || !peers_.leads()) return;
-  best_.prefix = is_current || history.kept_in ? "" : kBestPrefix;
+  best_.prefix = (is_current && !averages()) || history.kept_in ? "" : kBestPrefix;
   if (!holds(best_.file.emplace(file), weight_slots(plan_, best_.prefix)))
     reject("cannot resume from '{}': the weights of its best epoch are not in '{}'", state.name(), file.string());
 }
@@ -142,6 +143,7 @@ void RunFiles::check_room() const {
 void RunFiles::add_step(int64_t number, const Step& step) {
   history.losses.add(number, step.loss());
   if (log_) log_->add(number, step);
+  if (events_) events_->add(number, step);
 }
 
 void RunFiles::keep_best(const EpochScore& score) {
@@ -165,12 +167,14 @@ void RunFiles::add_score(const EpochScore& score) {
   history.scored_step = score.step;
   history.held_out_losses.add(score.step, score.metrics.loss);
   if (log_) log_->add(score);
+  if (events_) events_->add(score);
   if (Clock::now() - drawn_ > std::chrono::seconds(1)) draw();
 }
 
 void RunFiles::write_weights(const fs::path& path, const StoredSlots* stored) const {
   const std::lock_guard turn(parts_.mutex);
-  write_slots(path, {{weight_slots(plan_), stored}}, to_metadata(info_), parts_.io);
+  write_slots(path, {{stored ? weight_slots(plan_) : averaged_weight_slots(plan_, parts_.io), stored}},
+              to_metadata(info_), parts_.io);
 }
 
 void RunFiles::save_weights(const StoredSlots* stored) {
@@ -195,8 +199,8 @@ void RunFiles::save_state(bool finished) {
   if (options_.state.empty()) return;
   history.finished = finished;
   if (log_ && log_->bytes() > 0) history.log = {log_output_.aside, log_->bytes(), log_->checksum()};
-  const bool has_gone_on = history.holds_best && history.kept && history.kept->step != trainer_.steps();
-  const Position position{trainer_.steps(), trainer_.seed(), extras_.notes};
+  const bool has_gone_on = history.holds_best && history.kept && (history.kept->step != trainer_.steps() || averages());
+  const Position position{trainer_.steps(), trainer_.seed(), extras_.notes, parts_.position.first_updates};
   const std::lock_guard turn(parts_.mutex);
   write_state(options_.state, PlanImpl::of(trainer_.plan()), position, info_, parts_.io,
               {history.to_text(), has_gone_on ? &best_ : nullptr});

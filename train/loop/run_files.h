@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "snug/train/files/event_log.h"
 #include "snug/train/files/metrics_log.h"
 #include "snug/train/files/outputs.h"
 #include "snug/train/files/state_file.h"
@@ -41,6 +42,9 @@ class RunFiles {
   /// "; the weights so far are in ..." and so on, or nothing.
   std::string describe_saved() const;
 
+  /// Whether the weights to score and save are the moving average.
+  bool averages() const { return PlanImpl::of(trainer_.plan()).request.options.ema > 0; }
+
   History history;
 
  private:
@@ -79,6 +83,7 @@ class RunFiles {
   StoredSlots best_;
   Output weights_, log_output_, curve_;
   std::optional<MetricsLog> log_;
+  std::optional<EventLog> events_;
   std::chrono::steady_clock::time_point drawn_;
   bool has_saved_weights_ = false;
   std::optional<int64_t> saved_step_;

@@ -49,38 +49,59 @@ std::pair<std::span<std::byte>, std::byte*> SlotIo::own_part(const Slot& slot, B
           &executor_.memory(slot.region())[from - (slot.shards.held == 1 ? begin : 0)]};
 }
 
+void SlotIo::write_chunk(const Slot& slot, int64_t first, int64_t entries, const void* host,
+                         std::span<std::byte> stored) const {
+  to_storage(host, slot.type, entries, stored.data());
+  if (peers.size() > 1) checksum_ = crc32_z(checksum_, reinterpret_cast<const Bytef*>(stored.data()), stored.size());
+  const Bytes at = first * size_of(slot.type.dtype);
+  if (!is_scattered(slot)) return backend_.write(&executor_.memory(slot.region())[at], stored);
+  if (const auto [own, place] = own_part(slot, at, stored); place) backend_.write(place, own);
+  const Slot* copy = slot.role == Role::parameter ? plan_.find(Role::copy, slot.name) : nullptr;
+  if (!copy) return;
+  const std::span cast = stored.first(entries * entry_elements(slot.type) * size_of(copy->type.dtype));
+  to_storage(host, copy->type, entries, cast.data());
+  backend_.write(&executor_.memory(copy->region())[first * size_of(copy->type.dtype)], cast);
+}
+
+void SlotIo::read_chunk(const Slot& slot, int64_t first, int64_t entries, void* host,
+                        std::span<std::byte> stored) const {
+  const Bytes at = first * size_of(slot.type.dtype);
+  if (is_scattered(slot)) {
+    const auto [own, place] = own_part(slot, at, stored);
+    if (place) backend_.read(place, own);
+    auto* next = reinterpret_cast<char*>(stored.data());
+    for (const std::string& part :
+         peers.exchange("reading " + slot.name, {reinterpret_cast<const char*>(own.data()), own.size()}))
+      next = std::ranges::copy(part, next).out;
+  } else {
+    backend_.read(&executor_.memory(slot.region())[at], stored);
+    peers.check();  // an aborted collective leaves anything
+  }
+  from_storage(stored.data(), slot.type, entries, host);
+}
+
 void SlotIo::write(const Slot& slot, const Chunk& fill) const {
-  const Slot* copy = slot.role == Role::parameter && is_scattered(slot) ? plan_.find(Role::copy, slot.name) : nullptr;
   for_chunks(slot.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
     fill(first, entries * entry_elements(slot.type), host);
-    to_storage(host, slot.type, entries, stored.data());
-    if (peers.size() > 1) checksum_ = crc32_z(checksum_, reinterpret_cast<const Bytef*>(stored.data()), stored.size());
-    const Bytes at = first * size_of(slot.type.dtype);
-    if (!is_scattered(slot)) return backend_.write(&executor_.memory(slot.region())[at], stored);
-    if (const auto [own, place] = own_part(slot, at, stored); place) backend_.write(place, own);
-    if (!copy) return;
-    const std::span cast = stored.first(entries * entry_elements(slot.type) * size_of(copy->type.dtype));
-    to_storage(host, copy->type, entries, cast.data());
-    backend_.write(&executor_.memory(copy->region())[first * size_of(copy->type.dtype)], cast);
+    write_chunk(slot, first, entries, host, stored);
   });
 }
 
 void SlotIo::read(const Slot& slot, const Chunk& use) const {
   for_chunks(slot.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
-    const Bytes at = first * size_of(slot.type.dtype);
-    if (is_scattered(slot)) {
-      const auto [own, place] = own_part(slot, at, stored);
-      if (place) backend_.read(place, own);
-      auto* next = reinterpret_cast<char*>(stored.data());
-      for (const std::string& part :
-           peers.exchange("reading " + slot.name, {reinterpret_cast<const char*>(own.data()), own.size()}))
-        next = std::ranges::copy(part, next).out;
-    } else {
-      backend_.read(&executor_.memory(slot.region())[at], stored);
-      peers.check();  // an aborted collective leaves anything
-    }
-    from_storage(stored.data(), slot.type, entries, host);
+    read_chunk(slot, first, entries, host, stored);
     use(first, entries * entry_elements(slot.type), host);
+  });
+}
+
+void SlotIo::exchange(const Slot& one, const Slot& other) const {
+  std::vector<float> held;
+  for_chunks(one.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
+    held.resize(entries * entry_elements(one.type));
+    read_chunk(one, first, entries, host, stored);
+    read_chunk(other, first, entries, held.data(), stored);
+    write_chunk(one, first, entries, held.data(), stored);
+    write_chunk(other, first, entries, host, stored);
   });
 }
 

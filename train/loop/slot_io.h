@@ -19,6 +19,9 @@ class SlotIo {
   /// Every rank gets the whole tensor, so all must ask for one that `is_scattered`.
   void read(const Slot& slot, const Chunk& use) const;
 
+  /// Swaps the values of two FP32 slots of one shape.
+  void exchange(const Slot& one, const Slot& other) const;
+
   void initialise(const Slot& slot, uint64_t seed) const;
   Array read_array(const Slot& slot) const;
 
@@ -32,6 +35,10 @@ class SlotIo {
   Peers& peers;
 
  private:
+  /// For so many entries of the leading axis, from the element `first` on. `stored` is room to work in.
+  void write_chunk(const Slot& slot, int64_t first, int64_t entries, const void* host,
+                   std::span<std::byte> stored) const;
+  void read_chunk(const Slot& slot, int64_t first, int64_t entries, void* host, std::span<std::byte> stored) const;
   /// Of the stored bytes from `at` on: those in this rank's shard, and where it holds them.
   std::pair<std::span<std::byte>, std::byte*> own_part(const Slot& slot, Bytes at, std::span<std::byte> stored) const;
 

@@ -1,5 +1,6 @@
 #include "snug/train/loop/step_results.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -12,11 +13,21 @@ const StepReport& PendingStep::get() {
   const std::lock_guard lock(mutex_);
   if (Outbox* outbox = std::exchange(outbox_, nullptr)) {
     report_.loss = NAN;  // what remains if the device has failed
+    parts_.assign(part_names_.size(), NAN);
     const std::byte* report = outbox->wait();
     peers_.check();  // an aborted collective leaves anything
     std::memcpy(static_cast<void*>(&report_), report, sizeof(report_));
+    std::copy_n(reinterpret_cast<const float*>(report + sizeof(report_)), parts_.size(), parts_.begin());
   }
   return report_;
+}
+
+std::map<std::string, float> PendingStep::losses() {
+  const float total = get().loss;
+  if (parts_.empty()) return {{kLoss, total}};
+  std::map<std::string, float> losses;
+  for (size_t i = 0; i < parts_.size(); ++i) losses[part_names_[i]] = parts_[i];
+  return losses;
 }
 
 StepResults::StepResults(Backend& backend, std::span<const std::byte> report, bool scaling, const Peers& peers)
@@ -45,9 +56,9 @@ bool StepResults::has_diverged() {
   return true;
 }
 
-std::shared_ptr<PendingStep> StepResults::request() {
+std::shared_ptr<PendingStep> StepResults::request(std::vector<std::string> parts) {
   outboxes_[0]->request();
-  pending_[0] = std::make_shared<PendingStep>(*outboxes_[0], peers_);
+  pending_[0] = std::make_shared<PendingStep>(*outboxes_[0], peers_, std::move(parts));
   std::swap(outboxes_[0], outboxes_[1]);
   std::swap(pending_[0], pending_[1]);
   return pending_[1];

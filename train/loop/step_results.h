@@ -10,15 +10,19 @@ namespace snug {
 /// One step's report, fetched when it is first asked for.
 class PendingStep {
  public:
-  PendingStep(Outbox& outbox, const Peers& peers) : outbox_(&outbox), peers_(peers) {}
+  PendingStep(Outbox& outbox, const Peers& peers, std::vector<std::string> parts)
+      : outbox_(&outbox), peers_(peers), part_names_(std::move(parts)) {}
 
   const StepReport& get();
+  std::map<std::string, float> losses();
 
  private:
   std::mutex mutex_;  // a Step may be read on one thread while the trainer goes on in another
   Outbox* outbox_;
   const Peers& peers_;
   StepReport report_;
+  std::vector<std::string> part_names_;
+  std::vector<float> parts_;
 };
 
 /// Collects the reports of steps without waiting for them, and notices a run that cannot recover.
@@ -31,8 +35,8 @@ class StepResults {
 
   /// Before a step is queued. Waits for the one before the last, and says whether too many have been hopeless.
   bool has_diverged();
-  /// After it is queued.
-  std::shared_ptr<PendingStep> request();
+  /// After it is queued. `parts` names those of the loss that the report holds.
+  std::shared_ptr<PendingStep> request(std::vector<std::string> parts);
   /// Null before the first step.
   PendingStep* latest() const { return pending_[1].get(); }
 

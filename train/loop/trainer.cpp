@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "snug/ops/optimizer/loss_scale.h"
 #include "snug/planner/cost_model.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/cpu/convert.h"
@@ -21,6 +22,19 @@ void check_weight_names(const StepPlan& plan) {
       reject("a weight cannot be named '{}': saved files use that name for something else", name);
   }
 }
+
+void fill_slot(const SlotIo& io, const Slot& slot, std::span<const float> values) {
+  if (std::ssize(values) != slot.type.elements()) {
+    reject("{}: {} values do not fill the shape {}", slot.name, values.size(), to_string(slot.type.shape));
+  }
+  io.write_alike(slot.name, [&] {
+    io.write(slot, [&](int64_t first, int64_t count, void* target) {
+      cpu::convert(&values[first], DType::f32, target, slot.type.host_dtype(), count);
+    });
+  });
+}
+
+Role role_of_optimizer_state(const std::string& name) { return name == kUpdates ? Role::control : Role::optimizer; }
 
 // For what never changes.
 template <typename Impl>
@@ -47,9 +61,12 @@ TrainerFiles::TrainerFiles(Trainer& trainer)
     : mutex(alive(trainer.impl_).mutex),
       io(trainer.impl_->io),
       provenance(trainer.impl_->provenance),
+      position(trainer.impl_->position),
       variants(trainer.impl_->fields) {}
 
 float Step::loss() const { return pending_->get().loss; }
+std::map<std::string, float> Step::losses() const { return pending_->losses(); }
+float Step::gradient_norm() const { return pending_->get().gradient_norm; }
 float Step::learning_rate() const { return pending_->get().learning_rate; }
 float Step::loss_scale() const { return pending_->get().loss_scale; }
 bool Step::skipped() const { return pending_->get().skipped != 0; }
@@ -119,16 +136,26 @@ Array Trainer::weight(const std::string& name) const {
 
 void Trainer::set_weight(const std::string& name, std::span<const float> values) {
   const Turn self(impl_);
-  const Slot& slot = self->find({Role::parameter, Role::statistic}, name, "weight");
-  if (std::ssize(values) != slot.type.elements()) {
-    reject("{}: {} values do not fill the shape {}", name, values.size(), to_string(slot.type.shape));
-  }
-  self->io.write_alike(name, [&] {
-    self->io.write(slot, [&](int64_t first, int64_t count, void* target) {
-      cpu::convert(&values[first], DType::f32, target, slot.type.host_dtype(), count);
-    });
-  });
+  fill_slot(self->io, self->find({Role::parameter, Role::statistic}, name, "weight"), values);
 }
+
+Array Trainer::optimizer_state(const std::string& name) const {
+  const Turn self(impl_);
+  return self->io.read_array(self->find({role_of_optimizer_state(name)}, name, "optimizer state"));
+}
+
+void Trainer::set_optimizer_state(const std::string& name, std::span<const float> values) {
+  const Turn self(impl_);
+  fill_slot(self->io, self->find({role_of_optimizer_state(name)}, name, "optimizer state"), values);
+}
+
+void Trainer::set_group(const ParameterGroup& changes) {
+  const Turn self(impl_);
+  if (!self->paces) reject("this plan only evaluates, so it has no optimizer");
+  self->paces->change(changes);
+}
+
+void Trainer::use_average(bool use) { Turn(impl_)->use_average(use); }
 
 Array Trainer::gradient(const std::string& name) const {
   const Turn self(impl_);
@@ -146,11 +173,11 @@ Array Trainer::watched(const std::string& name) const {
   return self->read_output(self->find({Role::output}, name, "output"));
 }
 
-void Trainer::load_weights(const std::filesystem::path& path) {
+void Trainer::load_weights(const std::filesystem::path& path, const Prefixes& prefixes) {
   const Turn self(impl_);
   self->io.write_alike("weights", [&] {
     const SafetensorsFile file(path);
-    read_slots(file, match_all_weights(file, self->plan), self->io);
+    read_slots(file, match_all_weights(file, self->plan, prefixes), self->io);
   });
 }
 
@@ -163,16 +190,27 @@ const std::vector<std::string>& Trainer::new_weights() const { return alive(impl
 
 void Trainer::save_state(const std::filesystem::path& path, const WeightsInfo& info, const std::string& notes) const {
   const Turn self(impl_);
-  write_state(path, PlanImpl::of(plan()), {self->position.steps, self->position.seed, notes},
+  self->expect_own_weights();
+  write_state(path, PlanImpl::of(plan()),
+              {self->position.steps, self->position.seed, notes, self->position.first_updates},
               self->provenance.complete(info, self->fields), self->io);
 }
 
 std::string Trainer::load_state(const std::filesystem::path& path, const WeightsInfo& info) {
   const Turn self(impl_);
+  self->expect_own_weights();
   self->io.write_alike("a state", [&] {
     self->position = read_state(path, PlanImpl::of(plan()), self->provenance.complete(info, self->fields), self->io);
   });
+  self->paces->touch();
   return self->position.notes;
+}
+
+void Trainer::carry_on_from(const std::filesystem::path& state) {
+  const Turn self(impl_);
+  self->expect_own_weights();
+  self->io.write_alike("a state", [&] { self->position = carry_state_over(state, PlanImpl::of(plan()), self->io); });
+  self->paces->touch();
 }
 
 int64_t Trainer::steps() const { return Turn(impl_)->position.steps; }

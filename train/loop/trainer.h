@@ -30,6 +30,10 @@ class PendingStep;
 class Step {
  public:
   float loss() const;
+  /// The model's losses by their names, which add up to `loss`. A model with only one has it under "loss".
+  std::map<std::string, float> losses() const;
+  /// Of all gradients together, before clipping.
+  float gradient_norm() const;
   float learning_rate() const;
   float loss_scale() const;
   /// Whether it overflowed, and so changed nothing but the loss scale.
@@ -50,6 +54,7 @@ struct Evaluation {
   std::map<std::string, Array> outputs;
   /// The one sum over the batch that the model divides by, such as that of the labels' class weights, if it has one.
   std::optional<double> denominator;
+  std::map<std::string, float> losses;  // as in Step
 };
 
 struct MemoryUse {
@@ -86,18 +91,30 @@ class Trainer {
   /// computed from them are left out.
   std::map<std::string, Array> predict(Batch batch);
 
+  /// From the next step on: the optimizer's own rate, or that of the group with this prefix. A schedule still scales
+  /// it. This does not wait for the device, and a saved state does not hold it.
+  void set_learning_rate(double lr, const std::string& group = "") { set_group({group, lr}); }
+  /// The same for each of the numbers that `changes` sets. The prefix "" means the optimizer's own.
+  void set_group(const ParameterGroup& changes);
+  /// With `PlanOptions::ema`: puts the moving average in the weights' place, to evaluate, read or save it, or puts the
+  /// weights back. In between, training and states are refused.
+  void use_average(bool use);
+
   /// The names of parameters and running statistics, as in a PyTorch state dict.
   std::vector<std::string> weight_names() const;
   Array weight(const std::string& name) const;
   void set_weight(const std::string& name, std::span<const float> values);
   /// The last step's gradient of a trained parameter, with no loss scale in it.
   Array gradient(const std::string& name) const;
-  /// An output named in `PlanOptions::watch`, as the last step or evaluation left it.
+  /// A parameter's name and ".momentum", ".exp_avg", ".exp_avg_sq" or ".ema"; or "updates", their count.
+  Array optimizer_state(const std::string& name) const;
+  void set_optimizer_state(const std::string& name, std::span<const float> values);
+  /// An output or layer named in `PlanOptions::watch`, as the last step or evaluation left it.
   Array watched(const std::string& name) const;
 
   /// safetensors files with PyTorch's names and shapes. A failed save leaves an earlier file whole, and weights
-  /// that are not finite are an Error.
-  void load_weights(const std::filesystem::path& path);
+  /// that are not finite are an Error. `prefixes` are as in TrainerOptions, so each of several files can fill a scope.
+  void load_weights(const std::filesystem::path& path, const std::map<std::string, std::string>& prefixes = {});
   void save_weights(const std::filesystem::path& path, const WeightsInfo& info = {}) const;
   /// The weights that `TrainerOptions::weights` did not give.
   const std::vector<std::string>& new_weights() const;
@@ -107,6 +124,9 @@ class Trainer {
   /// Returns those notes. Throws an InputError that names the difference for a state of another model, optimizer or
   /// batch size.
   std::string load_state(const std::filesystem::path& path, const WeightsInfo& info = {});
+  /// Goes on from a state of the same weights under another plan: other layers may be frozen, and the batch and input
+  /// sizes may differ. Parameters that both train keep their optimizer's state, and the others start theirs anew.
+  void carry_on_from(const std::filesystem::path& state);
   /// Those taken so far, resumed ones included: the next is for a Loader's batch of this number.
   int64_t steps() const;
   uint64_t seed() const;

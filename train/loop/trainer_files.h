@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "snug/train/files/provenance.h"
+#include "snug/train/files/state_file.h"
 #include "snug/train/loop/slot_io.h"
 #include "snug/train/loop/trainer.h"
 
@@ -15,6 +16,7 @@ struct TrainerFiles {
   std::mutex& mutex;  // held while `io` is used
   const SlotIo& io;
   Provenance& provenance;
+  const Position& position;
   const std::vector<std::vector<Field>>& variants;
 };
 

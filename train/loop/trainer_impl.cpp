@@ -17,6 +17,17 @@ std::deque<Executor> make_executors(Backend& backend, const PlanImpl& plan) {
   return executors;
 }
 
+// The names of the loss's parts, in their order. Training and evaluation may have different ones.
+std::vector<std::string> loss_parts_in(const Program& program) {
+  std::vector<std::string> names;
+  for (const State& state : program.graph->states()) {
+    if (state.role == Role::control && state.name.starts_with(kLossPart))
+      names.push_back(state.name.substr(kLossPart.size()));
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
 }  // namespace
 
 Trainer::Impl::Impl(Startup started, uint64_t seed)
@@ -29,9 +40,13 @@ Trainer::Impl::Impl(Startup started, uint64_t seed)
       batch_feed_(*startup.backend, executor(), whole(), Role::batch_inbox),
       piece_feed_(*startup.backend, executor(), whole(), Role::piece_inbox) {
   for (size_t v = 0; v < executors.size(); ++v) fields.push_back(fields_of(whole().step_of(v)));
-  if (const Slot* report = plan.find(Role::control, kStepReport)) {
+  if (const std::optional<Optimizer>& optimizer = whole().request.optimizer) {
+    Region report = plan.find(Role::control, kStepReport)->region();
+    for (size_t v = 0; v < executors.size(); ++v)
+      report.bytes = std::max(report.bytes, whole().step_of(v).find(Role::control, kStepReport)->held_bytes());
+    paces = std::make_unique<PaceFeed>(*startup.backend, executor(), plan, *optimizer);
     const bool scaling = whole().request.precision() == DType::f16;
-    results = std::make_unique<StepResults>(*startup.backend, executor().memory(report->region()), scaling, peers);
+    results = std::make_unique<StepResults>(*startup.backend, executor().memory(report), scaling, peers);
   }
 }
 
@@ -51,16 +66,18 @@ void Trainer::Impl::initialise(const std::optional<SafetensorsFile>& weights, co
 
 void Trainer::Impl::run_batch(const Batch& batch, Phase body, bool update, const Runner& run) {
   PieceInfo piece = locate(batch, body);
+  const Slot* mixing = body == Phase::piece ? plan.find(Role::input, kMixShare) : nullptr;
+  const Mix mix = mixing ? Mix::draw(mixing->init.amount, random_key(piece.random_key, "mixup"), samples_) : Mix();
   try {
-    batch_feed_.send(batch, variant, piece, [&] { run(Phase::begin, true); });
+    batch_feed_.send(batch, variant, piece, mix, [&] { run(Phase::begin, true); });
     if (samples_ == 0) executor().sit_out(body);
     for (const int64_t size : split_batch(samples_, plan.piece_samples)) {
       piece.samples = size;
-      piece_feed_.send(batch, variant, piece, [&] { run(Phase::receive, true); });
+      piece_feed_.send(batch, variant, piece, mix, [&] { run(Phase::receive, true); });
       piece.first += size;
       run(body, piece.first == samples_);
     }
-    if (update) run(Phase::update, true);
+    if (update) paces->send(position.first_updates, [&] { run(Phase::update, true); });
   } catch (const std::exception& error) {
     // The others are among their collectives, where they cannot be told.
     peers.lose(error.what());
@@ -71,22 +88,41 @@ void Trainer::Impl::run_batch(const Batch& batch, Phase body, bool update, const
 
 Step Trainer::Impl::step(const Batch& batch, const Runner& run) {
   if (!results) reject("this plan only evaluates; make_plan makes one that trains");
+  expect_own_weights();
   if (results->has_diverged()) explain_divergence(batch);
   run_batch(batch, Phase::piece, true, run);
   ++position.steps;
   if (!batch.empty()) provenance.note(batch.begin()->second.source);
-  return {results->request(), batch_samples_};
+  return {results->request(loss_parts_in(running().programs[Phase::update])), batch_samples_};
 }
 
 Evaluation Trainer::Impl::evaluate(const Batch& batch) {
   run_batch(batch, Phase::evaluate, false, [&](Phase phase, bool last) { executor().run(phase, last); });
   Evaluation evaluation;
   if (const Slot* loss = plan.find(Role::control, kLoss)) evaluation.loss = io.read_array(*loss).values[0];
+  for (const std::string& name : loss_parts_in(running().programs[Phase::evaluate]))
+    evaluation.losses[name] = io.read_array(*running().find(Role::control, std::string(kLossPart) + name)).values[0];
+  if (evaluation.losses.empty()) evaluation.losses[kLoss] = evaluation.loss;
   for (const Slot* output : running().slots_of(Role::output)) evaluation.outputs[output->name] = read_output(*output);
   const Slot* total = running().find(Role::control, "evaluation total 0");
   if (total && total->type.elements() == 1 && !running().find(Role::control, "evaluation total 1"))
     evaluation.denominator = io.read_array(*total).values[0];
   return evaluation;
+}
+
+void Trainer::Impl::use_average(bool use) {
+  if (!results || whole().request.options.ema == 0) reject("the plan keeps no moving average; set PlanOptions::ema");
+  if (use == uses_average_) return;
+  const NamedSlots weights = weight_slots(plan);
+  const NamedSlots averages = averaged_weight_slots(plan, io);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (averages[i] != weights[i]) io.exchange(*weights[i].second, *averages[i].second);
+  }
+  uses_average_ = use;
+}
+
+void Trainer::Impl::expect_own_weights() const {
+  if (uses_average_) reject("the moving average is in the weights' place; call use_average(false) first");
 }
 
 const Slot& Trainer::Impl::find(std::initializer_list<Role> roles, const std::string& name, const char* kind) const {

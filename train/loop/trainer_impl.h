@@ -5,6 +5,7 @@
 
 #include "snug/train/data/feed.h"
 #include "snug/train/files/state_file.h"
+#include "snug/train/loop/pace_feed.h"
 #include "snug/train/loop/startup.h"
 #include "snug/train/loop/step_results.h"
 #include "snug/train/loop/trainer_files.h"
@@ -28,6 +29,8 @@ class Trainer::Impl {
   void run_batch(const Batch& batch, Phase body, bool update, const Runner& run);
   Step step(const Batch& batch, const Runner& run);
   Evaluation evaluate(const Batch& batch);
+  void use_average(bool use);
+  void expect_own_weights() const;
   const Slot& find(std::initializer_list<Role> roles, const std::string& name, const char* kind) const;
 
   // An output with one entry for each sample is cut to the last batch's.
@@ -44,7 +47,9 @@ class Trainer::Impl {
   Position position;
   Provenance provenance;
   std::vector<std::string> new_weights;
-  std::unique_ptr<StepResults> results;  // null if the plan only evaluates
+  // These two are null if the plan only evaluates.
+  std::unique_ptr<StepResults> results;
+  std::unique_ptr<PaceFeed> paces;
 
  private:
   // Checks this rank's share of a batch, and learns from the others where it lies in the whole.
@@ -55,6 +60,7 @@ class Trainer::Impl {
   Feed piece_feed_;
   int64_t samples_ = 0;  // of the last batch: this rank's, and all
   int64_t batch_samples_ = 0;
+  bool uses_average_ = false;
 };
 
 }  // namespace snug

@@ -169,9 +169,10 @@ Data image_folder(const fs::path& folder, const ImageOptions& options) {
 
   const auto bad_images = images::BadImages::of(options);
   const auto make = [&](FileList list, Augment augment, ValSplit split = {}) {
-    return std::make_shared<images::ImageSet>(std::move(list), classes.names,
-                                              images::Transform{augment, options.resize, options.least_crop},
-                                              bad_images, std::move(split));
+    return std::make_shared<images::ImageSet>(
+        std::move(list), classes.names,
+        images::Transform{augment, options.resize, options.least_crop, options.normalization}, bad_images,
+        std::move(split));
   };
   const auto with = [&](const Listing& held, bool is_test) -> Data {
     FileList others = list_classes(held, classes, within(is_test ? &images::Parts::test : &images::Parts::validation));

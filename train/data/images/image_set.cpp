@@ -160,7 +160,7 @@ void ImageSet::check(const std::vector<Field>& fields) const {
 }
 
 Preparation ImageSet::preparation() const {
-  return {transform_.resize, transform_.crops() || transform_.mirrors(), split_};
+  return {transform_.resize, transform_.crops() || transform_.mirrors(), split_, transform_.normalization};
 }
 
 void ImageSet::for_each_file(const std::function<void(const std::filesystem::path&)>& visit) const {
@@ -171,12 +171,14 @@ void ImageSet::for_each_file(const std::function<void(const std::filesystem::pat
 
 namespace snug {
 
-Data image_files(const std::vector<std::filesystem::path>& files, Resize resize) {
+Data image_files(const std::vector<std::filesystem::path>& files, Resize resize,
+                 const NormalizeOptions& normalization) {
   if (files.empty()) reject("no image files were given");
   images::FileList list;
   for (const std::filesystem::path& file : files) list.add(file.native(), images::FileList::kNoLabel);
   return {std::make_shared<images::ImageSet>(std::move(list), std::vector<std::string>(),
-                                             images::Transform{.resize = resize}, nullptr)};
+                                             images::Transform{.resize = resize, .normalization = normalization},
+                                             nullptr)};
 }
 
 }  // namespace snug

@@ -13,9 +13,9 @@ Data mask_folder(const std::filesystem::path& folder, const ImageOptions& option
   images::MaskSurvey survey;
   images::MaskTurns turns;
   const auto make = [&](images::MaskPairs pairs, Augment augment, ValSplit split = {}) {
-    return std::make_shared<images::MaskSet>(std::move(pairs),
-                                             images::Transform{augment, options.resize, options.least_crop}, bad_images,
-                                             std::move(split), survey, turns);
+    return std::make_shared<images::MaskSet>(
+        std::move(pairs), images::Transform{augment, options.resize, options.least_crop, options.normalization},
+        bad_images, std::move(split), survey, turns);
   };
   images::MaskPairs pairs = pair_masks(*layout.train);
   const bool splits = !layout.validation && options.val_split > 0;

@@ -134,10 +134,12 @@ bool is_lost_in_bytes(const InputFile& file) {
 
 namespace snug {
 
-Array prepare_image(std::span<const std::byte> encoded, Size2 size, Resize resize) {
+Array prepare_image(std::span<const std::byte> encoded, Size2 size, Resize resize,
+                    const NormalizeOptions& normalization) {
   if (!is_image_size(size.height, size.width)) reject("an image cannot be resized to {}x{}", size.height, size.width);
   Array array{{3, size.height, size.width}, std::vector<float>(3 * size.height * size.width)};
-  images::draw_picture(InputFile::in_memory("the image in memory", encoded), Canvas(array), {.resize = resize}, 0);
+  images::draw_picture(InputFile::in_memory("the image in memory", encoded), Canvas(array, normalization),
+                       {.resize = resize}, 0);
   return array;
 }
 

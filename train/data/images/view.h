@@ -9,6 +9,7 @@ struct Transform {
   Augment augment = Augment::none;
   Resize resize = Resize::crop;
   double least_crop = ImageOptions().least_crop;
+  NormalizeOptions normalization;
 
   bool crops() const { return resize == Resize::crop && (augment == Augment::zoom || augment == Augment::crop); }
   bool mirrors() const { return augment == Augment::flip || augment == Augment::crop; }
