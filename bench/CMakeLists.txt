@@ -7,6 +7,8 @@ add_executable(schedule_graph schedule_graph.cpp)
 add_executable(pack_buffers pack_buffers.cpp)
 add_executable(load_images load_images.cpp)
 add_executable(other_models other_models.cpp)
+add_executable(deep_graphs deep_graphs.cpp)
+target_link_libraries(deep_graphs PRIVATE snug::snug fmt::fmt)
 target_link_libraries(other_models PRIVATE snug::snug)
 
 foreach(target snug_bench schedule_graph pack_buffers load_images)

@@ -1,6 +1,7 @@
 #include "snug/planner/cost_model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "snug/runtime/ir/loop.h"
 
@@ -40,9 +41,8 @@ Bytes traffic_bytes(const Node& node) {
   if (const auto loop = traits.own_kernel ? nullptr : node.op->loop(types_of(node.inputs)))
     return loop->bytes_read() + loop->bytes_written();
   Bytes bytes = 0;
-  for (auto input = node.inputs.begin(); input != node.inputs.end(); ++input) {
-    if (std::find(node.inputs.begin(), input, *input) == input) bytes += touched_bytes(*input);
-  }
+  std::set<int> seen;
+  for (const Value input : node.inputs) bytes += seen.insert(Graph::id(input)).second ? touched_bytes(input) : 0;
   for (const Value output : node.outputs) bytes += touched_bytes(output);
   if (traits.picks) bytes -= type_of(node.inputs[0]).bytes() - type_of(node.outputs[0]).bytes();
   return bytes;

@@ -1,6 +1,7 @@
 #include "snug/planner/search/cones.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace snug::search {
@@ -8,6 +9,9 @@ namespace {
 
 constexpr size_t kConesKept = 4;
 constexpr int64_t kSmallRatio = 8;
+constexpr size_t kLargeGraph = 2500;  // tensors
+constexpr size_t kTensorsPerLead = 32;
+constexpr int64_t kShortlistLife = 2;  // in the work of its scan
 
 }  // namespace
 
@@ -19,35 +23,72 @@ ConeFinder::ConeFinder(Timeline& timeline, Random& random)
       revived_bytes_(timeline.graph().nodes.size()) {}
 
 const std::vector<Cone>& ConeFinder::find(int64_t budget, const ConeStyle& style, const std::vector<int>& barred) {
-  const TaskGraph& graph = timeline_.graph();
   style_ = style;
   peak_ = timeline_.peak_run();
   excess_ = timeline_.peak() - budget;
   best_.clear();
-  const std::vector<int>& in_use = timeline_.node(peak_).reads;
+  if (timeline_.work() < shortlist_deadline_) follow_leads(barred);
+  if (best_.empty()) scan(barred);
+  return best_;
+}
+
+void ConeFinder::scan(const std::vector<int>& barred) {
+  const TaskGraph& graph = timeline_.graph();
+  const int64_t start = timeline_.work();
+  const size_t leads = graph.largest_first.size() < kLargeGraph ? 0 : graph.largest_first.size() / kTensorsPerLead;
   const int64_t largest = graph.largest_first.empty() ? 0 : graph.bytes[graph.largest_first[0]];
   const int64_t small_bytes = std::min(excess_, largest) / kSmallRatio;
+  shortlist_.clear();
+  least_lead_ = 0;
   for (int tensor : graph.largest_first) {
-    const int writer = graph.writer[tensor];
+    const double least = leads == 0 ? score_to_beat() : least_lead_;
     timeline_.add_work(1);
     // Luck and discounts are not worth a closer look at a small tensor that loses without them.
     const int64_t bytes = graph.bytes[tensor];
-    if (bytes < small_bytes && bytes < score_to_beat() * graph.nodes[writer].cost) continue;
-    timeline_.add_work(3);
-    const Run reader = timeline_.next_reader(tensor, peak_);
-    if (reader == Timeline::kEnd || writer == timeline_.task(peak_) || writer == style.spared_task) continue;
-    if (std::find(barred.begin(), barred.end(), writer) != barred.end()) continue;
-    if (graph.nodes[writer].repeatable && !std::binary_search(in_use.begin(), in_use.end(), tensor)) {
-      grow(tensor, reader);
-    }
+    if (bytes < small_bytes && bytes < least * graph.nodes[graph.writer[tensor]].cost) continue;
+    const double score = consider(tensor, least, barred);
+    if (score == 0 || leads == 0) continue;
+    shortlist_.emplace_back(score, tensor);
+    if (shortlist_.size() < 2 * leads) continue;
+    std::nth_element(shortlist_.begin(), shortlist_.begin() + leads, shortlist_.end(), std::greater());
+    least_lead_ = shortlist_[leads].first;
+    shortlist_.resize(leads);
   }
-  return best_;
+  std::make_heap(shortlist_.begin(), shortlist_.end());
+  shortlist_deadline_ = timeline_.work() + kShortlistLife * (timeline_.work() - start);
+}
+
+/// Scores mostly fall as cones are inserted, so the first that still beats the next lead's old one is the best.
+void ConeFinder::follow_leads(const std::vector<int>& barred) {
+  std::vector<Lead> renewed;
+  while (!shortlist_.empty() && (best_.empty() || best_[0].score < shortlist_[0].first)) {
+    std::pop_heap(shortlist_.begin(), shortlist_.end());
+    const int tensor = shortlist_.back().second;
+    shortlist_.pop_back();
+    if (const double score = consider(tensor, least_lead_ / 2, barred); score > 0) renewed.emplace_back(score, tensor);
+  }
+  for (const Lead& lead : renewed) {
+    shortlist_.push_back(lead);
+    std::push_heap(shortlist_.begin(), shortlist_.end());
+  }
+}
+
+double ConeFinder::consider(int tensor, double least, const std::vector<int>& barred) {
+  const TaskGraph& graph = timeline_.graph();
+  const int writer = graph.writer[tensor];
+  timeline_.add_work(3);
+  const Run reader = timeline_.next_reader(tensor, peak_);
+  if (reader == Timeline::kEnd || writer == timeline_.task(peak_) || writer == style_.spared_task) return 0;
+  if (std::find(barred.begin(), barred.end(), writer) != barred.end()) return 0;
+  const std::vector<int>& in_use = timeline_.node(peak_).reads;
+  if (!graph.nodes[writer].repeatable || std::binary_search(in_use.begin(), in_use.end(), tensor)) return 0;
+  return grow(tensor, reader, least);
 }
 
 double ConeFinder::score_to_beat() const { return best_.size() < kConesKept ? 0 : best_.back().score; }
 
 /// Starts from the tensor's writer, and pulls in the latest writer of a revived input for as long as that might pay.
-void ConeFinder::grow(int tensor, Run reader) {
+double ConeFinder::grow(int tensor, Run reader, double least) {
   const TaskGraph& graph = timeline_.graph();
   const int root = graph.writer[tensor];
   const int64_t freed = bytes_freed(root, reader);
@@ -59,7 +100,7 @@ void ConeFinder::grow(int tensor, Run reader) {
   revived_bytes_[root] = 0;
   int64_t revived = 0;
   double cost = 0;
-  double best_score = score_to_beat();
+  double best_score = least;
   size_t best_length = 0;
   while (!frontier_.empty() && std::ssize(tasks_) < style_.longest) {
     std::pop_heap(frontier_.begin(), frontier_.end());
@@ -87,10 +128,12 @@ void ConeFinder::grow(int tensor, Run reader) {
     best_score = score(freed - revived, cost);
     best_length = tasks_.size();
   }
-  if (best_length == 0) return;
+  if (best_length == 0) return 0;
+  if (best_score <= score_to_beat()) return best_score;
   if (best_.size() == kConesKept) best_.pop_back();
   const auto place = std::find_if(best_.begin(), best_.end(), [&](const Cone& c) { return c.score < best_score; });
   best_.insert(place, {best_score, reader, {tasks_.begin(), tasks_.begin() + best_length}});
+  return best_score;
 }
 
 /// The task's outputs that cross the peak and are not read before `reader`.

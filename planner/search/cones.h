@@ -27,10 +27,18 @@ class ConeFinder {
   ConeFinder(Timeline& timeline, Random& random);
 
   /// The best few cones for the present peak, best first, that start from no `barred` task. Valid until the next call.
+  /// A scan of a large graph also leaves a shortlist, which serves the next calls for as long as the scan took.
   const std::vector<Cone>& find(int64_t budget, const ConeStyle& style, const std::vector<int>& barred);
+  void forget_shortlist() { shortlist_.clear(); }
 
  private:
-  void grow(int tensor, Run reader);
+  using Lead = std::pair<double, int>;  // a cone's score when it was last grown, and its tensor
+
+  void scan(const std::vector<int>& barred);
+  void follow_leads(const std::vector<int>& barred);
+  /// Grows a cone if the tensor crosses the peak unused. Returns its score, or 0 if that is not above `least`.
+  double consider(int tensor, double least, const std::vector<int>& barred);
+  double grow(int tensor, Run reader, double least);
   int64_t bytes_freed(int task, Run reader) const;
   bool revives(int tensor, Run reader) const;
   double added_cost(int task, Run reader) const;
@@ -42,6 +50,9 @@ class ConeFinder {
   Run peak_ = Timeline::kEnd;
   int64_t excess_ = 0;
   std::vector<Cone> best_;
+  std::vector<Lead> shortlist_;  // a heap
+  double least_lead_ = 0;        // what is not on the shortlist scored less
+  int64_t shortlist_deadline_ = 0;
   std::vector<int> tasks_;
   std::vector<int> frontier_;  // a heap of the writers of revived tensors
   int64_t cone_number_ = 0;

@@ -12,30 +12,125 @@ struct Placed {
   int64_t top;
 };
 
-}  // namespace
-
-Packing first_fit(std::span<const Buffer> buffers, std::span<const int> order, int64_t& work) {
-  Packing packing{std::vector<int64_t>(buffers.size()), 0};
-  std::vector<Placed> placed;  // lowest first
-  placed.reserve(order.size());
-  for (int index : order) {
-    const Buffer buffer = buffers[index];
+/// The buffers that are placed, lowest first. Each search passes all that lie lower, which is fastest for a few.
+class List {
+ public:
+  int64_t place(const Buffer& buffer, int64_t& work) {
     int64_t offset = 0;
     size_t passed = 0;
-    for (; passed < placed.size() && placed[passed].bottom < offset + buffer.bytes; ++passed) {
-      const Placed& other = placed[passed];
+    for (; passed < placed_.size() && placed_[passed].bottom < offset + buffer.bytes; ++passed) {
+      const Placed& other = placed_[passed];
       // A product, since a branch on this is mispredicted half of the time.
       const int64_t meets = std::min(other.end, buffer.end) > std::max(other.begin, buffer.begin) ? 1 : 0;
       offset = std::max(offset, meets * other.top);
     }
     const auto above =
-        std::partition_point(placed.begin(), placed.end(), [&](const Placed& other) { return other.bottom <= offset; });
-    work += static_cast<int64_t>(passed + placed.size() / 8) + 40;
-    placed.insert(above, {buffer.begin, buffer.end, offset, offset + buffer.bytes});
-    packing.offsets[index] = offset;
-    packing.height = std::max(packing.height, offset + buffer.bytes);
+        std::ranges::partition_point(placed_, [&](const Placed& other) { return other.bottom <= offset; });
+    work += static_cast<int64_t>(passed + placed_.size() / 8) + 40;
+    placed_.insert(above, {buffer.begin, buffer.end, offset, offset + buffer.bytes});
+    return offset;
+  }
+
+ private:
+  std::vector<Placed> placed_;
+};
+
+/// Offsets that are taken, as rising ranges that do not touch.
+class Taken {
+ public:
+  bool empty() const { return ranges_.empty(); }
+
+  void add(int64_t bottom, int64_t top) {
+    const auto first = std::ranges::lower_bound(ranges_, bottom, {}, &Range::second);
+    const auto last = std::ranges::upper_bound(first, ranges_.end(), top, {}, &Range::first);
+    if (first == last) {
+      ranges_.insert(first, {bottom, top});
+      return;
+    }
+    *first = {std::min(bottom, first->first), std::max(top, last[-1].second)};
+    ranges_.erase(first + 1, last);
+  }
+
+  int64_t lowest_gap(int64_t offset, int64_t bytes) const {
+    auto range = std::ranges::upper_bound(ranges_, offset, {}, &Range::second);
+    for (; range != ranges_.end() && range->first < offset + bytes; ++range) offset = range->second;
+    return offset;
+  }
+
+ private:
+  using Range = std::pair<int64_t, int64_t>;
+  std::vector<Range> ranges_;
+};
+
+/// Gives the same answers from a segment tree over time, in which neighbours in memory have merged.
+class Tree {
+ public:
+  explicit Tree(int steps) : steps_(steps), throughout_(4 * size_t{1} * steps), anywhere_(throughout_.size()) {}
+
+  int64_t place(const Buffer& buffer, int64_t& work) {
+    obstacles_.clear();
+    visit(buffer, 1, 0, steps_, [&](size_t node, bool whole) {
+      const Taken& taken = (whole ? anywhere_ : throughout_)[node];
+      if (!taken.empty()) obstacles_.push_back(&taken);
+      work += 40;
+    });
+    int64_t offset = 0;
+    for (size_t i = 0, agreed = 0; agreed < obstacles_.size(); i = (i + 1) % obstacles_.size(), work += 10) {
+      const int64_t gap = obstacles_[i]->lowest_gap(offset, buffer.bytes);
+      agreed = gap == offset ? agreed + 1 : 1;
+      offset = gap;
+    }
+    visit(buffer, 1, 0, steps_, [&](size_t node, bool whole) {
+      anywhere_[node].add(offset, offset + buffer.bytes);
+      if (whole) throughout_[node].add(offset, offset + buffer.bytes);
+    });
+    return offset;
+  }
+
+ private:
+  /// The highest nodes that lie wholly in the buffer's life, and those above them.
+  template <class Visitor>
+  static void visit(const Buffer& buffer, size_t node, int begin, int end, const Visitor& visitor) {
+    if (buffer.end <= begin || end <= buffer.begin) return;
+    const bool whole = buffer.begin <= begin && end <= buffer.end;
+    visitor(node, whole);
+    if (whole) return;
+    visit(buffer, 2 * node, begin, (begin + end) / 2, visitor);
+    visit(buffer, 2 * node + 1, (begin + end) / 2, end, visitor);
+  }
+
+  int steps_;
+  std::vector<Taken> throughout_;  // by node: by buffers that span it, but not its parent
+  std::vector<Taken> anywhere_;    // by those, and by all that are listed below it
+  std::vector<const Taken*> obstacles_;
+};
+
+template <class Index>
+Packing place_all(Index index, std::span<const Buffer> buffers, std::span<const int> order, int64_t& work) {
+  Packing packing{std::vector<int64_t>(buffers.size()), 0};
+  for (const int buffer : order) {
+    packing.offsets[buffer] = index.place(buffers[buffer], work);
+    packing.height = std::max(packing.height, packing.offsets[buffer] + buffers[buffer].bytes);
   }
   return packing;
+}
+
+}  // namespace
+
+Packing first_fit(std::span<const Buffer> buffers, std::span<const int> order, int64_t& work) {
+  constexpr size_t kFew = 3000;
+  if (order.size() <= kFew) return place_all(List(), buffers, order, work);
+  // Times become ranks, as a file's may be any numbers.
+  std::vector<int> times;
+  times.reserve(buffers.size());
+  for (const Buffer& buffer : buffers) times.push_back(buffer.begin);
+  std::ranges::sort(times);
+  times.erase(std::unique(times.begin(), times.end()), times.end());
+  const auto rank = [&](int time) { return static_cast<int>(std::ranges::lower_bound(times, time) - times.begin()); };
+  std::vector<Buffer> ranked;
+  ranked.reserve(buffers.size());
+  for (const Buffer& buffer : buffers) ranked.push_back({rank(buffer.begin), rank(buffer.end), buffer.bytes});
+  return place_all(Tree(static_cast<int>(times.size())), ranked, order, work);
 }
 
 }  // namespace snug::search

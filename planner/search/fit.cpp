@@ -14,6 +14,9 @@ constexpr int64_t kWalkWorkPerPair = 100;
 
 int64_t cost_limit(const Timeline& timeline) { return kMostSlowdown * timeline.graph().base_cost; }
 
+/// A repair that is under way may overrun a deadline, but on a large graph one alone could take minutes.
+int64_t grace_after(const Timeline& timeline, int64_t deadline) { return deadline + 2 * (deadline - timeline.work()); }
+
 Order without_repeats(const Order& order, int tasks) {
   std::vector<bool> seen(tasks);
   Order firsts;
@@ -40,12 +43,13 @@ void clear_near_peak(Timeline& timeline, Random& random) {
 bool retry_in_place(Timeline& timeline, Repairer& repairer, Random& random, int64_t budget, int64_t deadline) {
   Order lowest = timeline.order();
   int64_t lowest_peak = timeline.peak();
+  const int64_t late = grace_after(timeline, deadline);
   while (timeline.work() < deadline) {
     const int64_t excess = timeline.excess(budget);
     if (random.one_in(2)) clear_near_peak(timeline, random);
     ConeStyle style = random_style(random);
     style.patience <<= random.below(4);
-    if (repairer.repair(budget, style, cost_limit(timeline))) return true;
+    if (repairer.repair(budget, style, cost_limit(timeline), late)) return true;
     if (timeline.peak() < lowest_peak) {
       lowest = timeline.order();
       lowest_peak = timeline.peak();
@@ -60,10 +64,11 @@ bool retry_in_place(Timeline& timeline, Repairer& repairer, Random& random, int6
 bool retry_afresh(Timeline& timeline, Repairer& repairer, Random& random, int64_t budget, int64_t deadline) {
   Order lowest = timeline.order();
   int64_t lowest_peak = timeline.peak();
+  const int64_t late = grace_after(timeline, deadline);
   const Order fresh = without_repeats(lowest, timeline.graph().size());
   while (timeline.work() < deadline) {
     timeline.assign(random.one_in(2) ? fresh : timeline.graph().given_order());
-    if (repairer.repair(budget, random_style(random), cost_limit(timeline))) return true;
+    if (repairer.repair(budget, random_style(random), cost_limit(timeline), late)) return true;
     if (timeline.peak() >= lowest_peak) continue;
     lowest = timeline.order();
     lowest_peak = timeline.peak();

@@ -1,6 +1,7 @@
 #include "snug/planner/search/ladder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "snug/planner/search/fit.h"
@@ -10,10 +11,16 @@
 namespace snug::search {
 namespace {
 
-constexpr int64_t kWorkPerTask = 120'000;
-constexpr int64_t kAmpleWork = 55'000'000;  // from about 600 tasks on, each further one adds a fifth as much
 constexpr size_t kRungsPerFreshStart = 4;
-constexpr int64_t kStepsPerPeak = 40;  // each budget is 2.5% below the rung above
+
+/// It grows with a small graph, more slowly from about 600 tasks on, and hardly at all from 1,500.
+int64_t work_for(int tasks) {
+  const double slowing = 91e6 * std::cbrt(std::sqrt(tasks / 1500.0));
+  return std::llround(std::min({120e3 * tasks, 55e6 + 24e3 * tasks, tasks > 1500 ? slowing : INFINITY}));
+}
+
+/// Each budget is 2.5% below the rung above, or up to 12.5% where every rung takes long.
+int64_t steps_per_peak(int tasks) { return std::clamp<int64_t>(std::llround(1600 / std::sqrt(tasks + 1)), 8, 40); }
 
 class LadderBuilder {
  public:
@@ -22,7 +29,7 @@ class LadderBuilder {
         graph_(problem),
         timeline_(graph_, graph_.given_order()),
         repairer_(timeline_, random_),
-        work_(std::min(kWorkPerTask * graph_.size(), kAmpleWork + kWorkPerTask / 5 * graph_.size())) {}
+        work_(work_for(graph_.size())) {}
 
   std::vector<Rung> build() {
     lower_by_reordering(timeline_, random_, work_ / 10);
@@ -51,7 +58,7 @@ class LadderBuilder {
     while (timeline_.peak() > graph_.least_peak && work_for_misses > 0 && timeline_.work() < deadline) {
       const int64_t peak = timeline_.peak();
       const int64_t start = timeline_.work();
-      const int64_t budget = std::max(graph_.least_peak, peak - peak / kStepsPerPeak - 1);
+      const int64_t budget = std::max(graph_.least_peak, peak - peak / steps_per_peak(graph_.size()) - 1);
       if (!fit_budget(timeline_, random_, budget, work_ / 16)) work_for_misses -= timeline_.work() - start;
       if (timeline_.peak() == peak) continue;
       const int64_t reached = std::max(budget, timeline_.peak());
@@ -85,7 +92,7 @@ class LadderBuilder {
     const Order order = timeline_.order();
     const int64_t cost = timeline_.cost();
     timeline_.assign(found_.front().order);
-    const bool fits = repairer_.repair(budget, random_style(random_), 2 * cost);
+    const bool fits = repairer_.repair(budget, random_style(random_), 2 * cost, start + work_ / 4);
     if (fits) repairer_.prune(budget);
     if (!fits || timeline_.cost() >= cost) timeline_.assign(order);
     work_on_fresh_starts_ += timeline_.work() - start;

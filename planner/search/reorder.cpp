@@ -52,8 +52,7 @@ bool add_sources(const Timeline& timeline, Run run, Run before, Group& group) {
 int64_t bytes_held_for(const Timeline& timeline, Run run, Run before) {
   int64_t held = 0;
   for (int tensor : timeline.node(run).reads) {
-    Run last = run;
-    for (Run reader = run; reader != Timeline::kEnd; reader = timeline.next_reader(tensor, reader)) last = reader;
+    const Run last = timeline.last_touch(tensor, run);
     if (last == run || timeline.slot(last) < timeline.slot(before)) held += timeline.graph().bytes[tensor];
   }
   return held;

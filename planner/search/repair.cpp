@@ -20,13 +20,15 @@ ConeStyle random_style(Random& random) {
   return style;
 }
 
-bool Repairer::repair(int64_t budget, const ConeStyle& style, int64_t cost_limit) {
+bool Repairer::repair(int64_t budget, const ConeStyle& style, int64_t cost_limit, int64_t deadline) {
   int64_t excess = timeline_.excess(budget);
   int64_t least_excess = excess;
   size_t edits_at_least = timeline_.edits().size();
   barred_.clear();
+  finder_.forget_shortlist();
   for (int stalled = 0; excess > 0; ++stalled) {
-    if (stalled > style.patience || timeline_.cost() > cost_limit || !insert_best_cone(budget, style, excess)) {
+    if (stalled > style.patience || timeline_.cost() > cost_limit || timeline_.work() > deadline ||
+        !insert_best_cone(budget, style, excess)) {
       timeline_.undo(edits_at_least);
       return false;
     }

@@ -9,9 +9,9 @@ class Repairer {
  public:
   Repairer(Timeline& timeline, Random& random) : timeline_(timeline), random_(random), finder_(timeline, random) {}
 
-  /// Inserts cones at the peak until it fits. When it stalls or passes `cost_limit`, it goes back to where the excess
-  /// was least.
-  bool repair(int64_t budget, const ConeStyle& style, int64_t cost_limit = INT64_MAX);
+  /// Inserts cones at the peak until it fits. When it stalls, or passes `cost_limit` or the `deadline` of work, it goes
+  /// back to where the excess was least.
+  bool repair(int64_t budget, const ConeStyle& style, int64_t cost_limit = INT64_MAX, int64_t deadline = INT64_MAX);
 
   /// Erases repeats, dearest first, wherever the peak stays within the budget.
   void prune(int64_t budget);

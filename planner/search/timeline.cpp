@@ -51,19 +51,22 @@ Run Timeline::run_from(int slot) const {
 }
 
 Run Timeline::next_reader(int tensor, Run run) const {
-  for (Run other : touches_[tensor]) {
-    if (slot(other) > slot(run)) return writes(other, tensor) ? kEnd : other;
-  }
-  return kEnd;
+  const std::vector<Run>& list = touches_[tensor];
+  const int next = count_below(list, slot(run) + 1);
+  return next == std::ssize(list) || writes(list[next], tensor) ? kEnd : list[next];
+}
+
+Run Timeline::last_touch(int tensor, Run run) const {
+  const std::vector<Run>& writers = runs_of_[graph_->writer[tensor]];
+  const int next = count_below(writers, slot(run) + 1);
+  return next == std::ssize(writers) ? touches_[tensor].back()
+                                     : touches_[tensor][touches_before(tensor, writers[next]) - 1];
 }
 
 Run Timeline::source(int tensor, Run run) const {
-  Run latest = kEnd;
-  for (Run other : runs_of_[graph_->writer[tensor]]) {
-    if (slot(other) >= slot(run)) break;
-    latest = other;
-  }
-  return latest;
+  const std::vector<Run>& writers = runs_of_[graph_->writer[tensor]];
+  const int earlier = count_below(writers, slot(run));
+  return earlier == 0 ? kEnd : writers[earlier - 1];
 }
 
 bool Timeline::can_erase(Run run) const {
@@ -153,7 +156,7 @@ void Timeline::add_touch(int tensor, Run run) {
   const bool is_read = !writes(run, tensor);
   const int64_t bytes = graph_->bytes[tensor];
   list.insert(list.begin() + at, run);
-  work_ += kWorkPerTouch + at / 4;
+  work_ += kWorkPerTouch + std::min(at, 32 + at / 16) / 4;
   if (!read_follows) runs_[run].freed_bytes += bytes;
   if (at == 0 || is_read == read_follows) return;
   runs_[list[at - 1]].freed_bytes += is_read ? -bytes : bytes;
@@ -164,7 +167,7 @@ void Timeline::remove_touch(int tensor, Run run) {
   std::vector<Run>& list = touches_[tensor];
   const int at = touches_before(tensor, run);
   list.erase(list.begin() + at);
-  work_ += kWorkPerTouch + at / 4;
+  work_ += kWorkPerTouch + std::min(at, 32 + at / 16) / 4;
   const bool read_follows = at < std::ssize(list) && !writes(list[at], tensor);
   const bool is_read = !writes(run, tensor);
   if (at == 0 || is_read == read_follows) return;

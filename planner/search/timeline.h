@@ -44,15 +44,11 @@ class Timeline {
   const std::vector<Run>& runs_of(int task) const { return runs_of_[task]; }
   const std::vector<Run>& touches(int tensor) const { return touches_[tensor]; }
   /// How many of `touches(tensor)` come before `run`.
-  int touches_before(int tensor, Run run) const {
-    int count = 0;
-    for (const std::vector<Run>& list = touches_[tensor]; count < std::ssize(list); ++count) {
-      if (slot(list[count]) >= slot(run)) break;
-    }
-    return count;
-  }
+  int touches_before(int tensor, Run run) const { return count_below(touches_[tensor], slot(run)); }
   /// The next run to read the copy that exists once `run` is done.
   Run next_reader(int tensor, Run run) const;
+  /// The last run to touch the copy that `run` touches.
+  Run last_touch(int tensor, Run run) const;
   /// The run that made the copy that exists when `run` starts.
   Run source(int tensor, Run run) const;
 
@@ -90,6 +86,19 @@ class Timeline {
     Run next = kEnd;
     int64_t freed_bytes = 0;
   };
+
+  /// Most lists are short, but a weight that every step of a recurrent network reads has a long one.
+  int count_below(const std::vector<Run>& list, int limit) const {
+    constexpr int kShort = 8;
+    int low = 0;
+    int high = static_cast<int>(list.size());
+    while (high - low > kShort) {
+      const int middle = (low + high) / 2;
+      (slot(list[middle]) < limit ? low : high) = middle;
+    }
+    while (low < high && slot(list[low]) < limit) ++low;
+    return low;
+  }
 
   Run link(int task, Run before);
   void unlink(Run run);

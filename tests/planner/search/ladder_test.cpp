@@ -51,6 +51,22 @@ TEST(Ladder, FirstRungReordersForFree) {
   EXPECT_EQ(ladder[0].peak_bytes, 100);
 }
 
+// Checkpoints at every 40th layer hold 80 tensors, and repeat the forward pass once.
+TEST(Ladder, TakesALongChainToTheSquareRootOfItsLength) {
+  constexpr int kLayers = 1600;
+  Problem problem;
+  problem.tensor_bytes.assign(2 * kLayers, 1);
+  problem.tasks.push_back({.cost = 1, .writes = {0}});
+  for (int i = 1; i < kLayers; ++i) problem.tasks.push_back({.cost = 1, .reads = {i - 1}, .writes = {i}});
+  for (int i = kLayers; i < 2 * kLayers; ++i)
+    problem.tasks.push_back({.cost = 2, .reads = {i - 1, 2 * kLayers - 1 - i}, .writes = {i}, .repeatable = false});
+  const std::vector<Rung> ladder = build_ladder(problem);
+  const auto low = std::ranges::find_if(ladder, [](const Rung& rung) { return rung.peak_bytes <= 100; });
+  ASSERT_NE(low, ladder.end());
+  EXPECT_LT(low->cost, 4.2 * kLayers);
+  EXPECT_TRUE(testing::is_valid(problem, low->order));
+}
+
 TEST(Ladder, TakesAResNetLowInCloseStepsNearTheSingleBudgetSearch) {
   const Problem problem = testing::ResNetProblem::build({3, 4, 6, 3});
   const std::vector<Rung> ladder = build_ladder(problem);

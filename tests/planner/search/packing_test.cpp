@@ -37,6 +37,19 @@ int64_t least_height(const std::vector<Buffer>& buffers) {
   return least;
 }
 
+// First fit looks at no later buffer, so a long list, which it keeps in a tree, starts as its short beginning does.
+TEST(Packing, FirstFitGivesManyBuffersThePlacesThatItGivesFew) {
+  const std::vector<Buffer> buffers = random_buffers(1, 4000, 3000, 256);
+  std::vector<int> order(buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  int64_t work = 0;
+  std::vector<int64_t> many = first_fit(buffers, order, work).offsets;
+  std::vector<int64_t> few = first_fit(buffers, std::span(order).first(2500), work).offsets;
+  many.resize(2500);
+  few.resize(2500);
+  EXPECT_EQ(many, few);
+}
+
 TEST(Packing, IsValidAndKeepsAlignment) {
   for (int seed = 0; seed < 20; ++seed) {
     std::vector<Buffer> buffers = random_buffers(seed, 10 * seed, 40, 256);
