@@ -106,7 +106,7 @@ struct Arguments {
   std::string save_weights;
   std::string state;
   bool no_save = false;
-  double save_every = 60;
+  std::optional<double> save_every;
   std::string log;
   std::string tensorboard;
   int64_t patience = 0;

@@ -182,9 +182,8 @@ void add_training_options(CLI::App& train, Arguments& a) {
                    "Save the whole training state here as it goes, and resume from it with its options");
   train.add_flag("--no-save", a.no_save, "Keep nothing; else a run that names neither file saves under snug-runs/")
       ->excludes("--save-weights", "--state");
-  train.add_option("--save-every", a.save_every, "Seconds between saves of the state")
-      ->check(CLI::NonNegativeNumber)
-      ->capture_default_str();
+  train.add_option("--save-every", a.save_every, "Seconds between saves of the state [60, or more for a large one]")
+      ->check(CLI::NonNegativeNumber);
   train.add_option("--log", a.log, "Write each step and score to this .csv or JSON lines file");
   train.add_option("--tensorboard", a.tensorboard, "Write each step and score into this folder for TensorBoard");
   train.add_option("--patience", a.patience, "Stop after this many epochs in a row that do not beat the best")

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "snug/runtime/cpu/host_memory.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/gpu_profiles.h"
 #include "snug/runtime/ir/op.h"
@@ -62,6 +63,21 @@ TEST(Startup, TheOverheadHoldsAStackThatLaterTuningGaveBack) {
   const Plan plan =
       make_evaluation_plan(model, card, {.batch = 2, .budget = 1_GiB, .rewrite = false, .offload = false});
   EXPECT_GE(start_up(plan, card).plan.summary().breakdown.overhead, kContext + kStack);
+}
+
+TEST(Startup, FindsTooLittleHostMemoryBeforeItPinsAny) {
+  const Device card = DeviceImpl::wrap(std::make_shared<StackCard>());
+  const Bytes total = cpu::host_memory().total_bytes;
+  const Model model = loss_model([layers = static_cast<int>(total / 1_GiB + 1)](const Scope& s) {
+    Value x = s.input("x", {16384});
+    for (int i = 0; i < layers; ++i) x = linear(s / i, x, {16384});  // 1 GiB
+    return mean(x);
+  });
+  PlanOptions options{.batch = 1, .budget = 3_GiB};
+  EXPECT_TRUE(contains(error_of<BudgetError>([&] { make_evaluation_plan(model, card, options); }), "of host memory"));
+  options.offload_limit = 2 * total;
+  const Plan plan = make_evaluation_plan(model, card, options);
+  EXPECT_TRUE(contains(error_of<BudgetError>([&] { start_up(plan, card); }), "lower the offload limit"));
 }
 
 TEST(Startup, ThreadsThatWereAddedAfterPlanningCountInTheBudget) {

@@ -99,7 +99,7 @@ class Run {
       lap = Clock::now();
       queue_.push(batch);
       check_cancelled();
-      if (on_any_rank(seconds_since(saved_) >= options_.seconds_between_saves)) save_progress();
+      if (on_any_rank(seconds_since(saved_) >= seconds_between_saves())) save_progress();
     }
     queue_.drain();
   }
@@ -147,8 +147,14 @@ class Run {
   void save_progress() {
     queue_.drain();
     if (!sound_) return;
+    const Clock::time_point started = Clock::now();
     files_.save_progress();
+    save_seconds_ = seconds_since(started);
     saved_ = Clock::now();
+  }
+
+  double seconds_between_saves() const {
+    return options_.seconds_between_saves.value_or(std::max(60.0, 24 * save_seconds_));
   }
 
   void rescue() {
@@ -180,6 +186,8 @@ class Run {
   RunFiles files_;
   StepQueue queue_;
   Clock::time_point saved_ = Clock::now();
+  // Until one is timed, as on a disk that writes 500 MB/s.
+  double save_seconds_ = static_cast<double>(state_bytes(PlanImpl::of(trainer_.plan()).step)) / 500e6;
   double loader_seconds_ = 0;
   double training_seconds_ = 0;
   bool sound_ = true;  // whether the latest step or score was finite
@@ -195,8 +203,8 @@ void check_run(const Data& data, const RunOptions& options) {
     reject("patience needs a run that is counted in epochs, and validation data to choose the best one by{}",
            data.held_out_is_test ? "; test data never chooses, so hold out a part of the training data" : "");
   }
-  if (!(options.seconds_between_saves >= 0))
-    reject("the time between saves must be 0 seconds or more, not {}", options.seconds_between_saves);
+  if (!(options.seconds_between_saves.value_or(0) >= 0))
+    reject("the time between saves must be 0 seconds or more, not {}", *options.seconds_between_saves);
 }
 
 }  // namespace

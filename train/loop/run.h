@@ -33,9 +33,10 @@ struct RunOptions {
   /// "NAME.unfinished.EXT".
   std::filesystem::path weights;
   WeightsInfo info;
-  /// The run resumes from this file if it exists. It saves there this often, and when it ends, is cancelled or fails.
+  /// The run resumes from this file if it exists. It saves there now and then, and when it ends, is cancelled or fails.
   std::filesystem::path state;
-  double seconds_between_saves = 60;
+  /// By default a minute, or so long that saving takes a twenty-fifth of the time.
+  std::optional<double> seconds_between_saves;
   /// A row for each step and score: CSV if the name ends in ".csv" in any case, and else JSON lines.
   std::filesystem::path log;
   /// An SVG picture of the loss, drawn again as the run goes on.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "snug/planner/agreement.h"
+#include "snug/runtime/cpu/host_memory.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/exec/executor.h"
 #include "snug/runtime/fail.h"
@@ -22,6 +23,19 @@ void check_free(const Plan& plan, const Device& device, Bytes already_held) {
                   format_bytes(summary.peak_bytes), available / 1_MiB, format_bytes(device.total_bytes()),
                   device.name(), format_bytes(summary.minimum_budget_bytes), others.empty() ? "" : "; " + others),
       available, summary.minimum_budget_bytes);
+}
+
+// Pinned memory cannot be swapped out, so taking too much would have the system kill some process.
+void check_host_free(const Plan& plan, const Device& device) {
+  const PlanSummary summary = plan.summary();
+  if (summary.offloaded_bytes == 0) return;
+  const Bytes available = cpu::host_memory().free_bytes / DeviceImpl::of(device).ranks_on_machine;
+  if (summary.offloaded_bytes <= available) return;
+  throw BudgetError(fmt::format("the plan pins {} of host memory, but only {} MiB are free; lower the offload limit, "
+                                "which is {}, or leave it to snug",
+                                format_bytes(summary.offloaded_bytes), available / 1_MiB,
+                                format_bytes(PlanImpl::of(plan).request.host_limit())),
+                    summary.budget_bytes, summary.minimum_budget_bytes);
 }
 
 // Returns what the backend then holds. Collectives come last, as tuning gives back the stack that NCCL's kernels need.
@@ -79,6 +93,7 @@ Startup start_up(const Plan& plan, const Device& device) {
   for (bool measured = false; !measured;) {
     const Plan rehearsed = startup.plan;
     const DeviceProfile& assumed = PlanImpl::of(rehearsed).request.device;
+    peers.together(kStarting, [&] { check_host_free(rehearsed, device); });
     held = rehearse(*startup.backend, rehearsed, peers);
     const Bytes overhead = std::ranges::max(peers.gather(kStarting, DeviceImpl::of(device).learn_overhead(held)));
     if (overhead > assumed.overhead_bytes || !assumed.overhead_known)
@@ -86,7 +101,10 @@ Startup start_up(const Plan& plan, const Device& device) {
     agree_on_plan(peers, PlanImpl::of(startup.plan));
     measured = has_same_nodes(startup.plan, rehearsed);
   }
-  peers.together(kStarting, [&] { check_free(startup.plan, device, held); });
+  peers.together(kStarting, [&] {
+    check_free(startup.plan, device, held);
+    check_host_free(startup.plan, device);
+  });
   return startup;
 }
 
