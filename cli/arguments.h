@@ -97,6 +97,8 @@ struct Arguments {
   std::string class_weights;
   double ema = 0;
   float mixup = 0;
+  std::optional<float> focal;
+  float dice = 0;
 
   std::optional<int64_t> steps;
   int64_t epochs = 1;
@@ -114,6 +116,9 @@ struct Arguments {
 
   std::vector<std::string> files;
   int64_t top = 3;
+  std::string out;
+  bool overlay = false;
+  std::optional<float> least_score;
 
   std::string picture;  // --html or --svg
   int points = 8;

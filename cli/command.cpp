@@ -6,6 +6,7 @@
 #include "snug/cli/output.h"
 #include "snug/cli/ranks.h"
 #include "snug/models/bert.h"
+#include "snug/models/fcos.h"
 #include "snug/models/mobilenet.h"
 #include "snug/models/resnet.h"
 #include "snug/models/segmentation.h"
@@ -41,6 +42,19 @@ NamedModel named_bert() {
       .name = "bert_base", .make = make, .backbone = {{"bert", "bert"}}, .takes_tokens = true, .fine_tuning_lr = 3e-5};
 }
 
+NamedModel named_fcos() {
+  const auto make = [](const ModelSettings& s) {
+    if (s.loss.label_smoothing != 0 || !s.loss.class_weights.empty())
+      throw InputError("--label-smoothing and --class-weights do not apply to fcos_resnet50_fpn");
+    return models::fcos_resnet50_fpn({s.classes, s.size, s.byte_images});
+  };
+  return {.name = "fcos_resnet50_fpn",
+          .make = make,
+          .backbone = {{"backbone.body", ""}},
+          .fine_tuning_lr = 1e-4,
+          .finds_boxes = true};
+}
+
 Command with_built_ins(Command command) {
   using namespace models;
   const std::map<std::string, std::string> from_resnet{{"stem.0", "conv1"},    {"stem.1", "bn1"},
@@ -51,7 +65,7 @@ Command with_built_ins(Command command) {
       {built_in("resnet50", resnet50), built_in("resnet18", resnet18), built_in("resnet34", resnet34),
        built_in("resnet101", resnet101), built_in("resnet152", resnet152), built_in("mobilenet_v2", mobilenet_v2),
        built_in("fusion", fusion, from_resnet), built_in("fusion3x3", fusion3x3, from_resnet), built_in("unet", unet),
-       named_vit(), named_bert()});
+       named_vit(), named_bert(), named_fcos()});
   command.data.push_back({"fashion-mnist", [](const ImageOptions& options) { return fashion_mnist(options); }});
   return command;
 }

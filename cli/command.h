@@ -26,6 +26,8 @@ struct NamedModel {
   int64_t size_step = 1;
   /// AdamW's default rate when it starts from a weights file, if the one that suits convolutions is too high.
   double fine_tuning_lr = 0;
+  /// It is a detector, as `assign_boxes` describes. Its pictures are never cropped, and are 800x1333 by default.
+  bool finds_boxes = false;
 };
 
 struct NamedData {

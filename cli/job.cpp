@@ -5,8 +5,8 @@
 #include "snug/cli/job_data.h"
 #include "snug/cli/output.h"
 #include "snug/cli/ranks.h"
+#include "snug/cli/recipe.h"
 #include "snug/cli/values.h"
-#include "snug/ops/training.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ranks/ranks.h"
@@ -93,6 +93,13 @@ void check_scored_classes(const Arguments& arguments, const Dataset& data, const
   }
 }
 
+// A backbone's file says nothing of the size that suits a detector.
+std::vector<Size2> detector_sizes(const Arguments& arguments, const WeightsInfo& saved, const NamedModel& model) {
+  if (!arguments.size.empty()) return parse_sizes(arguments.size);
+  return saved.model == model.name && saved.size != Size2() ? saved.sizes()
+                                                            : std::vector<Size2>{{800, 1333}, {1333, 800}};
+}
+
 }  // namespace
 
 const NamedModel& choose_model(const Arguments& arguments) {
@@ -118,6 +125,12 @@ Job open_job(const Arguments& arguments, Use use) {
   const NamedModel& model = choose_model(arguments);
 
   ImageOptions images = image_options(arguments, use, saved);
+  if (model.finds_boxes) {
+    if (arguments.resize == Resize::crop)
+      reject("--resize crop does not apply to a detector, which takes pad or whole");
+    if (!arguments.resize && (saved.model != model.name || saved.resize == Resize::crop)) images.resize = Resize::pad;
+    images.labels_are_ids = use == Use::evaluating && saved.class_names.empty();
+  }
   const auto skipped = std::make_shared<std::set<std::string>>();
   if (arguments.skip_bad_images) {
     images.on_bad_image = [skipped](const std::string& message) {
@@ -127,8 +140,10 @@ Job open_job(const Arguments& arguments, Use use) {
   const Data data = open_data(arguments, use, saved, images);
   if (!device.is_gpu()) options.data_bytes = data.working_bytes(cpu::thread_count());
 
-  const std::vector<Size2> sizes =
-      model.takes_tokens ? std::vector{choose_tokens(arguments, data, saved)} : choose_sizes(arguments, data, saved);
+  const std::vector<Size2> sizes = model.takes_tokens ? std::vector{choose_tokens(arguments, data, saved)}
+                                   : model.finds_boxes && !(data.train && data.train->input_shape().size() == 3)
+                                       ? detector_sizes(arguments, saved, model)
+                                       : choose_sizes(arguments, data, saved);
   WeightsInfo info{model.name, sizes[0], {}, images.resize, {sizes.begin() + 1, sizes.end()}};
   ModelSettings settings{.classes = 1, .size = info.size, .byte_images = arguments.byte_images};
   if (data.train) settings.input_shape = data.train->input_shape();
@@ -140,7 +155,7 @@ Job open_job(const Arguments& arguments, Use use) {
   settings.classes = choose_classes(arguments, data, trains, saved_classes);
   settings.loss = loss_of(arguments, data, settings.classes);
 
-  if (use == Use::evaluating && settings.classes == saved_classes)
+  if (use == Use::evaluating && settings.classes == saved_classes && !images.labels_are_ids)
     check_scored_classes(arguments, *(data.held_out ? data.held_out : data.train), saved, saved_classes);
   if (data.train) info.class_names = data.train->class_names();
   if ((arguments.resumed || settings.classes == saved_classes) && !saved.class_names.empty()) {
@@ -148,10 +163,10 @@ Job open_job(const Arguments& arguments, Use use) {
     start.new_head = !same_classes(info.class_names, saved.class_names);
   }
   if (arguments.peers) agree_on_job(*arguments.peers, arguments);
-  const auto model_for = [make = model.make, settings, mixup = arguments.mixup](Size2 size) {
+  const auto model_for = [make = model.make, settings, recipe = Recipe::of(arguments)](Size2 size) {
     ModelSettings sized = settings;
     sized.size = size;
-    return with_mixup(make(sized), mixup);
+    return recipe.applied_to(make(sized), sized.loss);
   };
   std::vector<Model> variants;
   std::ranges::transform(sizes, std::back_inserter(variants), model_for);

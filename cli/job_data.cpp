@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "snug/cli/predict.h"
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
+#include "snug/train/data/tensor_file.h"
 #include "snug/train/files/provenance.h"
 
 namespace snug::cli {
@@ -29,6 +31,7 @@ Data open_source(const Arguments& arguments, Use use, const ImageOptions& images
       reject("{} takes token ids, but {} images; use train or eval with --data FILE.safetensors", model.name, source);
   };
   if (use == Use::predicting) {
+    if (predicts_tensors(arguments)) return {tensor_inputs(arguments.files[0]).samples};
     expect_images("predict reads");
     return image_files({arguments.files.begin(), arguments.files.end()}, images.resize, images.normalization);
   }

@@ -160,6 +160,8 @@ void add_optimizer_options(CLI::App& command, Arguments& a) {
   command.add_option("--ema", a.ema, "Score and save a moving average of the weights with this decay, such as 0.999");
   command.add_option("--mixup", a.mixup, "Mix pairs of samples and their labels, by shares from Beta(ALPHA, ALPHA)");
   command.add_option("--label-smoothing", a.label_smoothing, "The share of each label to spread over all classes");
+  command.add_option("--focal", a.focal, "Use the focal loss with this gamma, such as 2, in place of cross entropy");
+  command.add_option("--dice", a.dice, "For masks, add the Dice loss times this weight")->check(CLI::NonNegativeNumber);
   command.add_option("--class-weights", a.class_weights, "balanced, or a number for each class: 1,2.5,1");
   repeatable(command.add_option("--freeze", a.freeze, "Do not train the parameters under this name; repeatable"));
   command.add_flag("--freeze-norm", a.freeze_norm, "Batch norm uses and keeps its running statistics");
@@ -239,7 +241,8 @@ Subcommand parse_words(const std::vector<std::string>& words, Arguments& argumen
   CLI::App& plan = command("plan", "The dry run: the peak, what fills it, and what it costs", run_plan);
   CLI::App& train = command("train", "Train under the budget", run_train);
   CLI::App& eval = command("eval", "Loss and accuracy on held-out data", run_eval);
-  CLI::App& predict = command("predict", "Classes for images", run_predict);
+  CLI::App& predict =
+      command("predict", "Classes, masks or boxes for pictures, or outputs for a tensor file", run_predict);
   CLI::App& fit = command("fit", "The largest batch, and the largest size, that the budget holds", run_fit);
   CLI::App& verify = command("verify", "Compare a few steps at the budget with no saving at all", run_verify);
   CLI::App& sweep = command("sweep", "Memory against time, from the smallest budget to no limit", run_sweep);
@@ -254,10 +257,15 @@ Subcommand parse_words(const std::vector<std::string>& words, Arguments& argumen
     add_run_options(*each, arguments);
   }
   add_training_options(train, arguments);
-  predict.add_option("files", arguments.files, "Pictures")->required()->take_all();
+  predict.add_option("files", arguments.files, "Pictures, or one .safetensors file")->required()->take_all();
   predict.add_option("--top", arguments.top, "How many classes to show")
       ->transform(whole_number_from(1))
       ->capture_default_str();
+  predict.add_option("--out", arguments.out,
+                     "A folder for masks or drawn boxes; for a tensor file, a file for the outputs");
+  predict.add_flag("--overlay", arguments.overlay, "Also draw each mask over its picture")->needs("--out");
+  predict.add_option("--least-score", arguments.least_score, "Of a box that is shown [0.2]")
+      ->check(CLI::Range(0.0, 1.0));
   plan.add_option("--html", arguments.picture, "Draw the plan as a page in this file");
   sweep.add_option("--svg", arguments.picture, "Draw the curve in this file");
   sweep.add_option("--points", arguments.points, "Budgets to try")

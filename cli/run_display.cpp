@@ -93,6 +93,7 @@ void RunDisplay::show(const EpochScore& score) {
     return print_line(fmt::format("Epoch {}, {}: {}", score.epoch,
                                   job_.data.held_out_is_test ? "test data" : "held out", headline(score.metrics)));
   epochs_.push_back({{"epoch", score.epoch}, {"loss", score.metrics.loss}, {"accuracy", score.metrics.accuracy}});
+  if (score.metrics.map) epochs_.back()["map"] = *score.metrics.map;
 }
 
 Json RunDisplay::finish(const RunResult& result) {

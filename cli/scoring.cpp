@@ -50,6 +50,14 @@ void print_worst(const Metrics& metrics, const std::vector<std::string>& names) 
   }
 }
 
+void print_shares(const char* heading, const std::vector<double>& shares, const std::vector<std::string>& names) {
+  print_line(heading);
+  for (int64_t label = 0; label < std::ssize(shares); ++label) {
+    if (!std::isnan(shares[label]))
+      print_line(fmt::format("{:>7.1f}%  {}", 100 * shares[label], class_label(names, label)));
+  }
+}
+
 }  // namespace
 
 std::string class_label(const std::vector<std::string>& names, int64_t index) {
@@ -58,12 +66,15 @@ std::string class_label(const std::vector<std::string>& names, int64_t index) {
 
 std::string headline(const Metrics& metrics) {
   std::string text = metrics.per_pixel ? fmt::format("mean IoU {:.2f}%, ", 100 * metrics.mean_iou) : "";
+  if (metrics.map) text += fmt::format("mAP {:.2f}%, ", 100 * *metrics.map);
   if (!metrics.recall.empty()) text += fmt::format("accuracy {:.2f}%, ", 100 * metrics.accuracy);
   return text + fmt::format("loss {:.4f}", metrics.loss);
 }
 
 void print_classes(const Metrics& metrics, const std::vector<std::string>& names) {
   constexpr size_t kWidest = 24;
+  if (metrics.map) print_shares("Each class's average precision:", metrics.average_precision, names);
+  if (metrics.per_pixel) print_shares("Each class's IoU:", metrics.iou, names);
   if (metrics.recall.empty()) return;
   metrics.recall.size() <= kWidest ? print_matrix(metrics, names) : print_worst(metrics, names);
 }
@@ -71,9 +82,11 @@ void print_classes(const Metrics& metrics, const std::vector<std::string>& names
 void add_scores(const Metrics& metrics, const std::vector<std::string>& names, Json& object) {
   constexpr int64_t kLargestMatrix = 256;
   const int64_t classes = std::ssize(metrics.recall);
+  if (metrics.map)
+    object.update({{"map", *metrics.map}, {"classes", names}, {"average_precision", metrics.average_precision}});
   if (classes == 0) return;
   object["accuracy"] = metrics.accuracy;
-  if (metrics.per_pixel) object["mean_iou"] = metrics.mean_iou;
+  if (metrics.per_pixel) object.update({{"mean_iou", metrics.mean_iou}, {"iou", metrics.iou}});
   if (!names.empty()) object["classes"] = names;
   object["recall"] = metrics.recall;
   if (classes > kLargestMatrix) return;

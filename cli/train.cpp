@@ -7,6 +7,7 @@
 #include "snug/cli/run_folder.h"
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
+#include "snug/train/data/boxes/locations.h"
 #include "snug/train/loop/run_files.h"
 
 namespace snug::cli {
@@ -49,7 +50,8 @@ void check_learns(const Arguments& arguments, const Optimizer& optimizer, const 
   };
   if (std::visit(stands_still, optimizer)) reject("--lr is 0 for every parameter, which leaves nothing to learn");
   const auto labels = std::ranges::find(trainer.fields(), "labels", &Field::name);
-  if (arguments.typed.contains("--classes") && labels != trainer.fields().end() && labels->classes == 1)
+  if (arguments.typed.contains("--classes") && labels != trainer.fields().end() && labels->classes == 1 &&
+      !takes_boxes(trainer.fields()))
     reject("--classes 1 leaves nothing to learn, as the loss is then always 0; yes and no are 2 classes");
 }
 

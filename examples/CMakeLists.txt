@@ -1,14 +1,11 @@
 # Examples see the public headers alone, as a user's program does.
-foreach(example dry_run fine_tune fusion own_command train_resnet50)
+foreach(example contrastive diffusion distill dry_run fine_tune fusion own_command train_resnet50)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE snug::snug)
 endforeach()
 
 add_executable(consumer consumer/main.cpp)
 target_link_libraries(consumer PRIVATE snug::snug)
-
-add_executable(detector detector/main.cpp detector/model.cpp)
-target_link_libraries(detector PRIVATE snug::snug)
 
 add_executable(custom_op custom_op/main.cpp)
 target_link_libraries(custom_op PRIVATE snug::snug)

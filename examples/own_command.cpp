@@ -16,6 +16,15 @@ Model small_net(const ModelSettings& settings) {
   return classifier({3, settings.size.height, settings.size.width}, network, DType::f32, settings.loss);
 }
 
+// For a tensor file of signals, [channels,length], whose "labels" are numbers to predict.
+Model signal_net(const ModelSettings& settings) {
+  return Model([settings](const Scope& s) {
+    const Value x = conv1d(s / "conv", s.input("inputs", settings.input_shape), {.channels = 8, .kernel = 3});
+    const Value values = linear(s / "fc", flatten(global_avg_pool1d(relu(x))), {.features = settings.classes});
+    return ModelResult{{{"values", values}}, {{"loss", mse_loss(values, s.input("labels", {settings.classes}))}}};
+  });
+}
+
 // Noisy stripes.
 class Stripes : public Dataset {
  public:
@@ -41,5 +50,6 @@ int main(int argc, char** argv) {
   const auto stripes = [](const ImageOptions& /*options*/) {
     return Data{std::make_shared<Stripes>(1000), std::make_shared<Stripes>(100)};
   };
-  return run_command(argc, argv, {.models = {{"small_net", small_net}}, .data = {{"stripes", stripes}}});
+  return run_command(
+      argc, argv, {.models = {{"small_net", small_net}, {"signal_net", signal_net}}, .data = {{"stripes", stripes}}});
 }

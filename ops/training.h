@@ -20,6 +20,13 @@ Value real_samples(const Scope& scope);
 /// is to pick the same row of the other. The rows are used as they are, so normalise them first.
 Value contrastive_loss(Value a, Value b, Operand scale);
 
+/// `cross_entropy` with each label's term scaled by (1 - p)^gamma, where p is its class's probability. It takes no
+/// label smoothing.
+Value focal_loss(Value logits, Value labels, float gamma, const CrossEntropyOptions& options = {});
+/// For logits of [samples, classes] and one to three more axes: 1 - (2 |P T| + 1) / (|P| + |T| + 1) for the softmax P
+/// and the one-hot labels T, averaged over samples and classes. Places with the ignored label do not count.
+Value dice_loss(Value logits, Value labels, int64_t ignored_label = -100);
+
 /// The model, trained as timm's mixup does. Each step draws a share from Beta(alpha, alpha), and mixes each sample's
 /// "inputs" with those of the sample at the opposite place in the batch, and its losses with those for that sample's
 /// "labels". Evaluation mixes nothing.

@@ -22,6 +22,10 @@ class AtomicFile {
   static void replace(const std::filesystem::path& earlier, const std::filesystem::path& whole);
 
   void write(std::span<const std::byte> bytes) { file_.write(bytes); }
+  void write_at(int64_t offset, std::span<const std::byte> bytes) {
+    file_.seek(offset);
+    write(bytes);
+  }
   void commit();
   /// Both at once.
   void commit(std::string_view text) {

@@ -26,6 +26,10 @@ void OutputFile::write(std::span<const std::byte> bytes) const {
   }
 }
 
+void OutputFile::seek(int64_t offset) const {
+  if (lseek(descriptor_, offset, SEEK_SET) < 0) fail_to_write();
+}
+
 void OutputFile::truncate(int64_t size) const {
   if (ftruncate(descriptor_, size) != 0 || lseek(descriptor_, size, SEEK_SET) < 0) fail_to_write();
 }

@@ -16,6 +16,7 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::span<const std::byte> bytes) const;
+  void seek(int64_t offset) const;
   /// Cuts the file to this size, and goes on writing there.
   void truncate(int64_t size) const;
   /// Returns once the contents are on the disk.

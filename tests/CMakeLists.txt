@@ -58,6 +58,5 @@ foreach(program dump_gradients dump_hidden_states dump_images dump_masks)
   add_executable(${program} reference/${program}.cpp)
   snug_add_test_target(${program})
 endforeach()
-target_sources(dump_gradients PRIVATE ${PROJECT_SOURCE_DIR}/examples/detector/model.cpp)
 
 add_subdirectory(fuzz)

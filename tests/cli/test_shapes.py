@@ -1,6 +1,5 @@
 """Masks and several input sizes, from the command line."""
 
-import re
 import subprocess
 
 import numpy as np
@@ -59,14 +58,10 @@ def test_a_bad_list_of_sizes(snug, size, message):
     assert done.returncode == 2 and message in done.stderr
 
 
-def test_the_detector_learns(snug, device):
-    command = [snug.build / "examples" / "detector", device, "300", "small"]
-    before, after = re.findall(r"found (\d+) of 100", subprocess.check_output(command, text=True))
-    assert int(before) < 30 and int(after) > 70
-
-
-def test_the_detector_fits_in_2_gib(snug):
-    assert "2 in one arena" in subprocess.check_output([snug.build / "examples" / "detector", "h100"], text=True)
+def test_the_detector_fits_in_its_budgets(snug):
+    job = {"model": "fcos_resnet50_fpn", "device": "h100", "freeze_norm": True, "size": "800x1333"}
+    for batch, mebibytes in [(8, 3072), (1, 1536)]:
+        assert snug.json("plan", batch=batch, budget=f"{mebibytes}MiB", **job)[0]["peak_bytes"] <= mebibytes << 20
 
 
 def test_the_fusion_example_fits_in_2_gib_and_trains_from_a_backbone(snug, scenes):

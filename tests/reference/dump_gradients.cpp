@@ -4,32 +4,11 @@
 
 #include <fmt/format.h>
 
-#include "examples/detector/model.h"
-#include "snug/train/files/safetensors.h"
+#include "snug/snug.h"
 
 namespace {
 
 using namespace snug;
-
-// A file with a tensor for each of the model's inputs.
-class Inputs final : public Dataset {
- public:
-  explicit Inputs(const std::filesystem::path& path) : file_(path) {}
-
-  int64_t size() const override { return file_.entries().at("inputs").shape[0]; }
-  void read(int64_t index, const Sample& sample) const override {
-    for (const Field& field : sample.fields()) {
-      void* target = field.dtype == DType::f32  ? static_cast<void*>(sample.floats(field.name).data())
-                     : field.dtype == DType::u8 ? static_cast<void*>(sample.bytes(field.name).data())
-                                                : sample.integers(field.name).data();
-      const int64_t count = element_count(field.sample_shape);
-      file_.read(file_.entries().at(field.name), index * count, count, target, field.dtype);
-    }
-  }
-
- private:
-  SafetensorsFile file_;
-};
 
 Model small_vit(Size2 size) {
   return models::vit_b_16({.classes = 10, .size = size, .layers = 3, .heads = 3, .features = 48, .mlp_features = 96});
@@ -55,11 +34,10 @@ int main(int count, char** words) {
                                        {"fusion", models::fusion({.size = size})},
                                        {"fusion3x3", models::fusion3x3({.size = size})},
                                        {"mobilenet_v2", models::mobilenet_v2({.size = size, .dropout = 0})},
-                                       {"unet", models::unet({.size = size})},
-                                       {"detector", fcos::detector({.channels = 32, .tower_depth = 2}, size)}};
+                                       {"unet", models::unet({.size = size})}};
   if (arguments.at(0) == "vit_b_16") by_name.emplace("vit_b_16", small_vit(size));  // which takes few sizes
   const std::filesystem::path folder = arguments.at(4);
-  const auto data = std::make_shared<Inputs>(folder / "data");
+  const auto data = tensor_file(folder / "data").train;
   const Device device = open_device("cpu");
   // Small tiles, so that a small image is tiled as a large one would be.
   const PlanOptions options{.batch = data->size(),

@@ -32,6 +32,7 @@ Optimizer completed(Settings settings, const Json& job) {
 
 Optimizer optimizer_of(const Json& job) {
   if (job.contains("momentum")) return completed(Sgd{.momentum = job["momentum"], .nesterov = job.at("nesterov")}, job);
+  if (job.at("coupled")) return completed(Adam(), job);
   return completed(AdamW{.beta1 = job.at("betas")[0], .beta2 = job.at("betas")[1], .epsilon = job.at("eps")}, job);
 }
 

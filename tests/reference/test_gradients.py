@@ -1,4 +1,4 @@
-"""Whole models, and the example's detector, against their twins in PyTorch, in float64."""
+"""Whole models against their twins in PyTorch, in float64."""
 
 import subprocess
 
@@ -61,78 +61,3 @@ def test_mobilenets_loss_and_gradients_match_at_any_budget(tmp_path):
         if name.endswith("conv.0.1.weight"):
             nn.init.constant_(gamma, 3)  # so that some values pass 6
     compare(tmp_path, "mobilenet_v2", model, batch, lambda model: F.cross_entropy(model(inputs.double()), labels))
-
-
-def conv(inputs, outputs=32, kernel=3, stride=1):
-    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
-
-
-class Head(nn.Module):
-    def __init__(self, outputs):
-        super().__init__()
-        self.conv = nn.ModuleList(conv(32) for _ in range(2))
-        self.norm = nn.ModuleList(nn.GroupNorm(4, 32) for _ in range(2))
-        self.out = conv(32, outputs)
-
-    def forward(self, levels):
-        for layer, norm in zip(self.conv, self.norm, strict=True):
-            levels = [norm(layer(level)).relu() for level in levels]
-        return torch.cat([self.out(level).flatten(2) for level in levels], 2)
-
-
-class Detector(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.backbone = torchvision.models.resnet50()
-        del self.backbone.fc
-        lateral = nn.ModuleList(conv(512 << i, kernel=1) for i in range(3))
-        output = nn.ModuleList(conv(32) for _ in range(3))
-        self.pyramid = nn.ModuleDict(
-            {"lateral": lateral, "output": output, "p6": conv(32, stride=2), "p7": conv(32, stride=2)}
-        )
-        self.classes, self.boxes = Head(3), Head(5)
-
-    def forward(self, pixels):
-        net, pyramid = self.backbone, self.pyramid
-        x = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])(pixels.double() / 255)
-        x = net.layer1(net.maxpool(net.bn1(net.conv1(x)).relu()))
-        sums = [
-            lateral(x := layer(x))
-            for lateral, layer in zip(pyramid.lateral, [net.layer2, net.layer3, net.layer4], strict=True)
-        ]
-        for i in (1, 0):
-            sums[i] = sums[i] + F.interpolate(sums[i + 1], sums[i].shape[2:])
-        levels = [output(level) for output, level in zip(pyramid.output, sums, strict=True)]
-        levels.append(pyramid.p6(levels[-1]))
-        levels.append(pyramid.p7(levels[-1].relu()))
-        return self.classes(levels), self.boxes(levels)
-
-
-def test_the_detectors_loss_and_gradients_match_at_any_budget(tmp_path):
-    torch.manual_seed(0)
-    size = (100, 166)
-    locations = sum(-(-size[0] // stride) * -(-size[1] // stride) for stride in (8, 16, 32, 64, 128))
-    positive = torch.rand(2, locations) < 0.2
-    batch = {
-        "inputs": torch.randint(256, (2, 3, *size), dtype=torch.uint8),
-        "labels": torch.where(positive, torch.randint(3, positive.shape), -100),
-        "boxes": 0.5 + 3 * torch.rand(2, 4, locations),
-        "centres": (0.1 + 0.9 * torch.rand(2, 1, locations)) * positive[:, None],
-    }
-
-    def corners(sides):
-        return sides.transpose(1, 2)[positive] * torch.tensor([-1, -1, 1, 1])
-
-    def loss_of(model):
-        logits, regressed = model(batch["inputs"])
-        target = (batch["labels"][:, None] == torch.arange(3)[:, None]).double()
-        focal = torchvision.ops.sigmoid_focal_loss(logits, target, reduction="sum")
-        giou = torchvision.ops.generalized_box_iou_loss(
-            corners(regressed[:, :4].exp()), corners(batch["boxes"].double()), "sum"
-        )
-        centres = F.binary_cross_entropy_with_logits(
-            regressed[:, 4][positive], batch["centres"][:, 0][positive].double(), reduction="sum"
-        )
-        return (focal + giou + centres) / positive.sum()
-
-    compare(tmp_path, "detector", Detector(), batch, loss_of)

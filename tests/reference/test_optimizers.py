@@ -17,6 +17,7 @@ OPTIMIZERS = {
     "momentum": {"lr": 0.02, "weight_decay": 0.01, "momentum": 0.9, "nesterov": False},
     "nesterov": {"lr": 0.02, "weight_decay": 0.01, "momentum": 0.8, "nesterov": True},
     "adamw": {"lr": 0.01, "weight_decay": 0.05, "betas": (0.9, 0.999), "eps": 1e-8},
+    "adam": {"lr": 0.01, "weight_decay": 0.05, "betas": (0.9, 0.999), "eps": 1e-8},
     "rmsprop-like": {"lr": 0.01, "weight_decay": 0, "betas": (0.0, 0.95), "eps": 1e-3},
 }
 CONTROLS = {
@@ -44,11 +45,13 @@ def test_optimizer_matches_pytorch(kind, controls, device):
     # Their norms lie on both sides of the limit.
     steps = [{name: torch.randn(size) * scale for name, size in SIZES.items()} for scale in torch.rand(100)]
     job = OPTIMIZERS[kind] | CONTROLS[controls] | {"device": device, "weights": weights, "gradients": steps}
+    job["coupled"] = kind == "adam"
     text = json.dumps(job, default=torch.Tensor.tolist)
     actual = json.loads(subprocess.check_output([BUILD / "tests" / "run_optimizer"], input=text, text=True))
 
     groups = [{"params": [weight]} | job["groups"].get(GROUP_OF.get(name), {}) for name, weight in weights.items()]
-    optimizer = (torch.optim.SGD if "momentum" in job else torch.optim.AdamW)(groups, **OPTIMIZERS[kind])
+    adam = torch.optim.Adam if job["coupled"] else torch.optim.AdamW
+    optimizer = (torch.optim.SGD if "momentum" in job else adam)(groups, **OPTIMIZERS[kind])
     scheduler = scheduler_for(optimizer, job)
     for gradients in steps:
         for name, weight in weights.items():

@@ -12,6 +12,9 @@ class Canvas {
   explicit Canvas(Array& array, const NormalizeOptions& normalization = {})
       : shape_(array.shape), size_(shape_[1], shape_[2]), normalization_(normalization), floats_(array.values.data()) {}
 
+  /// Three planes of bytes.
+  Canvas(Size2 size, uint8_t* bytes) : shape_{3, size.height, size.width}, size_(size), bytes_(bytes) {}
+
   Size2 size() const { return size_; }
   /// The part of this size at the top left.
   Canvas corner(Size2 size) const;

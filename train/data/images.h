@@ -34,6 +34,8 @@ struct ImageOptions {
   std::vector<uint64_t> split_cuts;
   /// For a model that takes floats. One that takes bytes normalises them itself.
   NormalizeOptions normalization;
+  /// Each COCO category's label is its id, as for torchvision's trained detectors.
+  bool labels_are_ids = false;
 };
 
 /// JPEG, PNG, WebP, TIFF, BMP and GIF files at any depth under `folder/CLASS`, or under `folder/train/CLASS` and
@@ -49,8 +51,8 @@ Data mask_folder(const std::filesystem::path& folder, const ImageOptions& option
 /// to 4 pixels.
 Data cifar10(const std::filesystem::path& folder, const ImageOptions& options = {});
 
-/// Whichever the folder holds: IDX files as `fashion_mnist` reads them, CIFAR-10, images with masks, or classes of
-/// images.
+/// Whichever the folder holds: IDX files as `fashion_mnist` reads them, CIFAR-10, COCO's boxes, images with masks, or
+/// classes of images.
 Data open_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
 
 /// Pictures to predict for, in this order, as `Data::train`. If the model takes "labels", it gets the ignored one.

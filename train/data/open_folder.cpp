@@ -1,3 +1,5 @@
+#include "snug/train/data/boxes.h"
+#include "snug/train/data/boxes/coco_file.h"
 #include "snug/train/data/class_names.h"
 #include "snug/train/data/images.h"
 #include "snug/train/data/images/mask_layout.h"
@@ -15,6 +17,7 @@ Data open_folder(const std::filesystem::path& folder, const ImageOptions& option
       const bool fashion = loose_name(inner.string()).find("fashion") != std::string::npos;
       return fashion ? fashion_mnist(options, inner) : idx_files(inner, options);
     }
+    if (CocoLayout(inner).exists() && !images::find_mask_layout(folder).train) return coco_folder(inner, options);
     const images::Listing listing(inner);
     if (listing.folders.size() != 1) break;
     inner /= listing.folders[0];

@@ -2,7 +2,7 @@
 
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
-#include "snug/train/data/dataset.h"
+#include "snug/train/data/boxes/locations.h"
 #include "snug/train/data/token_fields.h"
 
 namespace snug {
@@ -36,6 +36,23 @@ void fill_tokens(std::span<int64_t> ids, const Field& field, uint64_t key, uint6
   }
 }
 
+// As many as a picture of COCO has on average.
+void fill_boxes(const Sample& sample, uint64_t key) {
+  const Size2 size = detector_input(sample.fields());
+  std::vector<Box> boxes(7);
+  uint64_t draws = 0;
+  const auto stretch = [&](float& low, float& high, int64_t extent) {
+    low = 0.5F * random_uniform(key, draws++) * static_cast<float>(extent);
+    high = low + (0.05F + 0.45F * random_uniform(key, draws++)) * static_cast<float>(extent);
+  };
+  for (Box& box : boxes) {
+    stretch(box.x1, box.x2, size.width);
+    stretch(box.y1, box.y2, size.height);
+    box.label = static_cast<int64_t>(random_bits(key, draws++) % std::max<int64_t>(1, sample.field("labels").classes));
+  }
+  assign_boxes(boxes, sample);
+}
+
 class Synthetic final : public Dataset {
  public:
   Synthetic(int64_t samples, uint64_t seed) : samples_(samples), key_(random_key(seed, "synthetic")) {}
@@ -56,6 +73,7 @@ class Synthetic final : public Dataset {
       if (field.dtype == DType::f32) fill_noise(sample.floats(field.name), field, key, pattern);
       if (field.dtype == DType::u8) fill_noise(sample.bytes(field.name), field, key, pattern);
     }
+    if (takes_boxes(sample.fields())) fill_boxes(sample, key);
   }
 
  private:

@@ -76,6 +76,7 @@ void EventLog::add(const EpochScore& score) const {
   std::map<std::string, double> scalars{{"held_out/loss", metrics.loss}};
   if (!metrics.recall.empty()) scalars["held_out/accuracy"] = metrics.accuracy;
   if (metrics.per_pixel) scalars["held_out/mean_iou"] = metrics.mean_iou;
+  if (metrics.map) scalars["held_out/map"] = *metrics.map;
   add_scalars(score.step, scalars);
 }
 

@@ -50,6 +50,9 @@ EpochScore score_from_json(const Json& fields) {
                    metrics_of(confusion_from_json(fields.at("confusion"), classes), classes, loss)};
   score.metrics.per_pixel = fields.at("per_pixel");
   score.metrics.samples = whole_number(fields.value("samples", Json(score.metrics.samples)), kMostCount);
+  if (fields.contains("map")) score.metrics.map = fields["map"].get<double>();
+  for (const Json& precision : fields.value("precisions", Json::array()))
+    score.metrics.average_precision.push_back(precision.is_null() ? NAN : precision.get<double>());
   return score;
 }
 
@@ -149,6 +152,7 @@ std::string History::to_text() const {
                       {"classes", metrics.recall.size()},
                       {"confusion", confusion_to_text(metrics.confusion)},
                       {"per_pixel", metrics.per_pixel}};
+    if (metrics.map) fields["kept"].update({{"map", *metrics.map}, {"precisions", metrics.average_precision}});
   }
   return fields.dump();
 }

@@ -16,8 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 using Row = nlohmann::ordered_json;
 
-constexpr std::array<const char*, 9> kColumns{"step",  "loss",          "lr",       "loss_scale", "skipped",
-                                              "epoch", "held_out_loss", "accuracy", "mean_iou"};
+constexpr std::array<const char*, 10> kColumns{"step",  "loss",          "lr",       "loss_scale", "skipped",
+                                               "epoch", "held_out_loss", "accuracy", "mean_iou",   "map"};
 
 }  // namespace
 
@@ -49,11 +49,13 @@ void MetricsLog::add(int64_t step, const Step& result) {
 
 void MetricsLog::add(const EpochScore& score) {
   const Metrics& metrics = score.metrics;
-  add_row({{"step", score.step},
-           {"epoch", score.epoch},
-           {"held_out_loss", metrics.loss},
-           {"accuracy", metrics.accuracy},
-           {"mean_iou", metrics.mean_iou}});
+  Row row{{"step", score.step},
+          {"epoch", score.epoch},
+          {"held_out_loss", metrics.loss},
+          {"accuracy", metrics.accuracy},
+          {"mean_iou", metrics.mean_iou}};
+  if (metrics.map) row["map"] = *metrics.map;
+  add_row(row);
 }
 
 void MetricsLog::sync() { flush().sync(); }

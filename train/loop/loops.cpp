@@ -3,15 +3,18 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 #include <numeric>
 
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/device_impl.h"
+#include "snug/train/data/boxes/locations.h"
 #include "snug/train/data/data_checks.h"
 #include "snug/train/data/feed.h"
 #include "snug/train/data/images/mask_set.h"
+#include "snug/train/loop/box_score.h"
 #include "snug/train/loop/confusion.h"
 #include "snug/train/loop/step_queue.h"
 
@@ -48,6 +51,26 @@ void tally_masks(const images::MaskSet& masks, const Trainer& trainer, const Bat
   });
 }
 
+void tally_boxes(const BoxSet& set, const Batch& batch, const std::vector<int64_t>& indices, const Evaluation& result,
+                 BoxScore& score) {
+  const Shape& input = batch.at("inputs").shape();
+  const DetectionOptions options{.resize = set.preparation().resize.value_or(Resize::pad)};
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    const int64_t index = indices[i];
+    if (set.is_skipped(index)) continue;
+    score.add(index, detected_boxes(result.outputs, i, {input[2], input[3]}, set.sample_size(index), options),
+              set.boxes[index]);
+  }
+}
+
+void add_precisions(BoxScore& score, int64_t classes, Metrics& metrics) {
+  metrics.average_precision = score.precisions(classes);
+  std::vector<double> present = metrics.average_precision;
+  std::erase_if(present, [](double precision) { return std::isnan(precision); });
+  metrics.map =
+      std::accumulate(present.begin(), present.end(), 0.0) / std::max(1.0, static_cast<double>(present.size()));
+}
+
 Confusion merge(Peers& peers, const Confusion& own) {
   if (peers.size() == 1) return own;
   Confusion total;
@@ -78,6 +101,8 @@ TrainingTime train(Trainer& trainer, Loader& batches, const std::function<void(i
 
 Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const std::function<void(int64_t)>& on_batch) {
   const Field* labels = scored_labels(trainer);
+  const auto boxes = std::dynamic_pointer_cast<const BoxSet>(data);
+  BoxScore box_score;
   Confusion confusion;
   double loss = 0;
   double shares = 0;
@@ -101,6 +126,7 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
           tally(logits, given.data(), labels->ignored_label, confusion);
         }
       }
+      if (boxes) tally_boxes(*boxes, batch, loader.indices(), result, box_score);
       // A loss and its denominator are the whole batch's on every rank.
       const double denominator = result.denominator.value_or(-1);
       const double share = denominator >= 0 ? denominator / peers.size() : static_cast<double>(counted);
@@ -119,6 +145,10 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
       metrics_of(merge(peers, confusion), labels ? labels->classes : 0, shares > 0 ? loss / shares : loss);
   if (!labels) metrics.samples = samples;
   metrics.per_pixel = labels && !labels->sample_shape.empty();
+  if (boxes) {
+    box_score.merge(peers);
+    add_precisions(box_score, boxes->classes(), metrics);
+  }
   return metrics;
 }
 

@@ -28,6 +28,11 @@ struct Metrics {
   /// Intersection over union, averaged over the classes that came up as either. The usual score for masks.
   double mean_iou = 0;
   bool per_pixel = false;  // whether the labels are masks
+  /// By class, or NaN for one that never came up.
+  std::vector<double> iou;
+  /// For the boxes of a `coco_folder`: COCO's mean average precision, and each class's, or NaN if it had no box.
+  std::optional<double> map;
+  std::vector<double> average_precision;
 };
 
 /// Scores the output "logits", [N,C] or [N,C,H,W], against the data's "labels". A model without those has only a loss,

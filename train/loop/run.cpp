@@ -141,7 +141,7 @@ class Run {
 
   // A small held-out set often ties, and then the loss decides.
   static std::pair<double, double> merit(const Metrics& metrics) {
-    return {metrics.per_pixel ? metrics.mean_iou : metrics.accuracy, -metrics.loss};
+    return {metrics.map.value_or(metrics.per_pixel ? metrics.mean_iou : metrics.accuracy), -metrics.loss};
   }
 
   void save_progress() {

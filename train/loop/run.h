@@ -27,7 +27,7 @@ struct RunOptions {
   std::optional<int64_t> steps;
   bool shuffle = true;
 
-  /// Gets the best epoch's weights, by accuracy or for masks by mean IoU. With `steps`, or with no validation data, it
+  /// Gets the best epoch's weights, by accuracy, mean IoU or mAP. With `steps`, or with no validation data, it
   /// gets the last ones. With `PlanOptions::ema` it is their average that is scored and saved. An earlier file here, or
   /// at `log` or `curve`, is replaced only when the run has ended well; until then the run writes
   /// "NAME.unfinished.EXT".

@@ -6,6 +6,7 @@
 
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
+#include "snug/train/data/boxes/locations.h"
 #include "snug/train/data/images/picture.h"
 
 namespace snug::images {
@@ -145,6 +146,10 @@ void ImageSet::check_depth(const std::vector<Field>& fields) const {
 }
 
 void ImageSet::check(const std::vector<Field>& fields) const {
+  if (!class_names_.empty() && takes_boxes(fields)) {
+    reject("the model finds boxes, but '{}' has no COCO file such as 'annotations/instances_train.json'",
+           files_.root().string());
+  }
   if (!class_names_.empty()) expect_pictures_and_labels(fields);
   const Field* labels = class_names_.empty() ? nullptr : find_field(fields, "labels");
   if (labels && labels_each_pixel(fields)) {
