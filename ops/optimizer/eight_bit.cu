@@ -1,3 +1,4 @@
+#include "snug/ops/cuda/block_reduce.cuh"
 #include "snug/ops/optimizer/eight_bit.h"
 #include "snug/ops/optimizer/many_tensors.cuh"
 #include "snug/ops/optimizer/quad.cuh"
