@@ -26,9 +26,9 @@ class Fusion(nn.Module):
         return torch.as_tensor(self.head(torch.cat(resized, 1)))
 
 
-def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3) -> list[nn.Module]:
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-    return [conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+def conv_norm_relu(inputs: int, outputs: int, kernel: int = 3, sides: int = 2) -> list[nn.Module]:
+    conv = getattr(nn, f"Conv{sides}d")(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return [conv, getattr(nn, f"BatchNorm{sides}d")(outputs), nn.ReLU(inplace=True)]
 
 
 def named(**children: nn.Module) -> nn.Sequential:
@@ -38,32 +38,35 @@ def named(**children: nn.Module) -> nn.Sequential:
     return sequence
 
 
-def double_conv(inputs: int, outputs: int) -> nn.Module:
-    return named(double_conv=nn.Sequential(*conv_norm_relu(inputs, outputs), *conv_norm_relu(outputs, outputs)))
+def double_conv(inputs: int, outputs: int, sides: int) -> nn.Module:
+    layers = [*conv_norm_relu(inputs, outputs, 3, sides), *conv_norm_relu(outputs, outputs, 3, sides)]
+    return named(double_conv=nn.Sequential(*layers))
 
 
 class Up(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, sides: int) -> None:
         super().__init__()
-        self.up = nn.ConvTranspose2d(2 * channels, channels, 2, stride=2)
-        self.conv = double_conv(2 * channels, channels)
+        self.up = getattr(nn, f"ConvTranspose{sides}d")(2 * channels, channels, 2, stride=2)
+        self.conv = double_conv(2 * channels, channels, sides)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         x = self.up(x)
         if x.shape != skip.shape:
-            x = F.pad(x, (0, skip.shape[3] - x.shape[3], 0, skip.shape[2] - x.shape[2]))
+            x = F.pad(x, [n for axis in range(x.ndim - 1, 1, -1) for n in (0, skip.shape[axis] - x.shape[axis])])
         return torch.as_tensor(self.conv(torch.cat([skip, x], 1)))
 
 
 class UNet(nn.Module):
-    def __init__(self, num_classes: int) -> None:
+    def __init__(self, num_classes: int, sides: int = 2) -> None:
         super().__init__()
-        self.inc = double_conv(3, 64)
+        inputs, width = (3, 64) if sides == 2 else (1, 32)
+        self.inc = double_conv(inputs, width, sides)
         for level in range(1, 5):
-            down = nn.Sequential(nn.MaxPool2d(2), double_conv(32 << level, 64 << level))
+            pool = getattr(nn, f"MaxPool{sides}d")(2)
+            down = nn.Sequential(pool, double_conv(width << (level - 1), width << level, sides))
             self.add_module(f"down{level}", named(maxpool_conv=down))
-            self.add_module(f"up{level}", Up(1024 >> level))
-        self.outc = named(conv=nn.Conv2d(64, num_classes, 1))
+            self.add_module(f"up{level}", Up(width << (4 - level), sides))
+        self.outc = named(conv=getattr(nn, f"Conv{sides}d")(width, num_classes, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         x, skips = self.inc(images), []

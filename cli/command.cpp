@@ -34,6 +34,15 @@ NamedModel named_vit() {
   return vit;
 }
 
+NamedModel named_unet3d() {
+  const auto make = [](const ModelSettings& s) {
+    const Shape& shape = s.input_shape;
+    const Size3 size = s.size == Size2() ? Size3(shape[1], shape[2], shape[3]) : Size3(s.size.width);
+    return models::unet3d({.classes = s.classes, .size = size, .channels = shape[0], .loss = s.loss});
+  };
+  return {.name = "unet3d", .make = make, .size_step = 16, .takes_volumes = true};
+}
+
 NamedModel named_bert() {
   const auto make = [](const ModelSettings& s) {
     return models::bert_base({.classes = s.classes, .tokens = s.size.width, .loss = s.loss});
@@ -65,7 +74,7 @@ Command with_built_ins(Command command) {
       {built_in("resnet50", resnet50), built_in("resnet18", resnet18), built_in("resnet34", resnet34),
        built_in("resnet101", resnet101), built_in("resnet152", resnet152), built_in("mobilenet_v2", mobilenet_v2),
        built_in("fusion", fusion, from_resnet), built_in("fusion3x3", fusion3x3, from_resnet), built_in("unet", unet),
-       named_vit(), named_bert(), named_fcos()});
+       named_unet3d(), named_vit(), named_bert(), named_fcos()});
   command.data.push_back({"fashion-mnist", [](const ImageOptions& options) { return fashion_mnist(options); }});
   return command;
 }

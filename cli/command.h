@@ -28,6 +28,8 @@ struct NamedModel {
   double fine_tuning_lr = 0;
   /// It is a detector, as `assign_boxes` describes. Its pictures are never cropped, and are 800x1333 by default.
   bool finds_boxes = false;
+  /// Its "inputs" are volumes of `ModelSettings::input_shape`, or cubes where `size` is not 0.
+  bool takes_volumes = false;
 };
 
 struct NamedData {

@@ -25,6 +25,7 @@ void run_fit(const Arguments& arguments) {
   print_note(job.device);
   if (arguments.json) return print_json({{"max_batch", batch}, {"max_size", side}});
   const auto describe = [&](Size2 size) {
+    if (model.takes_volumes) return size == Size2() ? std::string("this size") : fmt::format("{0}x{0}x{0}", size.width);
     return model.takes_tokens ? fmt::format("{} tokens", size.width) : fmt::format("{}x{}", size.height, size.width);
   };
   print_line(fmt::format("The largest unsplit batch at {}{} is {}.\nThe largest size at batch {} is {}.",

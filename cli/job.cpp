@@ -7,6 +7,7 @@
 #include "snug/cli/ranks.h"
 #include "snug/cli/recipe.h"
 #include "snug/cli/values.h"
+#include "snug/models/segmentation.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ranks/ranks.h"
@@ -57,6 +58,22 @@ Size2 choose_tokens(const Arguments& arguments, const Data& data, const WeightsI
            arguments.data, fixed[0]);
   }
   return fixed[0];
+}
+
+Shape choose_volume(const Arguments& arguments, const Data& data) {
+  if (arguments.byte_images) reject("--byte-images does not apply to a model that takes volumes");
+  Shape asked = arguments.size.empty() ? Shape(3, models::VolumeOptions().size.depth) : parse_volume(arguments.size);
+  Shape fixed = data.train ? data.train->input_shape() : Shape{};
+  asked.insert(asked.begin(), fixed.empty() ? 1 : fixed[0]);
+  if (fixed.empty()) return asked;
+  if (fixed.size() != 4) {
+    reject("a sample of '{}' is {}, but volumes are [channels,depth,height,width]", arguments.data, to_string(fixed));
+  }
+  if (!arguments.size.empty() && asked != fixed) {
+    reject("--size is {}, but '{}' holds volumes of {}, which are used as they are", arguments.size, arguments.data,
+           to_string(fixed));
+  }
+  return fixed;
 }
 
 // Named classes are all that there are. Bare labels may just not reach the last class.
@@ -140,13 +157,15 @@ Job open_job(const Arguments& arguments, Use use) {
   const Data data = open_data(arguments, use, saved, images);
   if (!device.is_gpu()) options.data_bytes = data.working_bytes(cpu::thread_count());
 
-  const std::vector<Size2> sizes = model.takes_tokens ? std::vector{choose_tokens(arguments, data, saved)}
+  const std::vector<Size2> sizes = model.takes_tokens    ? std::vector{choose_tokens(arguments, data, saved)}
+                                   : model.takes_volumes ? std::vector{Size2()}
                                    : model.finds_boxes && !(data.train && data.train->input_shape().size() == 3)
                                        ? detector_sizes(arguments, saved, model)
                                        : choose_sizes(arguments, data, saved);
   WeightsInfo info{model.name, sizes[0], {}, images.resize, {sizes.begin() + 1, sizes.end()}};
   ModelSettings settings{.classes = 1, .size = info.size, .byte_images = arguments.byte_images};
   if (data.train) settings.input_shape = data.train->input_shape();
+  if (model.takes_volumes) settings.input_shape = choose_volume(arguments, data);
   const int64_t saved_classes =
       arguments.weights.empty() ? 0 : classes_in_weights(arguments.weights, model.make(settings), start.prefixes);
   const bool may_be_backbone = trains && !arguments.weights.empty() && saved_classes == 0 && start.prefixes.empty();

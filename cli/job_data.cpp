@@ -27,8 +27,10 @@ Data open_source(const Arguments& arguments, Use use, const ImageOptions& images
   constexpr int64_t kSyntheticBatches = 20;
   const std::string& name = arguments.data;
   const auto expect_images = [&](const std::string& source) {
-    if (const NamedModel& model = choose_model(arguments); model.takes_tokens)
-      reject("{} takes token ids, but {} images; use train or eval with --data FILE.safetensors", model.name, source);
+    if (const NamedModel& model = choose_model(arguments); model.takes_tokens || model.takes_volumes) {
+      reject("{} takes {}, but {} images; use train or eval with --data FILE.safetensors", model.name,
+             model.takes_tokens ? "token ids" : "volumes", source);
+    }
   };
   if (use == Use::predicting) {
     if (predicts_tensors(arguments)) return {tensor_inputs(arguments.files[0]).samples};

@@ -58,9 +58,9 @@ void add_model_options(CLI::App& command, Arguments& a) {
   command.add_option("--model", a.model, "The network [the weights', else " + names.front() + "]")
       ->transform(CLI::IsMember(names, CLI::ignore_case));
   command.add_option("--batch", a.batch, "Samples per update")->transform(count)->capture_default_str();
-  command.add_option(
-      "--size", a.size,
-      "Image size: 224, 800x1333, or several with commas; or tokens [the data's or the weights', else 224]");
+  command.add_option("--size", a.size,
+                     "Image size: 224, 800x1333, or several with commas; a volume's, 256x256x128; or tokens [the "
+                     "data's or the weights', else 224]");
   command.add_option("--classes", a.classes, "Outputs [the data's or the weights', else 1000]")
       ->transform(whole_number_from(1, kMostClasses));
   command.add_option("--weights", a.weights, "A safetensors file to start from");

@@ -83,6 +83,14 @@ Size2 parse_size(const std::string& text) {
 
 }  // namespace
 
+Shape parse_volume(const std::string& text) {
+  const std::string side = "0*([1-9][0-9]{0,17})";
+  const std::vector<std::string> sides = groups_in(text, fmt::format("{0}(?: *(?:x|×) *{0} *(?:x|×) *{0})?", side));
+  if (sides.empty()) reject("--size: '{}' is not the size of a volume, like 256 or 256x256x128", text);
+  if (sides[2].empty()) return Shape(3, std::stoll(sides[1]));
+  return {std::stoll(sides[1]), std::stoll(sides[2]), std::stoll(sides[3])};
+}
+
 std::vector<Size2> parse_sizes(const std::string& text) {
   std::vector<Size2> sizes;
   for (const std::string& part : split_at_commas(text)) {

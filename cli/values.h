@@ -24,6 +24,8 @@ std::string word_for(Value value, const Words<Value>& words) {
 }
 
 std::vector<Size2> parse_sizes(const std::string& text);
+/// The depth, the height and the width.
+Shape parse_volume(const std::string& text);
 DeviceOptions device_options(const Arguments& arguments);
 PlanOptions plan_options(const Arguments& arguments);
 /// `steps` is where a schedule ends.

@@ -2,6 +2,7 @@
 
 #include "snug/models/resnet.h"
 #include "snug/ops/dense.h"
+#include "snug/ops/transformer.h"
 
 namespace snug::models {
 namespace {
@@ -18,31 +19,47 @@ Value fuse_stages(const Scope& s, Value x, int64_t classes, int kernel) {
   return conv2d(s / "head" / 3, relu(batch_norm(s / "head" / 1, x)), {.channels = classes, .bias = true});
 }
 
+bool is_volume(Value x) { return x.shape().size() == 5; }
+
+Value conv(const Scope& s, Value x, int64_t channels, int64_t kernel, bool bias) {
+  return is_volume(x) ? conv3d(s, x, {.channels = channels, .kernel = kernel, .padding = kernel / 2, .bias = bias})
+                      : conv2d(s, x, {.channels = channels, .kernel = kernel, .padding = kernel / 2, .bias = bias});
+}
+
 Value double_conv(const Scope& s, Value x, int64_t channels) {
-  for (const int i : {0, 3}) {
-    x = conv2d(s / "double_conv" / i, x, {.channels = channels, .kernel = 3, .padding = 1});
-    x = relu(batch_norm(s / "double_conv" / (i + 1), x));
+  for (const int i : {0, 3})
+    x = relu(batch_norm(s / "double_conv" / (i + 1), conv(s / "double_conv" / i, x, channels, 3, false)));
+  return x;
+}
+
+// Pooling dropped the last place of each odd side, so zeros stand in for it.
+Value padded_like(Value x, const Shape& shape) {
+  if (!is_volume(x)) return pad(x, {.right = shape[3] - x.shape()[3], .bottom = shape[2] - x.shape()[2]});
+  for (const int axis : {2, 3, 4}) {
+    if (x.shape()[axis] < shape[axis])
+      x = concat({x, cast(0 * detach(slice(x, axis, -1, shape[axis] - 1)), x.dtype())}, axis);
   }
   return x;
 }
 
 Value up(const Scope& s, Value x, Value skip) {
   const int64_t channels = skip.shape()[1];
-  x = conv_transpose2d(s / "up", x, {.channels = channels, .kernel = 2, .stride = 2, .bias = true});
-  // Pooling dropped the last row or column of an odd side.
-  x = pad(x, {.right = skip.shape()[3] - x.shape()[3], .bottom = skip.shape()[2] - x.shape()[2]});
-  return double_conv(s / "conv", concat({skip, x}), channels);
+  x = is_volume(x) ? conv_transpose3d(s / "up", x, {.channels = channels, .kernel = 2, .stride = 2, .bias = true})
+                   : conv_transpose2d(s / "up", x, {.channels = channels, .kernel = 2, .stride = 2, .bias = true});
+  return double_conv(s / "conv", concat({skip, padded_like(x, skip.shape())}), channels);
 }
 
 Value unet_logits(const Scope& s, Value x, int64_t classes) {
+  const int64_t channels = is_volume(x) ? 32 : 64;
   std::vector<Value> skips;
-  x = double_conv(s / "inc", x, 64);
+  x = double_conv(s / "inc", x, channels);
   for (int level = 1; level <= 4; ++level) {
     skips.push_back(x);
-    x = double_conv(s / ("down" + std::to_string(level)) / "maxpool_conv" / 1, max_pool2d(x, {}), 64 << level);
+    x = is_volume(x) ? max_pool3d(x, {}) : max_pool2d(x, {});
+    x = double_conv(s / ("down" + std::to_string(level)) / "maxpool_conv" / 1, x, channels << level);
   }
   for (int level = 1; level <= 4; ++level) x = up(s / ("up" + std::to_string(level)), x, skips[4 - level]);
-  return conv2d(s / "outc" / "conv", x, {.channels = classes, .bias = true});
+  return conv(s / "outc" / "conv", x, classes, 1, true);
 }
 
 Model segmenter(const SegmentationOptions& options, const std::function<Value(const Scope&, Value, int64_t)>& logits) {
@@ -64,5 +81,11 @@ Model fusion3x3(const SegmentationOptions& options) {
 }
 
 Model unet(const SegmentationOptions& options) { return segmenter(options, unet_logits); }
+
+Model unet3d(const VolumeOptions& options) {
+  const auto network = [classes = options.classes](const Scope& s, Value x) { return unet_logits(s, x, classes); };
+  return classifier({options.channels, options.size.depth, options.size.height, options.size.width}, network,
+                    DType::f32, options.loss);
+}
 
 }  // namespace snug::models

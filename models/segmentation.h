@@ -22,4 +22,15 @@ Model fusion3x3(const SegmentationOptions& options = {});
 /// U-Net with batch norm and transposed convolutions, from 64 to 1,024 channels. It takes any size from 16x16.
 Model unet(const SegmentationOptions& options = {});
 
+struct VolumeOptions {
+  int64_t classes = 14;
+  Size3 size = 128;
+  /// Of the input, which is [channels,depth,height,width].
+  int64_t channels = 1;
+  CrossEntropyOptions loss;
+};
+
+/// The same U-Net for volumes, from 32 to 512 channels. Its "labels" are [depth,height,width].
+Model unet3d(const VolumeOptions& options = {});
+
 }  // namespace snug::models

@@ -19,6 +19,7 @@ void check_options(const PlanOptions& options) {
   if (options.micro_batch > 0 && options.min_micro_batch > options.micro_batch) {
     reject("the least micro-batch, {}, is above the largest, {}", options.min_micro_batch, options.micro_batch);
   }
+  if (options.tile < 0) reject("a tile cannot have a side of {}", options.tile);
   if (options.offload_limit.value_or(0) < 0 || options.data_bytes < 0) reject("a number of bytes cannot be negative");
   if (!(options.loss_scale > 0) || !std::isfinite(options.loss_scale)) reject("the loss scale must be positive");
 }
@@ -69,15 +70,28 @@ Chooser::Chooser(Request request) : request_(std::move(request)) {
   size_coupling_ = compare_traces(request_, piece_sizes_);
   if (!size_coupling_.empty()) piece_sizes_ = micro_batch_sizes(request_, false);
   input_uses_ = find_input_uses(request_);
-  if (const std::string obstacle = split(piece_sizes_.back()).obstacle(); !obstacle.empty()) {
-    reject("{}; use a smaller batch or input, or micro-batches", obstacle);
-  }
-  while (!split(piece_sizes_.front()).obstacle().empty()) piece_sizes_.erase(piece_sizes_.begin());
   if (request_.may_shard() && !request_.shards()) {
     Request rival = request_;
     rival.options.shard = Shard::always;
     sharded_ = std::make_unique<Chooser>(std::move(rival));
   }
+
+  const std::string obstacle = split(piece_sizes_.back()).obstacle();
+  const Bytes image = split(piece_sizes_.back()).image_bytes();
+  const Bytes large = request_.options.tile_bytes;
+  if (request_.may_choose_strips() && image > 0 && (image >= large || !obstacle.empty())) {
+    // Such pictures fill a device one at a time, so strips need only the finest split.
+    Request rival = request_;
+    rival.strips = Strips::always;
+    strips_.emplace(rival, piece_sizes_.back());
+  }
+  if (!obstacle.empty() && (!strips_ || !strips_->obstacle().empty())) {
+    const std::string whole = strips_ ? describe_whole_input(strips_->tiling()) : "";
+    reject("{}; {}use a smaller batch or input, or micro-batches", strips_ ? strips_->obstacle() : obstacle,
+           whole.empty() ? "" : whole + "; ");
+  }
+  while (!piece_sizes_.empty() && !split(piece_sizes_.front()).obstacle().empty())
+    piece_sizes_.erase(piece_sizes_.begin());
 }
 
 Bytes Chooser::minimum_bytes() {
@@ -85,13 +99,15 @@ Bytes Chooser::minimum_bytes() {
 }
 
 Bytes Chooser::own_minimum_bytes() {
+  const Bytes in_strips = strips_ ? strips_->peak_bytes(strips_->smallest()) : INT64_MAX;
+  if (piece_sizes_.empty()) return in_strips;
   Split& finest = split(piece_sizes_.back());
   if (!finest.is_searched()) search_together({&finest, &split(piece_sizes_.front())});
-  return finest.peak_bytes(finest.smallest());
+  return std::min(in_strips, finest.peak_bytes(finest.smallest()));
 }
 
 Bytes Chooser::fastest_bytes() {
-  Split& coarsest = split(piece_sizes_.front());
+  Split& coarsest = piece_sizes_.empty() ? *strips_ : split(piece_sizes_.front());
   return std::max(
       {own_minimum_bytes(), coarsest.peak_bytes(coarsest.fastest()), sharded_ ? sharded_->fastest_bytes() : 0});
 }
@@ -109,8 +125,9 @@ PlanImpl Chooser::choose(Bytes budget, bool again) {
 }
 
 PlanImpl Chooser::choose_own(Bytes budget, bool again) {
-  const Split::Rung unconstrained = split(request_.rank_batch()).fastest();
-  const Bytes unconstrained_bytes = split(request_.rank_batch()).peak_bytes(unconstrained);
+  Split& whole = piece_sizes_.empty() ? *strips_ : split(request_.rank_batch());
+  const Split::Rung unconstrained = whole.fastest();
+  const Bytes unconstrained_bytes = whole.peak_bytes(unconstrained);
   Split* best = nullptr;
   Split::Rung best_rung{.seconds = INFINITY};
   const auto promising = [&](const Split& candidate) { return candidate.least_seconds(budget) < best_rung.seconds; };
@@ -129,10 +146,18 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
     best_rung = *rung;
     if (size == piece_sizes_.begin() && rung->seconds <= candidate.fastest().seconds) break;  // nothing was given up
   }
+  if (const auto rung = strips_ ? strips_->fastest_within(budget, best_rung.seconds) : std::nullopt) {
+    best = &*strips_;
+    best_rung = *rung;
+  }
   if (!best) fail("no plan fits {}, although the minimum is {}", format_bytes(budget), format_bytes(minimum_bytes()));
 
   PlanImpl plan = best->make_plan(best_rung);
+  plan.request = request_;
   plan.input_uses = input_uses_;
+  plan.strips_for_budget = strips_ && best == &*strips_ && !piece_sizes_.empty();
+  plan.summary.bit_equal &= !plan.strips_for_budget;
+  if (strips_) plan.tiling = strips_->tiling();
   if (plan.coupling.empty()) plan.coupling = size_coupling_;
   plan.summary.budget_bytes = budget;
   plan.summary.minimum_budget_bytes = minimum_bytes();

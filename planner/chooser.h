@@ -28,10 +28,11 @@ class Chooser {
   Split& split(int64_t piece_samples);
 
   Request request_;
-  std::vector<int64_t> piece_sizes_;  // falling
+  std::vector<int64_t> piece_sizes_;  // falling, and empty if only strips can run
   std::string size_coupling_;         // what is another op or shape at one of those sizes
   std::vector<InputUses> input_uses_;
   std::map<int64_t, Split> splits_;
+  std::optional<Split> strips_;       // of large pictures, if the choice is the planner's
   std::unique_ptr<Chooser> sharded_;  // the rival of these, if the choice is the planner's
 };
 

@@ -25,6 +25,7 @@ int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, in
   std::optional<Probe> fails;
   for (int64_t n = guess, range = INT64_MAX;;) {
     Request request = request_for(n);
+    request.strips = Strips::never;
     request.options.micro_batch = 0;
     request.options.min_micro_batch = request.options.batch;
     double bytes = INFINITY;

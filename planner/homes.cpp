@@ -1,6 +1,7 @@
 #include "snug/planner/homes.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <set>
@@ -62,6 +63,22 @@ std::vector<Mover> list_movers(const Slots& resident, std::span<const Variant> v
   return movers;
 }
 
+// Large outputs, which a training step hardly ever writes, and then the inputs that strips read a part at a time. Each
+// inbox is one region, so its slots move together.
+std::array<std::vector<size_t>, 2> list_data(const Slots& resident, const Request& request) {
+  std::array<std::vector<size_t>, 2> groups;
+  const Bytes large = request.options.tile_bytes / 4;
+  for (size_t i = 0; i < resident.all().size(); ++i) {
+    const Slot& slot = resident.all()[i];
+    if (slot.role == Role::output) {
+      if (slot.per_sample && large > 0 && slot.held_bytes() >= large) groups[0].push_back(i);
+    } else if (is_data(slot.role) && request.in_strips() && (slot.role != Role::input || slot.name != kPieceInfo)) {
+      groups[1].push_back(i);
+    }
+  }
+  return groups;
+}
+
 }  // namespace
 
 std::vector<Slots> list_homes(const Slots& resident, std::span<const Variant> variants, const Request& request) {
@@ -71,7 +88,13 @@ std::vector<Slots> list_homes(const Slots& resident, std::span<const Variant> va
   const Bytes step = resident.end() / kStepsToAll;
   const Bytes limit = request.host_limit() - (resident.host_end() - kHostBase);
   std::vector<size_t> moved;
-  Bytes bytes = 0;
+  for (std::vector<size_t> group : list_data(resident, request)) {
+    group.insert(group.end(), moved.begin(), moved.end());
+    if (group.size() == moved.size() || resident.with_on_host(group).host_bytes() > limit) continue;
+    moved = group;
+    homes.push_back(resident.with_on_host(moved));
+  }
+  Bytes bytes = homes.back().host_bytes();
   for (size_t i = 0; i < movers.size() && bytes + movers[i].bytes <= limit; ++i) {
     moved.push_back(movers[i].slot);
     bytes += movers[i].bytes;

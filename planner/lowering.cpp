@@ -7,8 +7,23 @@
 #include <set>
 
 #include "snug/planner/cost_model.h"
+#include "snug/runtime/ir/loop.h"
 
 namespace snug {
+namespace {
+
+// What a node touches of a state that it reaches in place.
+Bytes picked_bytes(const Node& node, size_t input) {
+  const Traits traits = node.op->traits();
+  const auto loop = traits.own_kernel ? nullptr : node.op->loop(types_of(node.inputs));
+  if (loop) return loop->bytes_by_input()[static_cast<int>(input)];
+  const TensorType state = type_of(node.inputs[input]);
+  if (traits.writes_state && input < node.outputs.size())
+    return type_of(node.inputs[node.outputs.size() + input]).elements() * size_of(state.dtype);
+  return traits.picks && input == 0 ? type_of(node.outputs[0]).bytes() : state.bytes();
+}
+
+}  // namespace
 
 Lowering::Lowering(std::shared_ptr<const Graph> graph, const Request& request)
     : graph_(std::move(graph)), guarded_(request.options.check), is_written_(graph_->states().size()) {
@@ -66,6 +81,7 @@ search::Task Lowering::make_task(const Node& node, const Request& request) const
 }
 
 bool Lowering::only_picks(const Node& node, size_t input) const {
+  if (is_data(graph_->states()[state_of(node.inputs[input])].role)) return true;
   return input == 0 && !is_written_[state_of(node.inputs[0])] && node.op->traits().picks &&
          type_of(node.outputs[0]).bytes() < type_of(node.inputs[0]).bytes();
 }
@@ -115,7 +131,7 @@ Bytes Lowering::bytes_reached_on_host(const Slots& slots, bool fetches) const {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (is_transient(node.inputs[i]) || (fetches && !only_picks(node, i))) continue;
       if (slots.offset_of(graph_->states()[state_of(node.inputs[i])]) >= kHostBase)
-        bytes += type_of(only_picks(node, i) ? node.outputs[0] : node.inputs[i]).bytes();
+        bytes += only_picks(node, i) ? picked_bytes(node, i) : type_of(node.inputs[i]).bytes();
     }
   }
   return bytes;

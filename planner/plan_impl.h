@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "snug/planner/input_uses.h"
+#include "snug/planner/passes/cuts.h"
 #include "snug/planner/request.h"
 #include "snug/runtime/exec/step_plan.h"
 
@@ -40,6 +41,9 @@ class PlanImpl {
   PlanSummary summary;
   std::vector<LiveTensor> peak_tensors;  // the largest first
   std::string coupling;                  // the first op that mixes samples, if any
+  Tiling tiling;
+  bool in_strips = false;
+  bool strips_for_budget = false;  // with no limit it would have none
   double unconstrained_ms = 0;
   // The same order with nothing on the host, and perfect packing.
   Bytes resident_peak_bytes = 0;

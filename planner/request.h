@@ -8,14 +8,20 @@
 
 namespace snug {
 
+/// Whether pictures run in strips where the options do not ask for them.
+enum class Strips : uint8_t {
+  automatic,  // a Chooser also weighs `always`, if the pictures are large
+  always,
+  never,
+};
+
 /// All that a plan follows from.
 struct Request {
   Model model;
   std::optional<Optimizer> optimizer;  // none for a plan that only evaluates
   PlanOptions options;
   DeviceProfile device;
-  /// Whether pictures run in strips although the options do not ask for them. A Chooser weighs both.
-  bool strips = false;
+  Strips strips = Strips::automatic;
 
   int ranks() const { return options.ranks > 1 ? options.ranks : 1; }
   /// The most samples of a batch that one rank takes.
@@ -28,7 +34,8 @@ struct Request {
   }
   /// A Chooser weighs `automatic` by making a request for `always` too.
   bool shards() const { return may_shard() && options.shard == Shard::always; }
-  bool in_strips() const { return strips || options.tile > 0; }
+  bool in_strips() const { return strips == Strips::always || options.tile > 0; }
+  bool may_choose_strips() const { return strips == Strips::automatic && !in_strips() && options.tile_bytes > 0; }
   bool may_offload() const { return options.offload && device.link_bytes_per_second > 0; }
   /// `make_request` fills it in for a device that is at hand. A named card's machine is not known.
   Bytes host_limit() const { return options.offload_limit.value_or(64_GiB); }

@@ -11,6 +11,11 @@ namespace snug {
 /// The room that a buffer takes: aligned, and in the checking mode followed by a guard.
 Bytes padded_bytes(Bytes bytes, bool guarded);
 
+/// Whether such a state is the batch or a result for it. On the host, kernels reach it in place.
+constexpr bool is_data(Role role) {
+  return role == Role::input || role == Role::piece_inbox || role == Role::batch_inbox || role == Role::output;
+}
+
 using StateKey = std::pair<Role, std::string>;
 
 /// Where the states lie, grouped by role: at the start of the arena, or on the host. Each has one place for all

@@ -8,6 +8,7 @@
 #include "snug/planner/homes.h"
 #include "snug/planner/passes/collectives.h"
 #include "snug/planner/passes/passes.h"
+#include "snug/planner/passes/rewrites.h"
 #include "snug/runtime/cpu/parallel.h"
 
 namespace snug {
@@ -60,6 +61,14 @@ void find_slow_ops(PlanImpl& plan) {
   std::ranges::stable_sort(found, std::greater(), &SlowOp::step_ms);
 }
 
+Bytes data_on_host(const Slots& slots, const Request& request) {
+  Bytes bytes = 0;
+  for (const Slot& slot : slots.all())
+    bytes +=
+        slot.offset >= kHostBase && is_data(slot.role) ? padded_bytes(slot.held_bytes(), request.options.check) : 0;
+  return bytes;
+}
+
 void describe_ranks(const StepPlan& step, PlanSummary& summary) {
   summary.ranks = step.ranks;
   for (const Slot& slot : step.slots) {
@@ -84,6 +93,7 @@ Split::Split(const Request& request, int64_t piece_samples)
     variants_.emplace_back(step, request);
     if (coupling_.empty()) coupling_ = step.coupling;
     if (step.tiling.tiles > tiling_.tiles) tiling_ = step.tiling;
+    image_bytes_ = std::max(image_bytes_, widest_image(*step.graphs[Phase::evaluate]) / piece_samples);
     for (const Phase phase : {Phase::begin, request.optimizer ? Phase::piece : Phase::evaluate, Phase::update})
       communication_seconds_ += exposed_seconds(phase, *step.graphs[phase], resident.all(), request) / count;
   }
@@ -166,7 +176,7 @@ PlanImpl Split::make_plan(const Rung& rung) {
   const Slots& slots = *rung.slots;
   const Needs needs = this->needs(rung, true);
   const bool on_host = slots.host_bytes() + needs.host_bytes > 0;
-  PlanImpl plan{.request = request_, .coupling = coupling_};
+  PlanImpl plan{.request = request_, .coupling = coupling_, .tiling = tiling_, .in_strips = request_.in_strips()};
   for (size_t v = 0; v < variants_.size(); ++v) {
     StepPlan& step = v == 0 ? plan.step : plan.other_steps.emplace_back();
     step = {.slots = slots.of_variant(v),
@@ -217,7 +227,7 @@ void Split::describe(const Rung& rung, PlanImpl& plan) {
   summary.live_peak_bytes = slots.end() + at_peak->lifetimes.peak_bytes;
   summary.micro_batches = split_batch(request_.rank_batch(), piece_samples_);
   summary.offloaded_bytes = plan.step.host_bytes;
-  summary.streamed_bytes = slots.host_bytes();
+  summary.streamed_bytes = slots.host_bytes() - data_on_host(slots, request_);
   summary.bit_equal = summary.micro_batches.size() == 1 && request_.ranks() == 1;
   summary.tiles = tiling_.tiles;
   summary.step_ms = 1e3 * rung.seconds;

@@ -19,6 +19,9 @@ class Split {
   Split& operator=(const Split&) = delete;
 
   const std::string& coupling() const { return coupling_; }
+  const Tiling& tiling() const { return tiling_; }
+  /// Of one sample of the largest image.
+  Bytes image_bytes() const { return image_bytes_; }
   /// Names an op that the device cannot run at this size. Empty if there is none.
   std::string obstacle() const;
   /// Of the graph's own order with perfect packing. They need no search.
@@ -60,6 +63,7 @@ class Split {
   int64_t piece_samples_;
   std::string coupling_;
   Tiling tiling_;
+  Bytes image_bytes_ = 0;
   Bytes fixed_overhead_bytes_;
   std::vector<Variant> variants_;
   std::vector<Placing> placings_;     // the first has nothing on the host

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "snug/ops/elementwise/elementwise.h"
+#include "snug/planner/passes/cuts.h"
 #include "snug/planner/passes/pieces.h"
 #include "snug/planner/passes/rewriting.h"
 
@@ -97,7 +98,7 @@ class Stage {
     Node node = member.node;
     for (size_t k = 0; k < axes.size(); ++k) {
       const Key key{Graph::id(node.inputs[k]), axes[k]};
-      if (axes[k] < 0) node.inputs[k] = pieces_.whole(node.inputs[k], member.node);
+      if (axes[k] < 0) node.inputs[k] = pieces_.whole(node.inputs[k]);
       if (axes[k] < 0 || made_.contains(key.first) || !prepared_.insert(key).second) continue;
       bool overlaps = false;
       int64_t end = 0;
@@ -105,7 +106,7 @@ class Stage {
         const auto own = demand.stretches.find(key);
         if (own != demand.stretches.end()) overlaps |= own->second.first < std::exchange(end, own->second.end());
       }
-      pieces_.prepare(node.inputs[k], axes[k], overlaps, count_, member.node);
+      pieces_.prepare(node.inputs[k], axes[k], overlaps, count_, node.scope);
     }
     if (member.cut.reader >= 0) member.reader = node.op->tile_reader(node, member.cut.reader, member.cut.axis);
   }
@@ -141,7 +142,7 @@ class Stage {
   }
 
   Value shared(Value value, const Node& reader) {
-    const Value whole = pieces_.whole(value, reader);
+    const Value whole = pieces_.whole(value);
     const bool widens = is_half(whole.dtype()) && samples_of(whole) == Samples::none && count_ > 1;
     return widens ? emit(SharedWeights(), {whole}, reader.scope) : whole;
   }
@@ -155,8 +156,7 @@ class Stage {
 
 class Stager {
  public:
-  Stager(Graph& graph, Tiling& tiling)
-      : graph_(graph), tiling_(tiling), pieces_(tiling), readers_(count_readers(graph)) {}
+  Stager(Graph& graph, Tiling& tiling) : graph_(graph), tiling_(tiling), readers_(count_readers(graph)) {}
 
   void add(Node node, const Cut& cut) {
     const auto is_late = [&](Value input) { return late_.contains(Graph::id(input)); };
@@ -191,7 +191,7 @@ class Stager {
 
  private:
   void keep(Node node) {
-    for (Value& input : node.inputs) input = pieces_.whole(input, node);
+    for (Value& input : node.inputs) input = pieces_.whole(input);
     graph_.restore(std::move(node));
   }
 

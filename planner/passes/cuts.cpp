@@ -2,7 +2,15 @@
 
 #include <algorithm>
 
+#include "snug/runtime/fail.h"
+
 namespace snug {
+
+std::string describe_whole_input(const Tiling& tiling) {
+  if (tiling.whole_reader.empty() || tiling.whole.bytes() <= tiling.strip_bytes) return "";
+  return fmt::format("'{}' cannot run in strips, and needs its whole input of {}, which is {}", tiling.whole_reader,
+                     to_string(tiling.whole.shape), format_bytes(tiling.whole.bytes()));
+}
 
 std::vector<int> input_axes(const Node& node, const Cut& cut) {
   std::vector<int> axes(node.inputs.size(), -1);

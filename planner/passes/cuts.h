@@ -22,10 +22,14 @@ struct Cut {
 /// What tiling did to a step.
 struct Tiling {
   int64_t tiles = 1;  // the most that any tensor is cut into
-  /// The op that needs the largest tensor whole although it was made in tiles, and that tensor.
+  /// In strips: the op that takes the largest tensor of samples whole, and that tensor.
   std::string whole_reader;
   TensorType whole;
+  Bytes strip_bytes = 0;  // of the largest image
 };
+
+/// For a refusal. Empty if no op takes a whole tensor that is larger than a strip.
+std::string describe_whole_input(const Tiling& tiling);
 
 /// The axis along which the node cuts each input, or -1 where it needs all of it. Empty if it cannot be cut so.
 std::vector<int> input_axes(const Node& node, const Cut& cut);

@@ -16,40 +16,32 @@ Stretch share_of(int64_t extent, int64_t index, int64_t count) {
   return {first, extent * (index + 1) / count - first};
 }
 
-void Pieces::append(Value value, int axis, const Piece& piece) {
-  std::vector<Piece>& own = pieces_[{Graph::id(value), axis}];
-  own.push_back(piece);
-  tiling_.tiles = std::max<int64_t>(tiling_.tiles, std::ssize(own));
-}
+void Pieces::append(Value value, int axis, const Piece& piece) { pieces_[{Graph::id(value), axis}].push_back(piece); }
 
-Value Pieces::whole(Value value, const Node& reader) {
+Value Pieces::whole(Value value) {
   const int id = Graph::id(value);
   if (const auto known = wholes_.find(id); known != wholes_.end()) return known->second;
   const auto cut = pieces_.lower_bound({id, 0});
   if (cut == pieces_.end() || cut->first.first != id) return value;
   const TensorType type = type_of(value);
-  if (tiling_.whole_reader.empty() || type.bytes() > tiling_.whole.bytes()) {
-    tiling_.whole_reader = reader.label();
-    tiling_.whole = type;
-  }
   const std::string scope = Graph::of(value).producer(cut->second.back().value)->scope;
   return wholes_[id] = stretch(value, cut->first.second, {0, type.shape[cut->first.second]}, scope);
 }
 
-void Pieces::prepare(Value value, int axis, bool overlaps, int64_t count, const Node& reader) {
+void Pieces::prepare(Value value, int axis, bool overlaps, int64_t count, const std::string& scope) {
   const Key key{Graph::id(value), axis};
   if (pieces_.contains(key)) return;
   const TensorType type = type_of(value);
-  Piece all{{0, type.shape[axis]}, whole(value, reader)};
+  Piece all{{0, type.shape[axis]}, whole(value)};
   const bool made = Graph::of(value).producer(all.value) != nullptr;
   // The tiles' gradients meet at this view before any other joins them, so that `merge_sections` sees them all.
-  if (made) all.value = emit(View(type), {all.value}, reader.scope);
+  if (made) all.value = emit(View(type), {all.value}, scope);
   prepared_[key] = all;
   if (!made || !overlaps) return;
   wholes_.try_emplace(key.first, value);
   for (int64_t i = 0; i < count; ++i) {
     const Stretch own = share_of(all.stretch.count, i, count);
-    if (own.count > 0) append(value, axis, {own, all.section(axis, own, reader.scope)});
+    if (own.count > 0) append(value, axis, {own, all.section(axis, own, scope)});
   }
 }
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "snug/planner/passes/cuts.h"
+#include "snug/runtime/ir/tile.h"
 
 namespace snug {
 
@@ -25,22 +25,19 @@ Stretch share_of(int64_t extent, int64_t index, int64_t count);
 /// is made when somebody needs it.
 class Pieces {
  public:
-  explicit Pieces(Tiling& tiling) : tiling_(tiling) {}
-
   void replace(Value value, Value whole) { wholes_[Graph::id(value)] = whole; }
   /// The next along the axis.
   void append(Value value, int axis, const Piece& piece);
 
-  Value whole(Value value, const Node& reader);
+  Value whole(Value value);
   /// Before tiles take stretches of it. If those overlap, they are put together from `count` pieces, so that the
   /// gradients add up in those pieces and not in whole tensors.
-  void prepare(Value value, int axis, bool overlaps, int64_t count, const Node& reader);
+  void prepare(Value value, int axis, bool overlaps, int64_t count, const std::string& scope);
   Value stretch(Value value, int axis, Stretch wanted, const std::string& scope);
 
  private:
   using Key = std::pair<int, int>;  // a value and an axis
 
-  Tiling& tiling_;
   std::map<int, Value> wholes_;
   std::map<Key, std::vector<Piece>> pieces_;
   std::map<Key, Piece> prepared_;  // those that are not in pieces

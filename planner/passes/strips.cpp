@@ -68,6 +68,18 @@ std::vector<Cut> spread_cuts(const Graph& graph) {
   return cuts;
 }
 
+void note_whole_inputs(const Node& node, const Cut& cut, Tiling& tiling) {
+  if (node.op->traits().view) return;
+  const std::vector<int> axes = cut ? input_axes(node, cut) : std::vector(node.inputs.size(), -1);
+  for (size_t i = node.op->traits().writes_state ? node.outputs.size() : 0; i < axes.size(); ++i) {
+    const TensorType type = type_of(node.inputs[i]);
+    if (axes[i] >= 0 || samples_of(node.inputs[i]) != Samples::leading_axis || type.bytes() <= tiling.whole.bytes())
+      continue;
+    tiling.whole_reader = node.label();
+    tiling.whole = type;
+  }
+}
+
 }  // namespace
 
 Bytes widest_image(const Graph& graph) {
@@ -84,9 +96,11 @@ void cut_strips(Graph& graph, int64_t thickness, Bytes tile_bytes, Tiling& tilin
   if (widest == 0 || (thickness > 0 && side_to_cut(graph) <= thickness)) return;
   const int64_t by_hand = thickness > 0 ? ceil_div(side_to_cut(graph), thickness) : 0;
   const Bytes strip_bytes = std::min(tile_bytes, ceil_div(widest, kFewestStrips));
+  tiling.strip_bytes = by_hand > 0 ? widest / by_hand : strip_bytes;
   split_norms(graph);
   std::vector<Cut> cuts = spread_cuts(graph);
   for (size_t i = 0; i < cuts.size(); ++i) {
+    note_whole_inputs(graph.nodes()[i], cuts[i], tiling);
     if (by_hand > 0) {
       cuts[i].tiles = by_hand;
     } else {

@@ -101,6 +101,7 @@ void refuse(const PlanImpl& smallest, Bytes budget) {
   for (const LiveTensor& tensor : smallest.largest_tensors()) {
     text += fmt::format("  {:>10}  {}\n", format_bytes(tensor.bytes), tensor.label);
   }
+  if (const std::string whole = describe_whole_input(smallest.tiling); !whole.empty()) text += whole + ".\n";
   const std::vector<WayOut> ways = ways_out(smallest);
   if (!ways.empty()) text += "The smallest budget would be:\n";
   for (const WayOut& way : ways)

@@ -22,6 +22,7 @@ std::string technique_table(const PlanImpl& plan) {
   request.options.precision = Precision::fp32;
   request.options.rewrite = request.options.in_place = false;
   request.options.shard = Shard::never;
+  request.options.tile = 0;
   int64_t piece = request.rank_batch();
 
   std::string text = fmt::format("  {:<34}{:>12}{:>12}\n", "Peak after each technique", "memory", "step");
@@ -46,6 +47,11 @@ std::string technique_table(const PlanImpl& plan) {
   if (summary.ranks > 1) stage(summary.sharded, "sharding");
   piece = plan.step.piece_samples;
   stage(piece < request.rank_batch(), "micro-batches", fmt::format(" ({})", describe_pieces(summary.micro_batches)));
+  if (plan.in_strips && summary.tiles > 1) {
+    request.strips = Strips::always;
+    request.options.tile = chosen.tile;
+    stage(true, "strips", fmt::format(" ({})", summary.tiles));
+  }
   if (summary.recomputed_ops == 0) {
     stage(false, "recomputation");
   } else {
@@ -135,6 +141,9 @@ std::string host_note(const PlanImpl& plan) {
 
 std::string results_note(const PlanImpl& plan) {
   if (plan.summary.bit_equal) return "bit-equal to training with no limit";
+  const bool split = plan.summary.micro_batches.size() > 1 || plan.summary.ranks > 1;
+  if (plan.strips_for_budget && (!split || plan.coupling.empty()))
+    return "the budget cuts the pictures into strips, which changes rounding only";
   if (plan.coupling.empty()) return "the batch is split, which changes rounding only";
   if (plan.summary.ranks > 1) {
     return fmt::format("'{}' and its like, such as batch norm, are per rank{}; running statistics are rank 0's",

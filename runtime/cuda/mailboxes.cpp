@@ -8,7 +8,7 @@ class PinnedInbox final : public Inbox {
   PinnedInbox(cudaStream_t queue, std::span<std::byte> target)
       : queue_(queue), target_(target), host_(allocate_pinned(std::ssize(target))) {
     // Bytes that the host never fills, such as guards, then go back unchanged.
-    check(cudaMemcpyAsync(host_.get(), target.data(), target.size(), cudaMemcpyDeviceToHost, queue), "read memory");
+    check(cudaMemcpyAsync(host_.get(), target.data(), target.size(), cudaMemcpyDefault, queue), "read memory");
     check(cudaStreamSynchronize(queue), "read memory");
   }
   PinnedInbox(const PinnedInbox&) = delete;
@@ -23,7 +23,7 @@ class PinnedInbox final : public Inbox {
   void send(const std::function<void()>& reader) override {
     constexpr const char* kWhat = "upload a batch";
     check(cudaStreamWaitEvent(uploads_.get(), read_.get()), kWhat);
-    check(cudaMemcpyAsync(target_.data(), host_.get(), target_.size(), cudaMemcpyHostToDevice, uploads_.get()), kWhat);
+    check(cudaMemcpyAsync(target_.data(), host_.get(), target_.size(), cudaMemcpyDefault, uploads_.get()), kWhat);
     check(cudaEventRecord(arrived_.get(), uploads_.get()), kWhat);
     check(cudaStreamWaitEvent(queue_, arrived_.get()), kWhat);
     reader();

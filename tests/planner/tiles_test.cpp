@@ -73,14 +73,15 @@ TEST_P(Tiles, OfTokensKeepMasksAndGradients) {
 }
 
 TEST(TilesOfTokens, LeaveNeitherTheLogitsNorTheMlpWhole) {
-  const Plan plan = make_plan(loss_model(next_word_loss), Sgd{}, open_device("cpu"), {.batch = 1, .recompute = false, .tile_bytes = 2_KiB});
+  const Plan plan = make_plan(loss_model(next_word_loss), Sgd{}, open_device("cpu"),
+                              {.batch = 1, .recompute = false, .tile_bytes = 2_KiB});
   EXPECT_LT(largest_activation(plan), kTokens * 4 * kFeatures);
   EXPECT_GE(plan.summary().tiles, 16);
   EXPECT_TRUE(plan.summary().bit_equal);
 }
 
 // The mean of each pixel and its neighbours above and below, with zeros past the edges. It is its own gradient.
-Value blur(Value x) {
+CustomOp blur() {
   CustomOp op{.name = "blur", .samples = SampleUse::independent, .reach = {{2, 1}, {3, 0}}};
   op.cpu = [](const KernelCall& call) {
     const int64_t row = call.output.strides[2];
@@ -91,8 +92,16 @@ Value blur(Value x) {
       call.output.as<float>()[i] = (in[i] + (at > 0 ? in[i - row] : 0) + (at + 1 < rows ? in[i + row] : 0)) / 3;
     }
   };
-  op.gradient = [](const std::vector<Value>&, Value, Value dy) { return std::vector{blur(dy)}; };
-  return op({x});
+  op.gradient = [](const std::vector<Value>&, Value, Value dy) { return std::vector{blur()({dy})}; };
+  return op;
+}
+
+TEST(Reach, IsCheckedWithTheOp) {
+  const Device cpu = open_device("cpu");
+  CustomOp op = blur();
+  check_op(op, {{.shape = {2, 6, 3}}}, cpu);
+  op.reach[2] = 0;
+  EXPECT_TRUE(contains(error_of<Error>([&] { check_op(op, {{.shape = {2, 6, 3}}}, cpu); }), "axis 2, past its reach"));
 }
 
 // A network of every op that has a halo, with random options, over signals, images or volumes.
@@ -201,7 +210,7 @@ class SpatialNetwork {
       case 7: return dropout(s, x, 0.25F);
       case 8: return x * sigmoid(mean(x, {2}, true));
       case 9: return roll(x, 2, 2) + softmax(x, 1 + static_cast<int>(draw(2)));
-      case 10: return sides_ == 2 && own_ops_ ? blur(x) : x;
+      case 10: return sides_ == 2 && own_ops_ ? blur()({x}) : x;
       default: return x + resized(other, x.shape());
     }
   }
@@ -240,6 +249,48 @@ TEST_P(Tiles, StripsKeepTheResultsOfRandomGraphsAndTheBudgetTheirBits) {
     options.budget = Budget::minimum();
     expect_close(step_and_evaluate(make_trainer(model, Sgd{.lr = 0}, options), 2), tiled, 0);
   }
+}
+
+Model two_layers(Size2 size, const std::function<Value(Value)>& between) {
+  return classifier({3, size.height, size.width}, [between](const Scope& s, Value x) {
+    x = silu(conv2d(s / "first", x, {.channels = 32, .kernel = 3, .padding = 1}));
+    return conv2d(s / "second", between(x), {.channels = 3, .kernel = 3, .padding = 1});
+  });
+}
+
+TEST(Strips, AreChosenOnlyWhereTheBudgetNeedsThem) {
+  const Model model = two_layers({83, 32}, std::identity());
+  const Device cpu = open_device("cpu");
+  PlanOptions options{.batch = 1, .budget = Budget::unlimited(), .tile_bytes = 64_KiB, .check = true};
+  const Plan roomy = plan_with_link(model, Sgd{.lr = 0}, cpu, options);
+  EXPECT_EQ(roomy.summary().tiles, 1);
+  EXPECT_TRUE(roomy.summary().bit_equal);
+
+  options.budget = Budget::minimum();
+  const Plan tight = plan_with_link(model, Sgd{.lr = 0}, cpu, options);
+  EXPECT_EQ(tight.summary().tiles, 8);
+  EXPECT_FALSE(tight.summary().bit_equal);
+  EXPECT_TRUE(contains(report(tight), "the budget cuts the pictures into strips"));
+  for (const Role role : {Role::input, Role::piece_inbox})
+    EXPECT_GE(PlanImpl::of(tight).step.find(role, "labels")->offset, kHostBase);
+  EXPECT_GE(PlanImpl::of(tight).step.find(Role::output, "logits")->offset, kHostBase);
+  expect_close(step_and_evaluate(Trainer(tight, cpu), 1), step_and_evaluate(Trainer(roomy, cpu), 1), 1e-5);
+}
+
+TEST(Strips, TakeATensorPastTheLimitOfTheGpusKernels) {
+  const Plan plan = make_plan(two_layers(9001, std::identity()), Sgd{}, open_device("rtx3060"),
+                              {.batch = 1, .budget = 3_GiB, .recompute = false});
+  EXPECT_LT(largest_activation(plan), int64_t{1} << 28);
+  EXPECT_TRUE(plan.summary().bit_equal);  // there is no plan without them
+}
+
+TEST(Strips, ARefusalNamesTheOpThatNeedsItsWholeInput) {
+  const Model model = two_layers(4096, [](Value x) { return cast(softmax(x, 2), x.dtype()); });
+  const std::string text = error_of<BudgetError>([&] {
+    make_plan(model, Sgd{}, open_device("rtx3060"),
+              {.batch = 1, .budget = 1_GiB, .recompute = false, .offload = false});
+  });
+  EXPECT_TRUE(contains(text, "softmax' cannot run in strips, and needs its whole input of [1,32,4096,4096]"));
 }
 
 }  // namespace

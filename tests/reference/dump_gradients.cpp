@@ -1,4 +1,4 @@
-// dump_gradients MODEL HEIGHT WIDTH none|min|unsplit FOLDER
+// dump_gradients MODEL HEIGHT WIDTH none|min|unsplit FOLDER [TILE [frozen]]
 // Takes one step of a model from the folder's "weights" and "data", for test_gradients.py to repeat in
 // PyTorch. Prints the loss and the number of recomputed ops, and saves the gradients there as "gradients".
 
@@ -38,12 +38,18 @@ int main(int count, char** words) {
   if (arguments.at(0) == "vit_b_16") by_name.emplace("vit_b_16", small_vit(size));  // which takes few sizes
   const std::filesystem::path folder = arguments.at(4);
   const auto data = tensor_file(folder / "data").train;
+  by_name.emplace("resnet50", models::resnet50({.size = size}));
+  if (const Shape sample = data->input_shape(); sample.size() == 4)
+    by_name.emplace("unet3d", models::unet3d({.size = {sample[1], size.height, size.width}}));
   const Device device = open_device("cpu");
   // Small tiles, so that a small image is tiled as a large one would be.
   const PlanOptions options{.batch = data->size(),
                             .budget = arguments.at(3) == "none" ? Budget::unlimited() : Budget::minimum(),
                             .min_micro_batch = arguments.at(3) == "unsplit" ? data->size() : 0,
-                            .tile_bytes = 4_MiB};
+                            .recompute = arguments.at(3) != "none",
+                            .tile_bytes = 4_MiB,
+                            .freeze_norm = arguments.size() > 6,
+                            .tile = arguments.size() > 5 ? std::stoi(arguments[5]) : 0};
   Trainer trainer(make_plan(by_name.at(arguments.at(0)), Sgd{.lr = 0}, device, options), device,
                   {.weights = folder / "weights"});
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import torchvision
 from conftest import BUILD
 from safetensors.torch import load_file, save_file
-from segmentation import SEGMENTERS
+from segmentation import SEGMENTERS, UNet
 from torch import nn
 
 
@@ -51,6 +51,34 @@ def test_a_segmenters_loss_and_gradients_match_at_any_budget(tmp_path, name, siz
     labels[0, :5] = -100
     batch = {"inputs": inputs, "labels": labels}
     compare(tmp_path, name, SEGMENTERS[name](21), batch, lambda model: F.cross_entropy(model(inputs.double()), labels))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    ("name", "sample", "tile"),
+    [("unet", (3, 53, 35), 19), ("resnet50", (3, 101, 67), 37), ("unet3d", (1, 35, 17, 18), 13)],
+)
+def test_strips_match_the_whole_picture(tmp_path, name, sample, tile, frozen):
+    torch.manual_seed(0)
+    model = {"unet": lambda: UNet(21), "resnet50": torchvision.models.resnet50, "unet3d": lambda: UNet(14, 3)}[name]()
+    inputs = torch.randn(1, *sample)
+    labels = torch.randint(14, (1,) if name == "resnet50" else (1, *sample[1:]))
+    for key, gamma in model.named_parameters():
+        if key.endswith("bn3.weight"):
+            nn.init.constant_(gamma, 0.05)
+    save_file(model.state_dict(), tmp_path / "weights")
+    save_file({"inputs": inputs, "labels": labels}, tmp_path / "data")
+    loss = F.cross_entropy(model.train(not frozen).double()(inputs.double()), labels)
+    loss.backward()
+
+    command = [BUILD / "tests" / "dump_gradients", name, *map(str, sample[-2:]), "none", tmp_path, str(tile)]
+    our_loss = float(subprocess.check_output(command + ["frozen"] * frozen).split()[0])
+    ours = load_file(tmp_path / "gradients")
+    errors = torch.stack([(ours[key] - p.grad).norm() for key, p in model.named_parameters()])
+    error = errors.norm() / torch.stack([p.grad.norm() for p in model.parameters()]).norm()
+    print(f"{name}: the loss is off by {abs(our_loss / loss.item() - 1):.1e}, and the gradients by {error:.1e}")
+    assert our_loss == pytest.approx(loss.item(), rel=1e-5)
+    assert error < 1e-4
 
 
 def test_mobilenets_loss_and_gradients_match_at_any_budget(tmp_path):

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "snug/runtime/arithmetic.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
 #include "snug/train/check/op_trial.h"
@@ -23,6 +24,17 @@ double dot(const std::vector<float>& a, const std::vector<float>& b) {
   return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(), std::multiplies<double>());
 }
 
+// Without the first or the last `count` places of an axis of a row-major tensor.
+std::vector<float> cropped(const std::vector<float>& values, const Shape& shape, int axis, int64_t count, bool front) {
+  const int64_t inner = element_count(Shape(shape.begin() + axis + 1, shape.end()));
+  std::vector<float> kept;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t place = i / inner % shape[axis];
+    if (front ? place >= count : place < shape[axis] - count) kept.push_back(values[i]);
+  }
+  return kept;
+}
+
 class Checker {
  public:
   Checker(const OpTrial& trial, const Device& device) : trial_(trial), device_(device), plain_(trial.run(device, {})) {}
@@ -37,6 +49,9 @@ class Checker {
     }
     expect(trial_.run(device_, {}), plain_, 0, "when it runs again");
     check_in_place();
+    for (const auto& [axis, reach] : trial_.op.reach) {
+      for (const bool front : {true, false}) check_reach(axis, reach, front);
+    }
     if (trial_.op.samples == SampleUse::independent)
       expect(one_at_a_time(), plain_, kRounding, "when samples run one at a time");
     constexpr int64_t kFewer = OpTrial::kSamples - 1;
@@ -92,6 +107,34 @@ class Checker {
              fmt::format("when it overwrites input {}", input));
     }
     expect(trial_.run(device_, {.in_place = true}), plain_, 0, "when its gradient's ops work in place");
+  }
+
+  // With one end of the inputs cut off, the output may change only within the reach of that end.
+  void check_reach(int axis, int64_t reach, bool front) const {
+    std::vector<Shape> shapes;
+    for (const OpInput& input : trial_.inputs) {
+      Shape& shape = shapes.emplace_back(input.shape);
+      if (!input.shared) shape.insert(shape.begin(), OpTrial::kSamples);
+    }
+    Shape result = trial_.op.shape ? trial_.op.shape(shapes) : shapes[0];
+    const int64_t steps = std::min(shapes[0][axis], result[axis]);
+    const int64_t read = shapes[0][axis] / steps;
+    const int64_t made = result[axis] / steps;
+    const int64_t margin = ceil_div(reach, read);
+    if (steps < margin + 2) report(fmt::format("the inputs are too short to try its reach along axis {}", axis));
+    OpTrial shorter = trial_;
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      if (trial_.inputs[i].shared) continue;
+      if (axis >= std::ssize(shapes[i]) || shapes[i][axis] != steps * read || result[axis] != steps * made)
+        report(fmt::format("it declares a reach along axis {}, on which its tensors do not line up", axis));
+      shorter.values[i] = cropped(trial_.values[i], shapes[i], axis, read, front);
+      shorter.inputs[i].shape[axis - 1] -= read;
+    }
+    const Results whole{{"output", {cropped(plain_.at("output").values, result, axis, (margin + 1) * made, front)}}};
+    result[axis] -= made;
+    const std::vector<float> tile = shorter.run(device_, {.gradients = false}).at("output").values;
+    expect({{"output", {cropped(tile, result, axis, margin * made, front)}}}, whole, kRounding,
+           fmt::format("in a tile along axis {}, past its reach", axis));
   }
 
   Results one_at_a_time() const {

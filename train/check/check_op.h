@@ -23,7 +23,7 @@ struct OpInput {
 /// Runs the op on random inputs, and throws an Error that names the first of these to fail:
 ///  - it writes all of its output and nothing beside it, and gives the same bits when run again;
 ///  - its gradients match finite differences;
-///  - padding changes nothing, and what it declares about samples, working in place, FP16 and BF16 is true;
+///  - padding changes nothing, and what it declares about samples, reach, working in place, FP16 and BF16 is true;
 ///  - if `device` is a GPU, all that holds there too, and the results match the CPU's.
 void check_op(const CustomOp& op, const std::vector<OpInput>& inputs, const Device& device);
 
