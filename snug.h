@@ -5,6 +5,7 @@
 
 #include "snug/cli/command.h"
 #include "snug/models/bert.h"
+#include "snug/models/decoder.h"
 #include "snug/models/fcos.h"
 #include "snug/models/mobilenet.h"
 #include "snug/models/resnet.h"
@@ -34,6 +35,7 @@
 #include "snug/train/data/dataset.h"
 #include "snug/train/data/images.h"
 #include "snug/train/data/loader.h"
+#include "snug/train/data/token_file.h"
 #include "snug/train/files/weights_info.h"
 #include "snug/train/loop/compare_budgets.h"
 #include "snug/train/loop/loops.h"

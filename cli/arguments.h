@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "snug/cli/command.h"
+#include "snug/models/decoder.h"
 #include "snug/planner/plan.h"
 #include "snug/train/files/weights_info.h"
 
@@ -44,11 +45,13 @@ struct Arguments {
   }
 
   std::string model;
+  std::optional<models::DecoderOptions> decoder;  // if the model is a Hugging Face folder
   int64_t batch = 256;
   std::string size;
   std::optional<int64_t> classes;
   std::string data;
   std::string weights;
+  std::string adapter;  // what --weights named, if that is an adapter; `weights` are then those under it
   std::vector<std::string> load;
   bool byte_images = false;
   Augment augment = ImageOptions().augment;
@@ -77,6 +80,9 @@ struct Arguments {
   bool check = false;
   std::vector<std::string> freeze;
   bool freeze_norm = false;
+  Lora lora;
+  Frozen frozen = Frozen::automatic;
+  bool merge = false;
 
   int ranks = 0;
   Shard shard = Shard::automatic;

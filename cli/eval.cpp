@@ -30,12 +30,16 @@ void run_eval(const Arguments& arguments) {
         arguments.weights);
   const Totals totals = add_up_ranks(trainer, *job.skipped_images);
   if (!arguments.json) {
-    print_line(fmt::format("On {}{} {}{}: {}", job.data.held_out ? "" : "all ", metrics.samples,
-                           job.data.held_out ? "held-out " : "", metrics.per_pixel ? "pixels" : "samples",
+    print_line(fmt::format("On {}{} {}{}: {}", job.data.held_out ? "" : "all ",
+                           metrics.tokens > 0 ? metrics.tokens : metrics.samples, job.data.held_out ? "held-out " : "",
+                           metrics.per_pixel    ? "pixels"
+                           : metrics.tokens > 0 ? "tokens"
+                                                : "samples",
                            headline(metrics)));
     return print_classes(metrics, job.info.class_names);
   }
   Json result{{"loss", metrics.loss}, {"samples", metrics.samples}, {"held_out", job.data.held_out != nullptr}};
+  if (metrics.tokens > 0) result["tokens"] = metrics.tokens;
   add_scores(metrics, job.info.class_names, result);
   if (arguments.skip_bad_images) result["skipped_images"] = totals.skipped_images;
   result["peak_bytes"] = trainer.plan().summary().peak_bytes;

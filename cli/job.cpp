@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "snug/cli/checkpoints.h"
 #include "snug/cli/job_data.h"
 #include "snug/cli/output.h"
 #include "snug/cli/ranks.h"
@@ -9,6 +10,7 @@
 #include "snug/cli/values.h"
 #include "snug/models/segmentation.h"
 #include "snug/runtime/cpu/parallel.h"
+#include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ranks/ranks.h"
 #include "snug/runtime/ranks/world.h"
@@ -51,6 +53,8 @@ Size2 choose_tokens(const Arguments& arguments, const Data& data, const WeightsI
   if (sizes.size() > 1 || sizes[0].height != sizes[0].width)
     reject("--size is {}, but must be one number of tokens", arguments.size);
   const Shape fixed = data.train ? data.train->input_shape() : Shape{};
+  if (fixed.empty() && arguments.decoder && arguments.size.empty() && saved.size == Size2())
+    return std::min(arguments.decoder->tokens, models::DecoderOptions().tokens);
   if (fixed.empty()) return sizes[0];
   if (fixed.size() != 1) reject("a sample of '{}' is {}, but token ids are [tokens]", arguments.data, to_string(fixed));
   if (!arguments.size.empty() && sizes[0].width != fixed[0]) {
@@ -90,6 +94,21 @@ int64_t choose_classes(const Arguments& arguments, const Data& data, bool trains
   return classes;
 }
 
+int64_t classes_of_weights(const Arguments& arguments, const NamedModel& model, const ModelSettings& settings,
+                           const Prefixes& prefixes) {
+  if (arguments.decoder) return arguments.decoder->vocabulary;
+  const bool in_adapter = !arguments.adapter.empty() && arguments.lora.trains_head;
+  const std::string& path = in_adapter ? arguments.adapter : arguments.weights;
+  return path.empty() ? 0 : classes_in_weights(path, model.make(settings), prefixes);
+}
+
+// Most decoders were trained in BF16, and some overflow in FP16.
+void suit_decoder(PlanOptions& options, const Device& device, bool trains) {
+  if (options.precision == Precision::automatic && device.is_gpu() && DeviceImpl::of(device).profile().runs_bf16())
+    options.precision = Precision::bf16;
+  if (!trains && options.frozen == Frozen::automatic) options.frozen = Frozen::narrow;
+}
+
 bool same_classes(const std::vector<std::string>& a, const std::vector<std::string>& b) {
   return std::ranges::equal(a, b, same_class_name);
 }
@@ -120,10 +139,11 @@ std::vector<Size2> detector_sizes(const Arguments& arguments, const WeightsInfo&
 }  // namespace
 
 const NamedModel& choose_model(const Arguments& arguments) {
-  const bool saved = arguments.model.empty() && !arguments.weights.empty();
-  const std::string name = saved ? read_weights_info(arguments.weights).model : arguments.model;
+  const std::string& name = arguments.model;
   const std::vector<NamedModel>& models = arguments.known.models;
   const auto found = name.empty() ? models.begin() : std::ranges::find(models, name, &NamedModel::name);
+  if (found == models.end() && arguments.given.contains("--model"))
+    reject("--model: '{}' is a file, but a decoder is a folder", name);
   if (found == models.end())
     reject("'{}' is of the model '{}', which this program lacks; name one with --model", arguments.weights, name);
   return *found;
@@ -135,9 +155,14 @@ Job open_job(const Arguments& arguments, Use use) {
     reject("{} needs --weights, or the model would be random", use == Use::evaluating ? "eval" : "predict");
   set_thread_count(threads_for(arguments));
   PlanOptions options = plan_options(arguments);
-  TrainerOptions start{.seed = arguments.seed, .weights = arguments.weights, .prefixes = prefixes_of(arguments)};
+  TrainerOptions start{.seed = arguments.seed,
+                       .weights = arguments.weights,
+                       .prefixes = prefixes_of(arguments),
+                       .adapter = arguments.adapter};
   const Device device = open_named_device(arguments, use);
-  const WeightsInfo of_weights = arguments.weights.empty() ? WeightsInfo() : read_weights_info(arguments.weights);
+  const std::string& latest = arguments.adapter.empty() ? arguments.weights : arguments.adapter;
+  const WeightsInfo of_weights = latest.empty() ? WeightsInfo() : read_weights_info(latest);
+  if (arguments.decoder) suit_decoder(options, device, trains);
   const WeightsInfo& saved = arguments.resumed ? arguments.resumed->info : of_weights;
   const NamedModel& model = choose_model(arguments);
 
@@ -166,8 +191,7 @@ Job open_job(const Arguments& arguments, Use use) {
   ModelSettings settings{.classes = 1, .size = info.size, .byte_images = arguments.byte_images};
   if (data.train) settings.input_shape = data.train->input_shape();
   if (model.takes_volumes) settings.input_shape = choose_volume(arguments, data);
-  const int64_t saved_classes =
-      arguments.weights.empty() ? 0 : classes_in_weights(arguments.weights, model.make(settings), start.prefixes);
+  const int64_t saved_classes = classes_of_weights(arguments, model, settings, start.prefixes);
   const bool may_be_backbone = trains && !arguments.weights.empty() && saved_classes == 0 && start.prefixes.empty();
   if (may_be_backbone && holds_backbone(arguments.weights, model.make(settings), model.backbone))
     start.prefixes = model.backbone;
@@ -182,7 +206,8 @@ Job open_job(const Arguments& arguments, Use use) {
     start.new_head = !same_classes(info.class_names, saved.class_names);
   }
   if (arguments.peers) agree_on_job(*arguments.peers, arguments);
-  const auto model_for = [make = model.make, settings, recipe = Recipe::of(arguments)](Size2 size) {
+  const auto model_for = [make = arguments.decoder ? decoder_for(arguments, data) : model.make, settings,
+                          recipe = Recipe::of(arguments)](Size2 size) {
     ModelSettings sized = settings;
     sized.size = size;
     return recipe.applied_to(make(sized), sized.loss);

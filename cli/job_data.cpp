@@ -7,6 +7,7 @@
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
 #include "snug/train/data/tensor_file.h"
+#include "snug/train/data/token_file.h"
 #include "snug/train/files/provenance.h"
 
 namespace snug::cli {
@@ -51,6 +52,8 @@ Data open_source(const Arguments& arguments, Use use, const ImageOptions& images
     for (const NamedData& known : arguments.known.data) names += known.name + ", ";
     reject("--data: '{}' is not {}synthetic, or a file or folder that exists", name, names);
   }
+  if (arguments.decoder && !std::filesystem::is_directory(name))
+    return token_file(name, {arguments.decoder->vocabulary, {images.val_split, images.seed, images.split_cuts}});
   if (!std::filesystem::is_directory(name))
     return tensor_file(name, {images.val_split, images.seed, images.split_cuts});
   expect_images("a folder holds");

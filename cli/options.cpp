@@ -5,6 +5,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "snug/cli/checkpoints.h"
 #include "snug/cli/resume.h"
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
@@ -55,15 +56,23 @@ void add_model_options(CLI::App& command, Arguments& a) {
   std::vector<std::string> names;
   names.reserve(a.known.models.size());
   for (const NamedModel& model : a.known.models) names.push_back(model.name);
-  command.add_option("--model", a.model, "The network [the weights', else " + names.front() + "]")
-      ->transform(CLI::IsMember(names, CLI::ignore_case));
+  const CLI::Validator known = CLI::IsMember(names, CLI::ignore_case);
+  const auto known_or_path = [known](std::string& text) {
+    const std::string fault = known(text);
+    std::error_code ignored;
+    return fault.empty() || std::filesystem::exists(text, ignored) ? "" : fault + ", and is no file or folder";
+  };
+  command
+      .add_option("--model", a.model,
+                  "The network, or a Hugging Face decoder's folder [the weights', else " + names.front() + "]")
+      ->transform(CLI::Validator(known_or_path, known.get_description()));
   command.add_option("--batch", a.batch, "Samples per update")->transform(count)->capture_default_str();
   command.add_option("--size", a.size,
                      "Image size: 224, 800x1333, or several with commas; a volume's, 256x256x128; or tokens [the "
                      "data's or the weights', else 224]");
   command.add_option("--classes", a.classes, "Outputs [the data's or the weights', else 1000]")
       ->transform(whole_number_from(1, kMostClasses));
-  command.add_option("--weights", a.weights, "A safetensors file to start from");
+  command.add_option("--weights", a.weights, "A safetensors file, or a folder with a model or adapters, to start from");
   repeatable(command.add_option("--load", a.load,
                                 "Load only the scope OURS, from the file's THEIRS: OURS=THEIRS; repeatable"));
   command.add_flag("--byte-images", a.byte_images, "Upload images as bytes, and normalise them on the device");
@@ -167,6 +176,20 @@ void add_optimizer_options(CLI::App& command, Arguments& a) {
   command.add_flag("--freeze-norm", a.freeze_norm, "Batch norm uses and keeps its running statistics");
 }
 
+void add_adapter_options(CLI::App& command, Arguments& a) {
+  command.add_option("--lora", a.lora.rank, "Freeze the model, and train adapters of this rank on its linear layers")
+      ->transform(whole_number_from(1, 1 << 16));
+  command.add_option("--lora-alpha", a.lora.alpha, "An adapter counts alpha / rank times [twice the rank]")
+      ->check(CLI::PositiveNumber);
+  repeatable(
+      command.add_option("--lora-targets", a.lora.targets, "The layers to adapt: q_proj,v_proj [all in the blocks]")
+          ->delimiter(','));
+  command.add_flag("--train-head", a.lora.trains_head,
+                   "Also train the linear layers after the blocks, as built-in models do");
+  add_choice<Frozen>(command, "--quantize", a.frozen, {{"nf4", Frozen::nf4}}, "Keep frozen linear weights in 4 bits");
+  command.add_flag("--merge", a.merge, "Save the whole model with the adapters added in");
+}
+
 void add_run_options(CLI::App& command, Arguments& a) {
   command.add_option("--steps", a.steps, "Updates in all; the data repeats as needed")->transform(whole_number_from(0));
   command.add_option("--epochs", a.epochs, "Passes over the data")
@@ -254,6 +277,7 @@ Subcommand parse_words(const std::vector<std::string>& words, Arguments& argumen
     add_planning_options(*each, arguments);
     add_rank_options(*each, arguments);
     add_optimizer_options(*each, arguments);
+    add_adapter_options(*each, arguments);
     add_run_options(*each, arguments);
   }
   add_training_options(train, arguments);
@@ -295,15 +319,17 @@ Subcommand parse(int argc, char** argv, Arguments& arguments) {
   refuse_empty_values(words);
   const Subcommand chosen = parse_words(words, arguments);
   arguments.typed = arguments.given;
-  if (chosen != run_train) return chosen;
-  const std::vector<std::string> recalled = recall_options(arguments);
-  if (recalled.empty()) return chosen;
+  if (!chosen || chosen == run_devices) return chosen;
+  const std::vector<std::string> recalled =
+      chosen == run_train ? recall_options(arguments) : std::vector<std::string>();
   words.insert(words.begin() + 2, recalled.begin(), recalled.end());
   try {
-    return parse_words(words, arguments);
+    if (!recalled.empty()) parse_words(words, arguments);
   } catch (const InputError& error) {
     reject("cannot resume from '{}' with its options: {}", arguments.state, error.what());
   }
+  resolve_checkpoints(arguments, chosen == run_plan || chosen == run_fit);
+  return chosen;
 }
 
 }  // namespace snug::cli

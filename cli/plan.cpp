@@ -6,6 +6,7 @@
 #include "snug/cli/values.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/atomic_file.h"
+#include "snug/train/files/adapters.h"
 #include "snug/train/files/outputs.h"
 #include "snug/train/files/weights.h"
 
@@ -17,6 +18,7 @@ void run_plan(const Arguments& arguments) {
   spare_inputs({arguments.picture}, {arguments.weights}, job.data);
   const Plan plan = make_plan(job.model, optimizer_of(arguments, 1), job.device, job.options);
   if (!arguments.weights.empty()) match_weights(SafetensorsFile(arguments.weights), PlanImpl::of(plan).step, job.start);
+  if (!arguments.adapter.empty()) match_adapters(SafetensorsFile(arguments.adapter), PlanImpl::of(plan).step);
   if (!leads(arguments)) return;
   if (!arguments.picture.empty()) AtomicFile(arguments.picture).commit(html_report(plan));
   print_note(job.device);

@@ -137,8 +137,9 @@ std::string record_options(const Arguments& arguments, const Job& job, const Opt
   for (const auto& [name, path] :
        {std::pair("--save-weights", arguments.save_weights), std::pair("--log", arguments.log),
         std::pair("--svg", arguments.picture), std::pair("--tensorboard", arguments.tensorboard)}) {
-    if (!path.empty())
-      set(options, name, (real_path(fs::absolute(path).parent_path()) / fs::path(path).filename()).string());
+    if (path.empty()) continue;
+    const fs::path place = fs::absolute(path.substr(0, path.find_last_not_of('/') + 1));
+    set(options, name, (real_path(place.parent_path()) / place.filename()).string());
   }
   if (names_path(arguments)) set(options, "--data", fs::canonical(arguments.data).string());
   nlohmann::json stored = nlohmann::json::object();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "snug/cli/ranks.h"
 #include "snug/planner/plan_impl.h"
@@ -33,6 +34,12 @@ void RunDisplay::start(int64_t done) {
   if (done > 0) print_note(fmt::format("resuming from '{}' after step {}", arguments_.state, done));
   if (arguments_.resumed && !arguments_.resumed->has_options)
     print_note("that state does not hold its options, so it goes on with those given now");
+  if (done == 0 && arguments_.decoder && arguments_.weights.empty())
+    print_note(fmt::format("'{}' holds no weights, so training starts from random ones", arguments_.model));
+  if (arguments_.decoder && job_.info.size.width > arguments_.decoder->tokens) {
+    print_note(fmt::format("rows of {} tokens are longer than the model's max_position_embeddings, {}",
+                           job_.info.size.width, arguments_.decoder->tokens));
+  }
   if (done == 0 && !trainer_.new_weights().empty()) {
     print_note(fmt::format("starting {}, not from '{}': {}",
                            job_.start.prefixes.empty() ? "a new head" : "some weights new", arguments_.weights,
@@ -64,6 +71,8 @@ void RunDisplay::show(const RunProgress& progress) {
   constexpr int64_t kStepsToJudge = 20;
   constexpr double kLimitingShare = 0.2;
   const Step& step = progress.latest;
+  tokens_ += step.tokens();
+  samples_ += step.samples();
   if (++steps_shown_ >= kStepsToJudge && progress.loader_share > kLimitingShare &&
       !std::exchange(blamed_loader_, true)) {
     steps_.end_line();
@@ -72,16 +81,19 @@ void RunDisplay::show(const RunProgress& progress) {
         100 * progress.loader_share));
   }
   if (arguments_.json) {
-    return print_json({{"step", progress.step},
-                       {"loss", step.loss()},
-                       {"lr", step.learning_rate()},
-                       {"loss_scale", step.loss_scale()},
-                       {"skipped", step.skipped()}});
+    Json line{{"step", progress.step},
+              {"loss", step.loss()},
+              {"lr", step.learning_rate()},
+              {"loss_scale", step.loss_scale()},
+              {"skipped", step.skipped()}};
+    if (tokens_ > 0) line["tokens"] = step.tokens();
+    return print_json(line);
   }
   steps_.show("step", progress.step, progress.total_steps, [&](double steps_per_s) {
     const MemoryUse memory = trainer_.memory();
     const double rate = steps_per_s * static_cast<double>(arguments_.batch);
-    const std::string speed = rate > 0 ? fmt::format("{:.0f} {}/s  ", rate, job_.takes_tokens ? "seq" : "img") : "";
+    const char* unit = tokens_ > 0 ? "tok" : job_.takes_tokens ? "seq" : "img";
+    const std::string speed = rate > 0 ? fmt::format("{:.0f} {}/s  ", in_tokens(rate), unit) : "";
     return fmt::format("loss {:.4f}  {}{}/{}", step.loss(), speed, memory.measured_bytes / 1_MiB,
                        format_bytes(memory.budget_bytes));
   });
@@ -94,6 +106,13 @@ void RunDisplay::show(const EpochScore& score) {
                                   job_.data.held_out_is_test ? "test data" : "held out", headline(score.metrics)));
   epochs_.push_back({{"epoch", score.epoch}, {"loss", score.metrics.loss}, {"accuracy", score.metrics.accuracy}});
   if (score.metrics.map) epochs_.back()["map"] = *score.metrics.map;
+  if (score.metrics.tokens == 0) return;
+  epochs_.back().erase("accuracy");
+  epochs_.back().update({{"perplexity", std::exp(score.metrics.loss)}, {"tokens", score.metrics.tokens}});
+}
+
+double RunDisplay::in_tokens(double samples) const {
+  return tokens_ > 0 ? samples * static_cast<double>(tokens_) / static_cast<double>(samples_) : samples;
 }
 
 Json RunDisplay::finish(const RunResult& result) {
@@ -111,6 +130,8 @@ Json RunDisplay::finish(const RunResult& result) {
     summary["sharded"] = plan.sharded;
     summary["measured_peak_bytes_by_rank"] = totals.peak_bytes_by_rank;
   }
+  if (arguments_.decoder || tokens_ > 0)
+    summary.update({{"tokens", tokens_}, {"tokens_per_s", in_tokens(result.time.samples_per_s)}});
   if (arguments_.skip_bad_images) summary["skipped_images"] = totals.skipped_images;
   if (result.score) {
     summary["epoch"] = result.score->epoch;
@@ -126,8 +147,8 @@ Json RunDisplay::finish(const RunResult& result) {
     print_classes(result.score->metrics, job_.info.class_names);
   }
   if (totals.skipped_images > 0) print_line(fmt::format("Bad images skipped: {}", totals.skipped_images));
-  print_line(fmt::format("{} steps, {:.1f} ms each, {:.0f} samples/s; peak memory {} measured, {} planned",
-                         trainer_.steps(), result.time.step_ms, result.time.samples_per_s,
+  print_line(fmt::format("{} steps, {:.1f} ms each, {:.0f} {}/s; peak memory {} measured, {} planned", trainer_.steps(),
+                         result.time.step_ms, in_tokens(result.time.samples_per_s), tokens_ > 0 ? "tokens" : "samples",
                          format_bytes(totals.peak_bytes), format_bytes(memory.planned_bytes)));
   if (!result.weights.empty()) print_line(fmt::format("The weights are in '{}'", printable(result.weights.native())));
   return summary;

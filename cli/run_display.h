@@ -23,6 +23,8 @@ class RunDisplay {
   void start(int64_t done);
   void show(const RunProgress& progress);
   void show(const EpochScore& score);
+  /// For a decoder, the tokens that count in so many samples. Else their own number.
+  double in_tokens(double samples) const;
 
   const Arguments& arguments_;
   const Job& job_;
@@ -31,6 +33,8 @@ class RunDisplay {
   Progress steps_;
   Progress scoring_;
   int64_t steps_shown_ = 0;
+  int64_t samples_ = 0;
+  int64_t tokens_ = 0;
   bool blamed_loader_ = false;
   Json epochs_ = Json::array();
 };

@@ -16,6 +16,7 @@ class RunFolder {
   ~RunFolder();
 
   std::filesystem::path weights() const { return path_ / "weights.safetensors"; }
+  std::filesystem::path model() const { return path_ / "model"; }
   std::filesystem::path state() const { return path_ / "run.state"; }
 
  private:

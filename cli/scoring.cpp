@@ -68,6 +68,7 @@ std::string headline(const Metrics& metrics) {
   std::string text = metrics.per_pixel ? fmt::format("mean IoU {:.2f}%, ", 100 * metrics.mean_iou) : "";
   if (metrics.map) text += fmt::format("mAP {:.2f}%, ", 100 * *metrics.map);
   if (!metrics.recall.empty()) text += fmt::format("accuracy {:.2f}%, ", 100 * metrics.accuracy);
+  if (metrics.tokens > 0) text += fmt::format("perplexity {:.2f}, ", std::exp(metrics.loss));
   return text + fmt::format("loss {:.4f}", metrics.loss);
 }
 
@@ -84,6 +85,7 @@ void add_scores(const Metrics& metrics, const std::vector<std::string>& names, J
   const int64_t classes = std::ssize(metrics.recall);
   if (metrics.map)
     object.update({{"map", *metrics.map}, {"classes", names}, {"average_precision", metrics.average_precision}});
+  if (metrics.tokens > 0) object["perplexity"] = std::exp(metrics.loss);
   if (classes == 0) return;
   object["accuracy"] = metrics.accuracy;
   if (metrics.per_pixel) object.update({{"mean_iou", metrics.mean_iou}, {"iou", metrics.iou}});

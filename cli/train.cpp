@@ -6,6 +6,7 @@
 #include "snug/cli/run_display.h"
 #include "snug/cli/run_folder.h"
 #include "snug/cli/values.h"
+#include "snug/cli/weights_output.h"
 #include "snug/runtime/fail.h"
 #include "snug/train/data/boxes/locations.h"
 #include "snug/train/loop/run_files.h"
@@ -28,11 +29,11 @@ void add_profile(const Arguments& arguments, const Job& job, Trainer& trainer, J
   }
 }
 
-RunOptions run_options(const Arguments& arguments) {
+RunOptions run_options(const Arguments& arguments, const WeightsOutput& weights) {
   return {.epochs = arguments.epochs,
           .steps = arguments.steps,
           .shuffle = !arguments.no_shuffle,
-          .weights = arguments.save_weights,
+          .weights = weights.file(),
           .state = arguments.state,
           .seconds_between_saves = arguments.save_every,
           .log = arguments.log,
@@ -69,22 +70,29 @@ void train_as(Arguments arguments) {
   const bool needs_folder = RunFolder::is_needed(arguments);
   if (arguments.typed.contains("--save-every") && arguments.state.empty() && !needs_folder)
     reject("--save-every needs --state");
+  if (arguments.typed.contains("--merge") && arguments.save_weights.empty() && !needs_folder)
+    reject("--merge needs --save-weights");
   std::optional<RunFolder> folder;
+  std::optional<WeightsOutput> weights(std::in_place, arguments);
   std::optional<OutputClaim> claim;
-  if (leads(arguments)) claim.emplace(outputs_of(run_options(arguments)));
+  if (leads(arguments)) claim.emplace(outputs_of(run_options(arguments, *weights)));
   Job job = open_job(arguments, Use::training);
   if (arguments.no_eval) job.data.held_out = nullptr;
-  const int64_t steps = total_steps(run_options(arguments), *job.data.train, arguments.batch, job.info.sizes());
+  const int64_t steps =
+      total_steps(run_options(arguments, *weights), *job.data.train, arguments.batch, job.info.sizes());
   check_length(arguments, steps);
   const Optimizer optimizer = optimizer_of(arguments, steps);
   Trainer trainer(make_plan(job.model, optimizer, job.device, job.options), job.device, job.start);
   check_learns(arguments, optimizer, trainer);
 
   if (needs_folder) {
-    arguments.save_weights = folder.emplace(arguments).weights();
+    folder.emplace(arguments);
+    arguments.save_weights = arguments.decoder || arguments.lora.rank > 0 ? folder->model() : folder->weights();
     arguments.state = folder->state();
+    weights.emplace(arguments);
   }
-  RunOptions run = run_options(arguments);
+  weights->check_room(trainer);
+  RunOptions run = run_options(arguments, *weights);
   run.info = job.info;
   const OutputClaim folder_claim(needs_folder && leads(arguments) ? Paths{run.state, run.weights} : Paths());
   RunDisplay display(arguments, job, trainer, needs_folder);
@@ -93,7 +101,10 @@ void train_as(Arguments arguments) {
   RunExtras extras{run.state.empty() ? "" : record_options(arguments, job, optimizer)};
   if (!needs_folder && !arguments.no_save && arguments.data != "synthetic")
     extras.last_resort = [&] { return folder.emplace(arguments).weights(); };
-  const RunResult result = run_claimed(trainer, job.data, run, extras);
+  RunResult result = run_claimed(trainer, job.data, run, extras);
+  // A cancelled run may have spared an earlier file, and what lies beside that is to stay as well.
+  if (!run.weights.empty() && (!result.cancelled || result.weights == run.weights))
+    result.weights = weights->finish(job, trainer, result.cancelled);
   if (result.out_of_patience && leads(arguments))
     print_note(fmt::format("stopped early, after step {} of {}: the best epoch was {} before", trainer.steps(), steps,
                            arguments.patience));

@@ -131,7 +131,9 @@ PlanOptions plan_options(const Arguments& arguments) {
           .shard = arguments.shard,
           .link_bytes_per_second = arguments.link.empty() ? 0 : parse_rate(arguments.link),
           .tile = arguments.tile,
-          .ema = arguments.ema};
+          .ema = arguments.ema,
+          .lora = arguments.lora,
+          .frozen = arguments.frozen};
 }
 
 Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {
@@ -142,7 +144,9 @@ Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {
   const bool cosine = schedule.kind == Schedule::Kind::cosine;
   const double momentum = arguments.momentum.value_or(0.9);
   // SGD's best rate depends on the scale of the pretrained weights' gradients, which AdamW divides out.
-  const bool untuned = !arguments.weights.empty() && !arguments.lr && !arguments.momentum && !arguments.nesterov;
+  const bool adapts = arguments.lora.rank > 0;
+  const bool untuned = !arguments.nesterov && (arguments.decoder || adapts ||
+                                               (!arguments.weights.empty() && !arguments.lr && !arguments.momentum));
   if (arguments.optimizer == "sgd" || (arguments.optimizer.empty() && !untuned)) {
     return Sgd{arguments.lr.value_or(cosine ? 0.05 * static_cast<double>(arguments.batch) / 256 : 0.01),
                momentum,
@@ -153,7 +157,10 @@ Optimizer optimizer_of(const Arguments& arguments, int64_t steps) {
                groups};
   }
   if (arguments.nesterov) reject("--nesterov is for sgd, not {}", arguments.optimizer);
-  const double own_lr = arguments.weights.empty() ? 0 : choose_model(arguments).fine_tuning_lr;
+  const double from_random = arguments.decoder ? 3e-4 : 0;
+  const double own_lr = adapts                      ? 2e-4
+                        : arguments.weights.empty() ? from_random
+                                                    : choose_model(arguments).fine_tuning_lr;
   const double usual_lr = cosine || arguments.weights.empty() ? 1e-3 : 2e-4;
   const double lr = arguments.lr.value_or(own_lr > 0 ? own_lr : usual_lr);
   if (arguments.optimizer == "adam") {

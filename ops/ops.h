@@ -110,6 +110,8 @@ struct CrossEntropyOptions {
   float label_smoothing = 0;
   /// One for each class, or none.
   std::vector<float> class_weights;
+  /// That of the classes: 1, or -1 for the last, as in a language model's [N,T,C].
+  int axis = 1;
 };
 /// The weighted mean over the whole batch's counted labels, and 0 if they weigh nothing. Takes [N,C] and up to three
 /// more axes, with labels of the same shape but for C.

@@ -23,6 +23,13 @@ struct LayerNormOptions {
 /// Over the last axis, with "weight" and "bias".
 Value layer_norm(const Scope& scope, Value x, const LayerNormOptions& options = {});
 
+/// x / sqrt(mean(x^2) + epsilon) over the last axis, times "weight".
+Value rms_norm(const Scope& scope, Value x, const LayerNormOptions& options = {});
+
+/// Rotary positions for a sequence whose heads, of D features each, lie side by side. Features i and i + D/2 of each
+/// head turn by an angle whose cosine and sine these [tokens, D/2] tensors hold. They get no gradient.
+Value rotary(Value x, Value cosines, Value sines);
+
 /// The exact form, with erf.
 Value gelu(Value x);
 /// The approximation with tanh.

@@ -54,6 +54,7 @@ Request make_request(const Model& model, const std::optional<Optimizer>& optimiz
     reject("the ranks must be 1 to {}, not {}", kMostRanks, options.ranks);
   if (!(options.link_bytes_per_second >= 0) || !std::isfinite(options.link_bytes_per_second))
     reject("the link's rate must be a positive number, not {}", options.link_bytes_per_second);
+  if (options.lora.rank > 0) options.freeze_norm = true;  // no file of adapters could hold other statistics
   if (options.ranks == 0) options.ranks = device.ranks();
   DeviceProfile profile = DeviceImpl::of(device).profile();
   if (options.ranks > 1) {

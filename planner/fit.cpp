@@ -24,13 +24,9 @@ int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, in
   Probe fits{0, static_cast<double>(first.device.overhead_bytes)};
   std::optional<Probe> fails;
   for (int64_t n = guess, range = INT64_MAX;;) {
-    Request request = request_for(n);
-    request.strips = Strips::never;
-    request.options.micro_batch = 0;
-    request.options.min_micro_batch = request.options.batch;
     double bytes = INFINITY;
     try {
-      bytes = static_cast<double>(Chooser(request).minimum_bytes());
+      bytes = static_cast<double>(Chooser(request_for(n)).minimum_bytes());
     } catch (const InputError&) {
       // Past a limit of the device. Any other fault shows where nothing has worked yet.
       if (n == 1 || (fits.n == 0 && fails && std::isfinite(fails->bytes))) throw;
@@ -50,6 +46,13 @@ int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, in
   }
 }
 
+Request unsplit(Request request) {
+  request.strips = Strips::never;
+  request.options.micro_batch = 0;
+  request.options.min_micro_batch = request.options.batch;
+  return request;
+}
+
 }  // namespace
 
 int64_t largest_batch(const Model& model, const Optimizer& optimizer, const Device& device,
@@ -57,7 +60,7 @@ int64_t largest_batch(const Model& model, const Optimizer& optimizer, const Devi
   Request request = make_request(model, optimizer, device, options);
   const auto with_batch = [&](int64_t batch) {
     request.options.batch = batch;
-    return request;
+    return unsplit(request);
   };
   return largest_that_fits(with_batch, std::max<int64_t>(1, options.batch), 1);
 }
@@ -67,9 +70,15 @@ int64_t largest_size(const std::function<Model(int64_t side)>& model_for, int64_
   Request request = make_request(model_for(std::max<int64_t>(1, guess)), optimizer, device, options);
   const auto with_size = [&](int64_t side) {
     request.model = model_for(side);
-    return request;
+    return unsplit(request);
   };
   return largest_that_fits(with_size, std::max<int64_t>(1, guess), 2);
+}
+
+int64_t longest_context(const std::function<Model(int64_t tokens)>& model_for, int64_t guess,
+                        const Optimizer& optimizer, const Device& device, const PlanOptions& options) {
+  const auto with_tokens = [&](int64_t tokens) { return make_request(model_for(tokens), optimizer, device, options); };
+  return largest_that_fits(with_tokens, std::max<int64_t>(1, guess), 1);
 }
 
 }  // namespace snug

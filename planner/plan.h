@@ -12,7 +12,7 @@
 
 namespace snug {
 
-/// The type of products and activations. Weights, their gradients and the optimizer's state are always FP32.
+/// The type of products and activations. Trained weights, their gradients and the optimizer's state are FP32.
 enum class Precision : uint8_t {
   automatic,  // FP16 on a GPU, FP32 on the CPU
   fp32,
@@ -32,6 +32,27 @@ enum class Shard : uint8_t {
   automatic,  // whichever is estimated to be faster within the budget
   always,
   never,
+};
+
+/// Low-rank adapters, as in PEFT. An adapted layer NAME gives W x + alpha / rank * B A x, where A is the parameter
+/// "NAME.lora_A.weight" and B, which starts as zeros, is "NAME.lora_B.weight". The model's own weights are frozen.
+struct Lora {
+  int64_t rank = 0;  // 0 for no adapters
+  double alpha = 0;  // 0 means twice the rank
+  /// The linear layers whose names are these, or end in a dot and one of these. With none, it is all those in the
+  /// model's blocks, which are the scopes with a number in their names.
+  std::vector<std::string> targets;
+  /// The linear layers after the last block are trained in full, as a new classifier must be.
+  bool trains_head = false;
+
+  double scale() const { return alpha > 0 ? alpha / static_cast<double>(rank) : 2; }
+};
+
+/// How the weights that are not trained are stored.
+enum class Frozen : uint8_t {
+  automatic,  // `narrow` under adapters, and else in FP32
+  narrow,     // in the plan's precision, wherever the model reads them in no other
+  nf4,        // the same, but those of the blocks' linear layers in QLoRA's 4 bits
 };
 
 struct PlanOptions {
@@ -77,6 +98,8 @@ struct PlanOptions {
   int64_t tile = 0;
   /// Keeps a moving average of the weights with this decay, for `Trainer::use_average`. 0 keeps none.
   double ema = 0;
+  Lora lora;
+  Frozen frozen = Frozen::automatic;
 };
 
 /// What fills the peak. The parts add up to it.

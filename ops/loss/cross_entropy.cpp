@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "snug/ops/conv/spatial.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
 #include "snug/runtime/ir/tile.h"
@@ -63,21 +64,27 @@ Value cross_entropy(Value logits, Value labels, const CrossEntropyOptions& optio
     if (type.rank() < 2 || type.rank() > 5) {
       reject("needs logits of [samples,classes] and up to 3 more axes, not {}", to_string(type.shape));
     }
+    const int axis = axis_index(type.shape, options.axis);
+    if (axis != 1 && axis != type.rank() - 1) reject("the classes must be axis 1 or the last, not {}", options.axis);
     Shape per_label = type.shape;
-    per_label.erase(per_label.begin() + 1);
+    per_label.erase(per_label.begin() + axis);
     if (per_label != labels.shape()) {
       reject("logits {} and labels {} do not match", to_string(type.shape), to_string(labels.shape()));
     }
-    return target_for(type.shape[1], options);
+    return target_for(type.shape[axis], options);
   });
   Graph& graph = Graph::of(logits);
   graph.limit_labels(graph.storage(labels), target.range);
-  if (type.rank() % 2 == 1) {
+  if (axis_index(type.shape, options.axis) > 1) {
+    logits = as_rows(logits);
+    labels = reshape(labels, {type.shape[0], logits.shape()[1]});
+  } else if (type.rank() % 2 == 1) {
     logits = as_image(logits);
     labels = reshape(labels, {type.shape[0], logits.shape()[2], logits.shape()[3]});
   }
   const auto with_weights = [&](std::vector<Value> inputs) {
-    if (!options.class_weights.empty()) inputs.push_back(graph.root().constant({type.shape[1]}, options.class_weights));
+    if (!options.class_weights.empty())
+      inputs.push_back(graph.root().constant({target.range.classes}, options.class_weights));
     return inputs;
   };
   const Value weight = whole(sum(emit(WeighLabels(target.range), with_weights({labels}))), "cross_entropy");

@@ -9,10 +9,10 @@ namespace {
 
 using namespace cuda;
 
-template <typename T, bool Whole>
+template <typename T, typename Stored, bool Whole>
 struct PickVector {
   T* out;
-  const float* table;
+  const Stored* table;
   const int32_t* ids;
   int64_t rows;
   int64_t features;
@@ -23,8 +23,8 @@ struct PickVector {
     const int64_t feature = (index - token * vectors) * kVector;
     const auto count = static_cast<int>(std::min<int64_t>(features - feature, +kVector));
     const int64_t id = ids[token];
-    const auto row =
-        id >= 0 && id < rows ? Vector<float>::load<Whole>(table + id * features + feature, count) : Vector<float>();
+    const auto row = id >= 0 && id < rows ? Vector<Stored>::template load<Whole>(table + id * features + feature, count)
+                                          : Vector<Stored>();
     Vector<T> result;
 #pragma unroll
     for (int i = 0; i < kVector; ++i) result.set(i, row[i]);
@@ -92,11 +92,11 @@ __global__ void __launch_bounds__(kThreads)
 void Embedding::run_cuda(const Call& call, Context& context) const {
   const Tensor& table = call.inputs[0];
   const Tensor& out = call.outputs[0];
-  with_float(out.dtype, [&]<typename T>(Tag<T>) {
+  with_floats(out.dtype, table.dtype, [&]<typename T, typename Stored>(Tag<T>, Tag<Stored>) {
     with_flag(out.channels() % kVector == 0, [&]<bool Whole>(std::bool_constant<Whole>) {
       for_each_index(context, out.rows() * ceil_div(out.channels(), kVector),
-                     PickVector<T, Whole>{out.as<T>(), table.as<float>(), call.inputs[1].as<int32_t>(), table.rows(),
-                                          table.channels()});
+                     PickVector<T, Stored, Whole>{out.as<T>(), table.as<Stored>(), call.inputs[1].as<int32_t>(),
+                                                  table.rows(), table.channels()});
     });
   });
 }

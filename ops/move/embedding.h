@@ -4,7 +4,7 @@
 
 namespace snug {
 
-/// (FP32 table, ids) -> the table's rows in `dtype`, so that the table is never cast. An id outside it gives zeros.
+/// (table, ids) -> the table's rows in `dtype`, so that the table is never cast. An id outside it gives zeros.
 class Embedding final : public Op {
  public:
   Embedding(DType dtype, int64_t padding) : dtype_(dtype), padding_(padding) {}

@@ -14,7 +14,8 @@ void Embedding::run_cpu(const Call& call) const {
     for (int64_t token = first; token < first + count; ++token) {
       const int64_t id = call.inputs[1].as<int32_t>()[token];
       if (id >= 0 && id < table.shape[0]) {
-        cpu::store_run(out, token * features, features, table.as<float>() + id * features);
+        cpu::convert(table.data + id * features * size_of(table.dtype), table.dtype, out.data + token * row_bytes,
+                     out.dtype, features);
       } else {
         std::memset(out.data + token * row_bytes, 0, row_bytes);
       }

@@ -34,7 +34,9 @@ void narrow_inputs(StepGraphs& step) {
     rewrite(*graph, [&](const Node& node, const Readers& /*readers*/) -> std::vector<Value> {
       const State* input = input_state(*graph, node.inputs[0]);
       if (!input || !is_half(needed_type(node)) || !is_half(stored.at(input->name))) return {};
-      graph->retype_input(node.inputs[0], needed_type(node));
+      State narrow = *input;
+      narrow.type.dtype = needed_type(node);
+      graph->redeclare(narrow);
       return {node.inputs[0]};
     });
   }

@@ -66,7 +66,7 @@ std::vector<Value> read_padded_logits(const Node& node) {
   if (!section || section->stretch.first > 0 || section->stretch.count != logits.channels()) return {};
   const Value wide = graph.producer(cut)->inputs[0];
   if (type_of(wide).strides()[section->axis] != 1) return {};
-  logits.shape[1] = wide.shape()[section->axis];
+  logits.shape[standard_order(logits.rank()).back()] = wide.shape()[section->axis];
   std::vector<Value> inputs = node.inputs;
   inputs[0] = emit(View(logits), {wide}, node.scope);
   return Graph::of(wide).add(node.op, inputs, node.scope);

@@ -64,6 +64,7 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
   const bool rewrite = r.options.rewrite;
   const bool half = is_half(r.precision());
   const bool trains = r.optimizer.has_value();
+  const bool adapts = r.options.lora.rank != 0;
   const bool split = samples < r.rank_batch();
   const auto cast_once = [&r, samples](StepGraphs& step) {
     if (may_be_finer(step, r, samples))
@@ -76,6 +77,9 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
   return {
       {"trace", true, on_each_variant([&r, samples](StepGraphs& step) { trace_step(step, r, samples); })},
       {"fuse_attention", rewrite, on_forward(fuse_attention)},
+      {"add_adapters", adapts, on_each_variant([&r](StepGraphs& step) { add_adapters(step, r.options.lora); })},
+      {"store_frozen_weights", adapts || r.options.frozen != Frozen::automatic,
+       on_each_variant([&r](StepGraphs& step) { store_frozen_weights(step, r); })},
       {"narrow_activations", half, on_forward(narrow_activations)},
       {"sink_views", rewrite, on_forward(sink_views)},
       {"hoist_convolutions", rewrite, on_forward(hoist_convolutions)},

@@ -7,6 +7,10 @@ namespace snug {
 
 /// Makes the attention op of a product, a scale, masks and biases, a softmax, a dropout and a second product.
 void fuse_attention(Graph& graph);
+/// Adds `PlanOptions::lora`'s adapters to linear layers, and marks the other weights as their base.
+void add_adapters(StepGraphs& step, const Lora& lora);
+/// Stores the weights that are not trained as `PlanOptions::frozen` says.
+void store_frozen_weights(StepGraphs& step, const Request& request);
 /// Arithmetic with a number widens 16 bits to FP32. Between two products, this narrows such a value again before an op
 /// would keep it for its gradient.
 void narrow_activations(Graph& graph);

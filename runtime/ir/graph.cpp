@@ -184,9 +184,10 @@ void Graph::limit_labels(Value labels, LabelRange range, bool lenient) {
   states_[state].labels = range;
 }
 
-void Graph::retype_input(Value input, DType dtype) {
-  values_[id(input)].type.dtype = dtype;
-  states_[info(input).state].type.dtype = dtype;
+void Graph::redeclare(const State& state) {
+  const int index = state_by_name_.at({state.role, state.name});
+  values_[id(latest_[index])].type = state.held_type();
+  states_[index] = state;
 }
 
 std::vector<Node> Graph::take_nodes() {

@@ -95,8 +95,8 @@ class Graph {
 
   /// Has each batch checked, as far as `labels` are elements of an input.
   void limit_labels(Value labels, LabelRange range, bool lenient = false);
-  /// Changes the type in which an input is stored. The caller replaces every reader.
-  void retype_input(Value input, DType dtype);
+  /// Changes how a state that nothing writes is stored. The caller replaces every reader.
+  void redeclare(const State& state);
 
   /// For passes: empties the node list, which `restore` and `add` then refill in order.
   std::vector<Node> take_nodes();

@@ -11,7 +11,7 @@ namespace snug {
 
 /// What a tensor that outlives a program is for. With the name, it identifies the tensor in every program of a plan.
 enum class Role : uint8_t {
-  parameter,          // FP32 master weights
+  parameter,          // FP32 master weights, or frozen ones in whatever type
   statistic,          // saved with the weights, but not learned
   pending_statistic,  // a statistic as the pieces have moved it; the update commits it
   gradient,           // summed over the pieces
@@ -39,6 +39,17 @@ struct Shards {
   int held = 0;          // by each rank: its own alone, or all
 };
 
+/// What a weight is to a model with adapters.
+enum class Tuning : uint8_t {
+  plain,
+  base,     // never changes, and is in no file that training writes
+  adapter,  // was added to the model
+};
+
+/// A 4-bit weight lies in blocks of this many elements, each an FP32 scale and then half a byte for each element.
+inline constexpr int64_t kNf4Block = 64;
+inline constexpr Bytes kNf4BlockBytes = sizeof(float) + kNf4Block / 2;
+
 struct State {
   Role role = Role::control;
   std::string name;
@@ -47,12 +58,18 @@ struct State {
   std::optional<LabelRange> labels;
   bool per_sample = false;  // for an output: whether its leading axis is the batch
   Shards shards;
-  bool frozen = false;  // for a parameter: the model itself keeps it from being trained
+  bool frozen = false;  // for a parameter: the model itself, or an adapter on it, keeps it from being trained
+  Tuning tuning = Tuning::plain;
+  bool inputs_first = false;  // for a weight with an adapter: whether it is [inputs, outputs], as GPT-2's are
+  bool nf4 = false;
 
   /// As ops see it.
-  TensorType held_type() const { return shards.held == 1 ? TensorType{{shards.elements}, type.dtype} : type; }
+  TensorType held_type() const {
+    if (nf4) return {{(type.elements() + kNf4Block - 1) / kNf4Block, kNf4BlockBytes}, DType::u8};
+    return shards.held == 1 ? TensorType{{shards.elements}, type.dtype} : type;
+  }
   Bytes held_bytes() const {
-    return shards.held > 0 ? shards.held * shards.elements * size_of(type.dtype) : type.bytes();
+    return shards.held > 0 ? shards.held * shards.elements * size_of(type.dtype) : held_type().bytes();
   }
 };
 

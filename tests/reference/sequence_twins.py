@@ -1,5 +1,6 @@
 """PyTorch's side of tests/support/sequence_op_cases.cpp."""
 
+import torch
 import torch.nn.functional as F
 
 
@@ -9,6 +10,16 @@ def linear(t, scope, x):
 
 def norm(t, x):
     return F.layer_norm(x, x.shape[-1:], t["bn.weight"], t["bn.bias"])
+
+
+def rms(t):
+    return F.rms_norm(t["x0"], t["x0"].shape[-1:], t["bn.weight"], 1e-5)
+
+
+def turned(x, pairs):
+    angles = 0.3 * torch.arange(x.shape[1])[:, None, None] / torch.arange(1, pairs + 1)
+    a, b = x.unflatten(2, (-1, 2, pairs)).unbind(3)
+    return torch.stack([a * angles.cos() - b * angles.sin(), b * angles.cos() + a * angles.sin()], 3).flatten(2)
 
 
 def widen_and_narrow(t, x):
@@ -32,6 +43,10 @@ SEQUENCE_TWINS = {
     "gelu": lambda t: F.gelu(2 * t["x0"]),
     "layer_norm": lambda t: norm(t, t["x0"]),
     "layer_norm_odd": lambda t: norm(t, t["x0"]),
+    "rms_norm": rms,
+    "rms_norm_odd": rms,
+    "rotary": lambda t: turned(t["x0"], 4),
+    "rotary_odd": lambda t: turned(t["x0"], 3),
     "norm_before": norm_before,
     "norm_before_odd": norm_before,
     "norm_after": lambda t: norm(t, t["x0"] + widen_and_narrow(t, t["x0"])),

@@ -6,6 +6,21 @@ namespace {
 // Scopes named "bn" get weights that are not ones and zeros.
 Value norm(const Scope& s, const Values& x) { return layer_norm(s / "bn", x[0]); }
 
+Value rms(const Scope& s, const Values& x) { return rms_norm(s / "bn", x[0]); }
+
+// The angle of token t and pair i is 0.3 t / (i + 1).
+auto turned(int64_t pairs) {
+  return [=](const Scope& s, const Values& x) {
+    const int64_t tokens = x[0].shape()[1];
+    std::vector<float> angles;
+    for (int64_t t = 0; t < tokens; ++t) {
+      for (int64_t i = 0; i < pairs; ++i) angles.push_back(0.3F * static_cast<float>(t) / static_cast<float>(i + 1));
+    }
+    const Value angle = s.constant({tokens, pairs}, angles);
+    return rotary(x[0], cos(angle), sin(angle));
+  };
+}
+
 Value widen_and_narrow(const Scope& s, Value x) {
   const int64_t features = x.shape().back();
   return linear(s / "down", gelu(linear(s / "up", x, {.features = 2 * features})), {.features = features});
@@ -62,6 +77,12 @@ std::vector<OpCase> sequence_op_cases() {
       {"layer_norm_large", {{301, 776}}, norm, 5, false, true},
       {"layer_norm_wide", {{7, 4104}}, norm, 3, false, true},
       {"layer_norm_wide_odd", {{2, 8203}}, norm, 3, false, true},
+      {"rms_norm", {{5, 16}}, rms},
+      {"rms_norm_odd", {{2, 3, 13}}, rms},
+      {"rms_norm_large", {{301, 776}}, rms, 3, false, true},
+      {"rotary", {{5, 24}}, turned(4)},
+      {"rotary_odd", {{3, 6}}, turned(3)},
+      {"rotary_large", {{301, 384}}, turned(32), 3, false, true},
       {"norm_before", {{4, 8}}, norm_before},
       {"norm_before_odd", {{3, 7}}, norm_before},
       {"norm_before_large", {{150, 264}}, norm_before, 3, false, true},

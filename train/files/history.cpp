@@ -53,6 +53,7 @@ EpochScore score_from_json(const Json& fields) {
   if (fields.contains("map")) score.metrics.map = fields["map"].get<double>();
   for (const Json& precision : fields.value("precisions", Json::array()))
     score.metrics.average_precision.push_back(precision.is_null() ? NAN : precision.get<double>());
+  score.metrics.tokens = whole_number(fields.value("tokens", Json(0)), kMostCount);
   return score;
 }
 
@@ -149,6 +150,7 @@ std::string History::to_text() const {
                       {"step", kept->step},
                       {"loss", metrics.loss},
                       {"samples", metrics.samples},
+                      {"tokens", metrics.tokens},
                       {"classes", metrics.recall.size()},
                       {"confusion", confusion_to_text(metrics.confusion)},
                       {"per_pixel", metrics.per_pixel}};

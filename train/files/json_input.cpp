@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "snug/runtime/text.h"
+#include "snug/train/files/input_file.h"
 
 namespace snug {
 namespace {
@@ -82,6 +83,14 @@ int64_t whole_number(const nlohmann::json& value, int64_t most, int64_t least) {
   throw JsonLimit(fmt::format("it has {} in place of a whole number from {} to {}",
                               value.is_number() ? value.dump() : std::string("some ") + value.type_name(), least,
                               most));
+}
+
+std::string read_small_file(const std::filesystem::path& path) {
+  const InputFile file = InputFile::open(path);
+  if (file.size() > 16_MiB) reject("'{}' has {} bytes, but the most is 16 MiB", file.name(), file.size());
+  std::string text(file.size(), 0);
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  return text;
 }
 
 }  // namespace snug

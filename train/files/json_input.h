@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <filesystem>
+
 #include "snug/runtime/fail.h"
 
 // JSON from a file that may be damaged.
@@ -40,6 +42,15 @@ auto read_json(const std::string& text, const std::string& complaint, const Read
   } catch (const JsonLimit& limit) {
     reject("{}: {}", complaint, limit.what());
   }
+}
+
+/// Throws InputError for a file that is missing, or larger than any table of names.
+std::string read_small_file(const std::filesystem::path& path);
+
+/// `read_json` of a file. The complaint says what is wrong with one that is damaged.
+template <typename Read>
+auto read_json_file(const std::filesystem::path& path, const char* complaint, const Read& read) {
+  return read_json(read_small_file(path), fmt::format("'{}' is damaged: {}", path.string(), complaint), read);
 }
 
 }  // namespace snug

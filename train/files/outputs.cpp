@@ -89,6 +89,17 @@ void check_room(const std::vector<std::pair<fs::path, Bytes>>& needs) {
   }
 }
 
+void write_copy(const fs::path& path, const InputFile& source) {
+  AtomicFile copy(path);
+  std::vector<std::byte> buffer;
+  for (Bytes at = 0; at < source.size(); at += std::ssize(buffer)) {
+    buffer.resize(std::min(1_MiB, source.size() - at));
+    source.read(at, buffer);
+    copy.write(buffer);
+  }
+  copy.commit();
+}
+
 fs::path aside_from(const fs::path& path, int64_t number) {
   if (number == 0) return path;
   const fs::path file = fs::is_symlink(path) ? real_path(path) : path;

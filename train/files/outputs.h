@@ -5,6 +5,7 @@
 
 #include "snug/runtime/output_file.h"
 #include "snug/train/data/dataset.h"
+#include "snug/train/files/input_file.h"
 
 // What is checked of the files to be written, before any long work. An empty path is no file.
 namespace snug {
@@ -42,5 +43,8 @@ void check_room(const std::vector<std::pair<std::filesystem::path, Bytes>>& need
 std::filesystem::path aside_from(const std::filesystem::path& path, int64_t number);
 /// The first such number at which there is nothing to lose.
 int64_t first_free_aside(const std::filesystem::path& path);
+
+/// A failure leaves an earlier file whole.
+void write_copy(const std::filesystem::path& path, const InputFile& source);
 
 }  // namespace snug

@@ -64,6 +64,9 @@ WeightsInfo Provenance::complete(WeightsInfo info, const std::vector<std::vector
     info.size = size_of_inputs(variants[0]);
     for (size_t v = 1; v < variants.size(); ++v) info.other_sizes.push_back(size_of_inputs(variants[v]));
   }
+  info.lora_alpha = lora_alpha;
+  info.base = lora_alpha > 0 && !start.empty() ? fs::absolute(start).lexically_normal().string() : "";
+  info.base_checksum = base_checksum;
   if (!from_data_.split) return info;
   if (info.class_names.empty()) info.class_names = from_data_.class_names;
   info.resize = resize_.value_or(info.resize);

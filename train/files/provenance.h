@@ -13,6 +13,8 @@ class Provenance {
   WeightsInfo complete(WeightsInfo info, const std::vector<std::vector<Field>>& variants) const;
 
   std::filesystem::path start;  // the weights file, if any
+  double lora_alpha = 0;
+  uint32_t base_checksum = 0;
 
  private:
   std::weak_ptr<const Dataset> data_;

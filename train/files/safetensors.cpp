@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/convert.h"
@@ -43,6 +44,23 @@ void decode_widened(const std::byte* source, void* target, DType dtype, int64_t 
   }
 }
 
+// With 4 bits of exponent there is no infinity, and only all ones are NaN.
+template <int FractionBits>
+void decode_byte_floats(const std::byte* source, void* target, DType dtype, int64_t count) {
+  constexpr int kOne = 1 << FractionBits;
+  constexpr int kBias = 63 >> FractionBits;
+  constexpr int kFirstSpecial = FractionBits == 3 ? 0x7f : 0x7c;
+  for (int64_t i = 0; i < count; ++i) {
+    const int bits = std::to_integer<int>(source[i]) & 0x7f;
+    const int exponent = bits / kOne;
+    float value = std::ldexp(static_cast<float>(bits % kOne + (exponent > 0 ? kOne : 0)),
+                             std::max(exponent, 1) - kBias - FractionBits);
+    if (bits >= kFirstSpecial) value = bits % kOne == 0 ? INFINITY : NAN;
+    if (std::to_integer<int>(source[i]) != bits) value = -value;
+    cpu::convert(&value, DType::f32, static_cast<std::byte*>(target) + i * size_of(dtype), dtype, 1);
+  }
+}
+
 // Converting a model to halves can take its counters along, and a cast of their infinities would be undefined.
 void decode_floats_to_integers(const Encoding& encoding, const std::byte* source, void* target, DType dtype,
                                int64_t count) {
@@ -63,9 +81,20 @@ const Encoding* find_encoding(const std::string& dtype) {
       {"I32", {4, decode_native<DType::i32>}}, {"U32", {4, decode_widened<uint32_t>}},
       {"I16", {2, decode_widened<int16_t>}},   {"U16", {2, decode_widened<uint16_t>}},
       {"I8", {1, decode_widened<int8_t>}},     {"U8", {1, decode_native<DType::u8>}},
-      {"BOOL", {1, decode_native<DType::u8>}}};
+      {"BOOL", {1, decode_native<DType::u8>}}, {"F8_E4M3", {1, decode_byte_floats<3>}},
+      {"F8_E5M2", {1, decode_byte_floats<2>}}};
   const auto found = encodings.find(dtype);
   return found == encodings.end() ? nullptr : &found->second;
+}
+
+const char* spelling_of(DType dtype) {
+  switch (dtype) {
+    case DType::f32: return "F32";
+    case DType::f16: return "F16";
+    case DType::bf16: return "BF16";
+    case DType::u8: return "U8";
+    default: return "I64";
+  }
 }
 
 std::string read_header(const InputFile& file) {
@@ -108,34 +137,72 @@ void check_filled(const InputFile& file, std::vector<std::pair<Bytes, Bytes>> sp
   if (filled < data_bytes) reject("'{}' is damaged: {} bytes follow its last tensor", file.name(), data_bytes - filled);
 }
 
+std::vector<std::filesystem::path> shards_in(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  const auto holds = [&](const std::string& name) { return std::filesystem::exists(folder / name, ignored); };
+  if (holds(kModelFile)) return {folder / kModelFile};
+  if (!holds(kShardIndex)) {
+    if (holds(kAdapterFile)) return {folder / kAdapterFile};
+    reject("'{}' is a folder with no {}, {} or {}; snug reads weights only as safetensors", folder.string(), kModelFile,
+           kShardIndex, kAdapterFile);
+  }
+  const std::string index = folder / kShardIndex;
+  const auto names = read_json_file(index, "it does not list the shards", [](const Json& fields) {
+    std::set<std::string> listed;
+    for (const Json& name : fields.at("weight_map")) listed.insert(name.get<std::string>());
+    return listed;
+  });
+  std::vector<std::filesystem::path> shards;
+  for (const std::string& name : names) {
+    if (name.find('/') != std::string::npos)
+      reject("'{}' lists the shard '{}', which is in another folder", index, name);
+    if (!holds(name))
+      reject("the shard '{}' is missing; {} lists it as one of {}", (folder / name).string(), kShardIndex,
+             names.size());
+    shards.push_back(folder / name);
+  }
+  return shards;
+}
+
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(InputFile::open(path)) {
-  const std::string header = read_header(file_);
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : name_(path) {
+  std::error_code ignored;
+  for (const auto& shard : std::filesystem::is_directory(path, ignored) ? shards_in(path) : std::vector{path})
+    add_shard(shard);
+}
+
+void SafetensorsFile::add_shard(const std::filesystem::path& path) {
+  const InputFile& file = shards_.emplace_back(InputFile::open(path));
+  const std::string header = read_header(file);
   const Bytes data_start = kLengthBytes + std::ssize(header);
-  const Bytes data_bytes = file_.size() - data_start;
+  const Bytes data_bytes = file.size() - data_start;
   std::vector<std::pair<Bytes, Bytes>> spans;
   read_json(
-      header, fmt::format("'{}' is damaged: its header is not a table of tensors", name()), [&](const Json& table) {
+      header, fmt::format("'{}' is damaged: its header is not a table of tensors", file.name()),
+      [&](const Json& table) {
         for (const auto& [key, fields] : table.get_ref<const Json::object_t&>()) {
           if (key == "__metadata__") {
             if (!fields.is_null()) metadata_ = fields.get<Metadata>();
             continue;
           }
+          if (entries_.contains(key)) reject("'{}' holds '{}', and so does another shard", file.name(), key);
           const Json& offsets = fields.at("data_offsets");
           const auto [begin, end] =
               spans.emplace_back(whole_number(offsets.at(0), INT64_MAX), whole_number(offsets.at(1), INT64_MAX));
-          if (end < begin) reject("'{}' is damaged: '{}' has impossible offsets", name(), key);
-          const Shape shape = read_shape(file_, key, fields.at("shape").get_ref<const Json::array_t&>());
-          if (end > data_bytes) reject("'{}' is cut off: '{}' ends past the end of the file", name(), key);
-          const Entry& entry = entries_[key] = {key, fields.at("dtype").get<std::string>(), shape, data_start + begin};
+          if (end < begin) reject("'{}' is damaged: '{}' has impossible offsets", file.name(), key);
+          const Shape shape = read_shape(file, key, fields.at("shape").get_ref<const Json::array_t&>());
+          if (end > data_bytes) reject("'{}' is cut off: '{}' ends past the end of the file", file.name(), key);
+          const Entry& entry = entries_[key] = {key, fields.at("dtype").get<std::string>(), shape, data_start + begin,
+                                                shards_.size() - 1};
           // The narrowest of the types that snug does not read has 4 bits.
           const Encoding* encoding = find_encoding(entry.dtype);
           if (encoding ? element_count(shape) * encoding->size != end - begin : element_count(shape) / 2 > end - begin)
-            reject("'{}' is damaged: '{}' has {} bytes for the shape {}", name(), key, end - begin, to_string(shape));
+            reject("'{}' is damaged: '{}' has {} bytes for the shape {}", file.name(), key, end - begin,
+                   to_string(shape));
         }
       });
-  check_filled(file_, std::move(spans), data_bytes);
+  check_filled(file, std::move(spans), data_bytes);
 }
 
 void SafetensorsFile::read(const Entry& entry, int64_t first, int64_t count, void* target, DType dtype) const {
@@ -145,7 +212,8 @@ void SafetensorsFile::read(const Entry& entry, int64_t first, int64_t count, voi
   alignas(double) std::array<std::byte, kChunk * sizeof(double)> raw;
   for (int64_t done = 0; done < count; done += kChunk) {
     const int64_t length = std::min(kChunk, count - done);
-    file_.read(entry.offset + (first + done) * encoding->size, std::span(raw).first(length * encoding->size));
+    shards_[entry.shard].read(entry.offset + (first + done) * encoding->size,
+                              std::span(raw).first(length * encoding->size));
     std::byte* values = static_cast<std::byte*>(target) + done * size_of(dtype);
     if (entry.is_float() && !TensorType{{}, dtype}.is_float()) {
       decode_floats_to_integers(*encoding, raw.data(), values, dtype, length);
@@ -162,11 +230,8 @@ std::string safetensors_header(const std::vector<std::pair<std::string, TensorTy
   for (const auto& [name, type] : tensors) {
     if (as_utf8(name) != name) reject("cannot save '{}': the name of a tensor in a file must be UTF-8", as_utf8(name));
     if (table.contains(name)) reject("cannot save '{}': a file has that name for something else", name);
-    table[name] = {{"dtype", type.is_float()           ? "F32"
-                             : type.dtype == DType::u8 ? "U8"
-                                                       : "I64"},
-                   {"shape", type.shape},
-                   {"data_offsets", {offset, offset + type.bytes()}}};
+    table[name] = {
+        {"dtype", spelling_of(type.dtype)}, {"shape", type.shape}, {"data_offsets", {offset, offset + type.bytes()}}};
     offset += type.bytes();
   }
   std::string text = dump_within_limits(table, "the table of tensors");

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "snug/runtime/atomic_file.h"
+#include "snug/runtime/cpu/convert.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ir/limits.h"
 
@@ -14,14 +15,14 @@ namespace {
 struct FileTensor {
   std::string name;
   const Slot* slot;
-  const StoredSlots* stored;
+  const SlotGroup* group;
 };
 
 // The widest type first keeps every tensor aligned.
 std::vector<FileTensor> in_file_order(const std::vector<SlotGroup>& groups) {
   std::vector<FileTensor> tensors;
   for (const SlotGroup& group : groups) {
-    for (const auto& [name, slot] : group.slots) tensors.push_back({name, slot, group.stored});
+    for (const auto& [name, slot] : group.slots) tensors.push_back({name, slot, &group});
   }
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const FileTensor& tensor) { return size_of(tensor.slot->type.dtype); });
@@ -116,14 +117,22 @@ void write_slots(const std::filesystem::path& path, const std::vector<SlotGroup>
     if (io.peers.leads()) file.emplace(path).write(std::as_bytes(std::span(header)));
     for (const FileTensor& tensor : tensors) {
       const TensorType& type = tensor.slot->type;
-      const auto write = [&](int64_t /*first*/, int64_t count, void* values) {
+      const StoredSlots* stored = tensor.group->stored;
+      std::vector<uint16_t> halves;
+      const auto write = [&](int64_t first, int64_t count, void* values) {
         if (!file) return;
-        if (type.is_float() && !all_finite({static_cast<const float*>(values), static_cast<size_t>(count)}))
-          fail("training has diverged: '{}' is not finite, so it is not saved", tensor.name);
+        const std::span floats(static_cast<float*>(values), type.is_float() ? count : 0);
+        if (tensor.group->adjust) tensor.group->adjust(*tensor.slot, first, floats);
+        if (!all_finite(floats)) fail("training has diverged: '{}' is not finite, so it is not saved", tensor.name);
+        if (is_half(type.dtype)) {
+          halves.resize(count);
+          cpu::convert(values, DType::f32, halves.data(), type.dtype, count);
+          values = halves.data();
+        }
         file->write({static_cast<const std::byte*>(values), static_cast<size_t>(count * size_of(type.dtype))});
       };
-      if (tensor.stored && file) read_stored(*tensor.stored, *tensor.slot, write);
-      if (!tensor.stored && (file || SlotIo::is_scattered(*tensor.slot))) io.read(*tensor.slot, write);
+      if (stored && file) read_stored(*stored, *tensor.slot, write);
+      if (!stored && (file || SlotIo::is_scattered(*tensor.slot))) io.read(*tensor.slot, write);
     }
     if (file) file->commit();
   });

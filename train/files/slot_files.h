@@ -39,6 +39,8 @@ struct StoredSlots {
 struct SlotGroup {
   NamedSlots slots;
   const StoredSlots* stored = nullptr;
+  /// Changes a slot's floats from `first` on, on their way to the file.
+  std::function<void(const Slot&, int64_t first, std::span<float> values)> adjust;
 };
 
 /// Rank 0 writes, and the others lend their shards. A failure leaves an earlier file whole, and so does a value that is

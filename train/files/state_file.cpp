@@ -42,6 +42,12 @@ void check_same_model(const SafetensorsFile& file, const WeightsInfo& saved, con
     return info.size == Size2() ? "" : text.substr(1);
   };
   compare("model", saved.model, ours.model);
+  if (saved.lora_alpha > 0 && ours.lora_alpha > 0) {
+    compare("LoRA alpha", fmt::to_string(saved.lora_alpha), fmt::to_string(ours.lora_alpha));
+    if (saved.base_checksum != ours.base_checksum)
+      refuse_to_resume(file.name(), fmt::format("its adapters lie on other weights{}",
+                                                saved.base.empty() ? "" : ", which were in '" + saved.base + "'"));
+  }
   compare("input size", spell(saved), spell(ours));
   for (size_t i = 0; i < std::min(saved.class_names.size(), ours.class_names.size()); ++i)
     compare(fmt::format("class {}", i).c_str(), normal_name(saved.class_names[i]), normal_name(ours.class_names[i]));
@@ -193,12 +199,12 @@ Position carry_state_over(const std::filesystem::path& path, const PlanImpl& pla
   return header.position;
 }
 
-NamedSlots averaged_weight_slots(const StepPlan& plan, const SlotIo& io) {
-  NamedSlots slots = weight_slots(plan);
+NamedSlots averaged_weight_slots(const StepPlan& plan, const SlotIo& io, const std::string& prefix) {
+  NamedSlots slots = weight_slots(plan, prefix);
   const Slot* updates = plan.find(Role::control, kUpdates);
   if (!updates || io.read_array(*updates).values[0] == 0) return slots;
   for (auto& [name, slot] : slots) {
-    if (const Slot* average = plan.find(Role::optimizer, name + std::string(kAverageSuffix))) slot = average;
+    if (const Slot* average = plan.find(Role::optimizer, slot->name + std::string(kAverageSuffix))) slot = average;
   }
   return slots;
 }

@@ -48,7 +48,7 @@ Position read_state(const std::filesystem::path& path, const PlanImpl& plan, con
 Position carry_state_over(const std::filesystem::path& path, const PlanImpl& plan, const SlotIo& io);
 
 /// As `weight_slots`, with each weight's moving average in its place if there is one yet.
-NamedSlots averaged_weight_slots(const StepPlan& plan, const SlotIo& io);
+NamedSlots averaged_weight_slots(const StepPlan& plan, const SlotIo& io, const std::string& prefix = "");
 
 /// Throws the InputError for a state that differs from this run in such a way.
 [[noreturn]] void refuse_to_resume(const std::filesystem::path& state, const std::string& difference);

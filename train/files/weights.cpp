@@ -4,6 +4,7 @@
 #include <set>
 
 #include "snug/runtime/fail.h"
+#include "snug/train/files/adapters.h"
 
 namespace snug {
 namespace {
@@ -46,8 +47,16 @@ std::vector<const State*> trace_parameters(const Model& model, Graph& graph) {
   return parameters;
 }
 
-// Some files also hold the positions 0, 1, 2 and so on.
-bool is_no_weight(const std::string& name) { return name.starts_with(kStatePrefix) || name.ends_with(".position_ids"); }
+// Some files also hold the positions 0, 1, 2 and so on, or the rates at which rotary ones turn.
+bool is_no_weight(const std::string& name) {
+  return name.starts_with(kStatePrefix) || name.ends_with(".position_ids") || name.ends_with(".rotary_emb.inv_freq");
+}
+
+std::vector<const Slot*> own_parameters(const StepPlan& plan) {
+  std::vector<const Slot*> parameters = plan.slots_of(Role::parameter);
+  std::erase_if(parameters, [](const Slot* slot) { return slot->tuning == Tuning::adapter; });
+  return parameters;
+}
 
 bool differs_only_in_outputs(const Shape& ours, const Shape& theirs) {
   return !ours.empty() && !theirs.empty() && ours[0] != theirs[0] &&
@@ -56,7 +65,7 @@ bool differs_only_in_outputs(const Shape& ours, const Shape& theirs) {
 
 // The head if the file lacks it, and then the linear layers right before it that it lacks too, such as a pooler.
 std::set<std::string> absent_end(const SafetensorsFile& file, const StepPlan& plan, const NamedSlots& asked) {
-  std::vector<const Slot*> parameters = plan.slots_of(Role::parameter);
+  std::vector<const Slot*> parameters = own_parameters(plan);
   std::set<std::string> present{layer_of(parameters.front()->name)};
   for (const auto& [name, slot] : asked) {
     if (file.entries().contains(name)) present.insert(layer_of(slot->name));
@@ -67,7 +76,7 @@ std::set<std::string> absent_end(const SafetensorsFile& file, const StepPlan& pl
     const std::string layer = layer_of(slot->name);
     const Slot* weight = plan.find(Role::parameter, layer + ".weight");
     const bool may_start_new = absent.empty() || absent.contains(layer) || (weight && weight->type.rank() == 2);
-    if (present.contains(layer) || !may_start_new) break;
+    if (present.contains(layer) || !may_start_new || slot->tuning == Tuning::base) break;
     absent.insert(layer);
   }
   return absent;
@@ -89,7 +98,11 @@ void allow_extras(std::vector<std::string>& unexpected, const NamedSlots& loaded
 
 NamedSlots match(const SafetensorsFile& file, const StepPlan& plan, const TrainerOptions& options, bool trains) {
   std::vector<const Slot*> weights;
-  for (const auto& [name, slot] : weight_slots(plan)) weights.push_back(slot);
+  for (const auto& [name, slot] : all_weight_slots(plan)) {
+    // Beside adapters lies the head that was trained with them.
+    if (slot->tuning == Tuning::base || (slot->tuning == Tuning::plain && options.adapter.empty()))
+      weights.push_back(slot);
+  }
   NamedSlots slots = asked_of(file, weights, options.prefixes);
   const auto leave_out = [&](NamedSlots& some, const std::set<std::string>& layers) {
     std::erase_if(some, [&](const auto& named) { return layers.contains(layer_of(named.second->name)); });
@@ -109,9 +122,9 @@ NamedSlots match(const SafetensorsFile& file, const StepPlan& plan, const Traine
 
   Mismatch mismatch(file, slots);
   if (!options.prefixes.empty()) mismatch.unexpected.clear();
-  allow_extras(mismatch.unexpected, slots, !absent.empty() && mismatch.missing.empty());
-  if (trains) {
-    const std::string head = layer_of(plan.slots_of(Role::parameter).back()->name);
+  allow_extras(mismatch.unexpected, slots, (!absent.empty() || !options.adapter.empty()) && mismatch.missing.empty());
+  if (const Slot* last = trains ? own_parameters(plan).back() : nullptr; last && last->tuning != Tuning::base) {
+    const std::string head = layer_of(last->name);
     const size_t resized = std::erase_if(mismatch.different, [&](const auto& named) {
       return layer_of(named.second->name) == head &&
              differs_only_in_outputs(named.second->type.shape, file.entries().at(named.first).shape);
@@ -125,13 +138,23 @@ NamedSlots match(const SafetensorsFile& file, const StepPlan& plan, const Traine
 
 }  // namespace
 
-NamedSlots weight_slots(const StepPlan& plan, const std::string& prefix) {
+NamedSlots all_weight_slots(const StepPlan& plan) {
   NamedSlots slots;
   for (const Role role : {Role::parameter, Role::statistic}) {
-    for (const Slot* slot : plan.slots_of(role)) slots.emplace_back(prefix + slot->name, slot);
+    for (const Slot* slot : plan.slots_of(role)) slots.emplace_back(slot->name, slot);
   }
   return slots;
 }
+
+NamedSlots weight_slots(const StepPlan& plan, const std::string& prefix) {
+  NamedSlots slots;
+  for (const auto& [name, slot] : all_weight_slots(plan)) {
+    if (slot->tuning != Tuning::base) slots.emplace_back(prefix + name, slot);
+  }
+  return slots;
+}
+
+std::string weights_prefix(const StepPlan& plan) { return has_adapters(plan) ? kPeftScope : ""; }
 
 Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan) {
   Mismatch mismatch(file, weight_slots(plan));
@@ -140,10 +163,11 @@ Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan) {
 }
 
 NamedSlots match_all_weights(const SafetensorsFile& file, const StepPlan& plan, const Prefixes& prefixes) {
-  return match(file, plan, {.prefixes = prefixes}, false);
+  return holds_adapters(file) ? match_adapters(file, plan) : match(file, plan, {.prefixes = prefixes}, false);
 }
 
 NamedSlots match_weights(const SafetensorsFile& file, const StepPlan& plan, const TrainerOptions& options) {
+  if (holds_adapters(file)) reject("'{}' holds adapters, and not the weights under them", file.name());
   return match(file, plan, options, !plan.programs[Phase::update].launches.empty());
 }
 
@@ -158,7 +182,9 @@ int64_t classes_in_weights(const std::filesystem::path& path, const Model& model
   const SafetensorsFile file(path);
   Graph graph;
   const std::vector<const State*> parameters = trace_parameters(model, graph);
-  const auto asked = asked_of(file, parameters, prefixes);
+  auto asked = asked_of(file, parameters, prefixes);
+  if (!asked.empty() && file.entries().contains(kPeftScope + asked.back().first))
+    asked.back().first.insert(0, kPeftScope);
   if (asked.empty() || asked.back().second != parameters.back()) return 0;
   const auto head = file.entries().find(asked.back().first);
   return head == file.entries().end() || head->second.shape.empty() ? 0 : head->second.shape[0];

@@ -8,8 +8,12 @@ namespace snug {
 
 using Prefixes = decltype(TrainerOptions::prefixes);
 
-/// Parameters and running statistics: PyTorch's state dict. `prefix` goes before each name.
+/// Parameters and running statistics: PyTorch's state dict.
+NamedSlots all_weight_slots(const StepPlan& plan);
+/// Those that training's files hold, which is all but the base under adapters. `prefix` goes before each name.
 NamedSlots weight_slots(const StepPlan& plan, const std::string& prefix = "");
+/// What goes before their names in a weights file: under adapters, the scope in which PEFT wraps a model.
+std::string weights_prefix(const StepPlan& plan);
 
 /// By their exact names. Passes over what else a state file holds.
 Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan);

@@ -53,6 +53,8 @@ Metadata to_metadata(const WeightsInfo& info) {
   if (info.split) fields["split"]["share"] = info.split->share;
   if (info.split && info.split->share > 0)
     fields["split"].update({{"seed", info.split->seed}, {"cuts", info.split->cuts}, {"trained_on", info.trained_on}});
+  if (info.lora_alpha > 0)
+    fields["lora"] = {{"alpha", info.lora_alpha}, {"base", text_to_json(info.base)}, {"checksum", info.base_checksum}};
   return {{kInfoKey, dump_within_limits(fields, "the class names")}};
 }
 
@@ -70,6 +72,11 @@ WeightsInfo read_weights_info(const std::filesystem::path& path) {
       info.other_sizes.push_back(size_from_json(size));
     if (fields.contains("mean")) info.normalization = {fields["mean"], fields.at("std")};
     if (fields.contains("split")) read_split(fields["split"], info);
+    if (fields.contains("lora")) {
+      info.lora_alpha = fields["lora"].at("alpha");
+      info.base = text_from_json(fields["lora"].at("base"));
+      info.base_checksum = whole_number(fields["lora"].at("checksum"), UINT32_MAX);
+    }
     return info;
   });
 }

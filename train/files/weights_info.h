@@ -22,6 +22,10 @@ struct WeightsInfo {
   /// With a split, a few of the files that it trained on: checksums of their contents, by keys of their names.
   std::map<uint64_t, uint32_t> trained_on;
   NormalizeOptions normalization;
+  /// For adapters: their alpha, and the weights that they lie on, by path and by a checksum of a sample of them.
+  double lora_alpha = 0;
+  std::string base;
+  uint32_t base_checksum = 0;
 
   std::vector<Size2> sizes() const;
 };

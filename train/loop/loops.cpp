@@ -14,6 +14,7 @@
 #include "snug/train/data/data_checks.h"
 #include "snug/train/data/feed.h"
 #include "snug/train/data/images/mask_set.h"
+#include "snug/train/data/token_fields.h"
 #include "snug/train/loop/box_score.h"
 #include "snug/train/loop/confusion.h"
 #include "snug/train/loop/step_queue.h"
@@ -107,6 +108,7 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
   double loss = 0;
   double shares = 0;
   int64_t samples = 0;
+  int64_t tokens = 0;
   int64_t done = 0;
   Peers& peers = peers_of(trainer.device());
   try {
@@ -133,6 +135,7 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
       loss += result.loss * share;
       shares += share;
       samples += counted;
+      tokens += counted_tokens(batch);
       if (on_batch) on_batch(++done);
     }
   } catch (const std::exception&) {
@@ -144,6 +147,7 @@ Metrics evaluate(Trainer& trainer, std::shared_ptr<const Dataset> data, const st
   Metrics metrics =
       metrics_of(merge(peers, confusion), labels ? labels->classes : 0, shares > 0 ? loss / shares : loss);
   if (!labels) metrics.samples = samples;
+  metrics.tokens = add_up(peers, tokens);
   metrics.per_pixel = labels && !labels->sample_shape.empty();
   if (boxes) {
     box_score.merge(peers);

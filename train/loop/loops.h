@@ -33,6 +33,7 @@ struct Metrics {
   /// For the boxes of a `coco_folder`: COCO's mean average precision, and each class's, or NaN if it had no box.
   std::optional<double> map;
   std::vector<double> average_precision;
+  int64_t tokens = 0;  // that count in a decoder's loss
 };
 
 /// Scores the output "logits", [N,C] or [N,C,H,W], against the data's "labels". A model without those has only a loss,

@@ -23,17 +23,6 @@ bool holds(const SafetensorsFile& file, const NamedSlots& slots) {
          std::ranges::all_of(slots, [&](const auto& named) { return file.entries().contains(named.first); });
 }
 
-void write_copy(const fs::path& path, const InputFile& source) {
-  AtomicFile copy(path);
-  std::vector<std::byte> buffer;
-  for (Bytes at = 0; at < source.size(); at += std::ssize(buffer)) {
-    buffer.resize(std::min(1_MiB, source.size() - at));
-    source.read(at, buffer);
-    copy.write(buffer);
-  }
-  copy.commit();
-}
-
 }  // namespace
 
 Paths outputs_of(const RunOptions& options) { return {options.state, options.weights, options.log, options.curve}; }
@@ -130,7 +119,7 @@ void RunFiles::choose_places(bool goes_on) {
 // Each save is written beside the one before it.
 void RunFiles::check_room() const {
   constexpr Bytes kText = 256_KiB;
-  const Bytes weights = file_bytes({{weight_slots(plan_)}}, to_metadata(info_));
+  const Bytes weights = file_bytes({{weight_slots(plan_, weights_prefix(plan_))}}, to_metadata(info_));
   const Bytes best = keeps_best_ ? weights : 0;
   const Bytes state = options_.state.empty() ? 0 : state_bytes(plan_) + best + kText;
   const Bytes held = saved_step_ && !finished_state_ ? std::min<Bytes>(state, fs::file_size(options_.state)) : 0;
@@ -157,7 +146,7 @@ void RunFiles::keep_best(const EpochScore& score) {
     if (peers_.leads()) file.emplace(scratch);
     if (peers_.leads()) fs::remove(scratch);
   }
-  best_ = {std::move(file)};
+  best_ = {std::move(file), weights_prefix(plan_)};
   history.kept = score;
   history.holds_best = true;
 }
@@ -173,7 +162,8 @@ void RunFiles::add_score(const EpochScore& score) {
 
 void RunFiles::write_weights(const fs::path& path, const StoredSlots* stored) const {
   const std::lock_guard turn(parts_.mutex);
-  write_slots(path, {{stored ? weight_slots(plan_) : averaged_weight_slots(plan_, parts_.io), stored}},
+  const std::string prefix = weights_prefix(plan_);
+  write_slots(path, {{stored ? weight_slots(plan_, prefix) : averaged_weight_slots(plan_, parts_.io, prefix), stored}},
               to_metadata(info_), parts_.io);
 }
 

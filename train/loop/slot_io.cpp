@@ -4,7 +4,10 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <numeric>
 
+#include "snug/ops/linear/nf4.h"
+#include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/convert.h"
 #include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/random.h"
@@ -24,6 +27,21 @@ void for_chunks(const TensorType& type, const Work& work) {
   for (int64_t first = 0; first < entries; first += step) {
     const int64_t count = std::min(step, entries - first);
     work(first * entry, count, host.data(), std::span(stored).first(count * entry * size_of(type.dtype)));
+  }
+}
+
+// The same for a 4-bit weight, with `work(first element, host values, blocks, where they lie)`. A chunk is whole rows
+// and whole blocks.
+template <typename Work>
+void for_nf4_chunks(const Slot& slot, const Executor& executor, const Work& work) {
+  const int64_t step = round_up(1 << 17, std::lcm(entry_elements(slot.type), kNf4Block));
+  std::vector<float> host;
+  std::vector<Nf4Block> blocks;
+  for (int64_t first = 0; first < slot.type.elements(); first += step) {
+    host.resize(std::min(step, slot.type.elements() - first));
+    blocks.resize(ceil_div(std::ssize(host), kNf4Block));
+    work(first, std::span(host), std::span(blocks),
+         &executor.memory(slot.region())[first / kNf4Block * kNf4BlockBytes]);
   }
 }
 
@@ -81,6 +99,16 @@ void SlotIo::read_chunk(const Slot& slot, int64_t first, int64_t entries, void* 
 }
 
 void SlotIo::write(const Slot& slot, const Chunk& fill) const {
+  if (slot.nf4) {
+    return for_nf4_chunks(
+        slot, executor_, [&](int64_t first, std::span<float> host, std::span<Nf4Block> blocks, std::byte* place) {
+          fill(first, std::ssize(host), host.data());
+          pack_nf4(host, blocks.data());
+          if (peers.size() > 1)
+            checksum_ = crc32_z(checksum_, reinterpret_cast<const Bytef*>(blocks.data()), blocks.size_bytes());
+          backend_.write(place, std::as_bytes(blocks));
+        });
+  }
   for_chunks(slot.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
     fill(first, entries * entry_elements(slot.type), host);
     write_chunk(slot, first, entries, host, stored);
@@ -88,6 +116,14 @@ void SlotIo::write(const Slot& slot, const Chunk& fill) const {
 }
 
 void SlotIo::read(const Slot& slot, const Chunk& use) const {
+  if (slot.nf4) {
+    return for_nf4_chunks(slot, executor_,
+                          [&](int64_t first, std::span<float> host, std::span<Nf4Block> blocks, std::byte* place) {
+                            backend_.read(place, std::as_writable_bytes(blocks));
+                            unpack_nf4(blocks.data(), host);
+                            use(first, std::ssize(host), host.data());
+                          });
+  }
   for_chunks(slot.type, [&](int64_t first, int64_t entries, void* host, std::span<std::byte> stored) {
     read_chunk(slot, first, entries, host, stored);
     use(first, entries * entry_elements(slot.type), host);
@@ -131,7 +167,7 @@ void SlotIo::initialise(const Slot& slot, uint64_t seed) const {
 
 Array SlotIo::read_array(const Slot& slot) const {
   Array array{slot.type.shape, std::vector<float>(slot.type.elements())};
-  if (is_scattered(slot)) {
+  if (is_scattered(slot) || slot.nf4) {
     read(slot, [&](int64_t first, int64_t count, void* values) {
       cpu::convert(values, slot.type.host_dtype(), &array.values[first], DType::f32, count);
     });

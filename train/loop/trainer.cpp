@@ -9,6 +9,7 @@
 #include "snug/runtime/cpu/convert.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
+#include "snug/train/files/adapters.h"
 #include "snug/train/files/state_file.h"
 #include "snug/train/loop/input_checks.h"
 #include "snug/train/loop/trainer_impl.h"
@@ -17,7 +18,7 @@ namespace snug {
 namespace {
 
 void check_weight_names(const StepPlan& plan) {
-  for (const auto& [name, slot] : weight_slots(plan)) {
+  for (const auto& [name, slot] : all_weight_slots(plan)) {
     if (name == "__metadata__" || name.starts_with(kStatePrefix))
       reject("a weight cannot be named '{}': saved files use that name for something else", name);
   }
@@ -78,6 +79,7 @@ Trainer::Trainer(const Plan& plan, const Device& device, const TrainerOptions& o
   std::optional<SafetensorsFile> weights;
   peers.together("starting", [&] {
     if (!options.weights.empty()) match_weights(weights.emplace(options.weights), PlanImpl::of(plan).step, options);
+    if (!options.adapter.empty()) match_adapters(SafetensorsFile(options.adapter), PlanImpl::of(plan).step);
   });
   peers.together("starting", [&] { impl_ = std::make_unique<Impl>(start_up(plan, device), options.seed); });
   impl_->io.write_alike("weights", [&] { impl_->initialise(weights, options); });
@@ -125,7 +127,7 @@ std::map<std::string, Array> Trainer::predict(Batch batch) {
 
 std::vector<std::string> Trainer::weight_names() const {
   std::vector<std::string> names;
-  for (const auto& [name, slot] : weight_slots(alive(impl_).plan)) names.push_back(name);
+  for (const auto& [name, slot] : all_weight_slots(alive(impl_).plan)) names.push_back(name);
   return names;
 }
 
@@ -183,7 +185,16 @@ void Trainer::load_weights(const std::filesystem::path& path, const Prefixes& pr
 
 void Trainer::save_weights(const std::filesystem::path& path, const WeightsInfo& info) const {
   const Turn self(impl_);
-  write_slots(path, {{weight_slots(self->plan)}}, to_metadata(self->provenance.complete(info, self->fields)), self->io);
+  write_slots(path, {{weight_slots(self->plan, weights_prefix(self->plan))}},
+              to_metadata(self->provenance.complete(info, self->fields)), self->io);
+}
+
+void Trainer::save_merged(const std::filesystem::path& path, const std::filesystem::path& adapter,
+                          const WeightsInfo& info) const {
+  const Turn self(impl_);
+  WeightsInfo whole = self->provenance.complete(info, self->fields);
+  whole.lora_alpha = 0;
+  write_merged(path, PlanImpl::of(plan()), adapter, to_metadata(whole), self->io);
 }
 
 const std::vector<std::string>& Trainer::new_weights() const { return alive(impl_).new_weights; }

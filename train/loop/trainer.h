@@ -14,14 +14,17 @@ namespace snug {
 struct TrainerOptions {
   /// For initial weights and dropout, and in `run_training` for the data's order and augmentation.
   uint64_t seed = 0;
-  /// A safetensors file to start from. It is checked before any long work. In a plan that trains, the head (the layer
-  /// with the last parameter) starts new if the file has none, or one with another number of outputs.
+  /// A safetensors file, or a Hugging Face folder, to start from. It is checked before any long work. In a plan that
+  /// trains, the head (the layer with the last parameter) starts new if the file has none, or one with another number
+  /// of outputs.
   std::filesystem::path weights;
   /// Starts a new head even if the file's would fit.
   bool new_head = false;
   /// Loads only the weights under these scopes of the model, each from the scope of the file that it maps to:
   /// {"backbone", ""} gives "backbone.conv1.weight" the file's "conv1.weight".
   std::map<std::string, std::string> prefixes;
+  /// With `PlanOptions::lora`, adapters to start from: a file that `save_weights` wrote, or PEFT's folder.
+  std::filesystem::path adapter;
 };
 
 class PendingStep;
@@ -40,6 +43,8 @@ class Step {
   bool skipped() const;
   /// Over all ranks. It does not wait.
   int64_t samples() const { return samples_; }
+  /// The same for the tokens that count in a decoder's loss.
+  int64_t tokens() const { return tokens_; }
 
  private:
   friend class Trainer;
@@ -47,6 +52,7 @@ class Step {
 
   std::shared_ptr<PendingStep> pending_;
   int64_t samples_;
+  int64_t tokens_ = 0;
 };
 
 struct Evaluation {
@@ -116,6 +122,10 @@ class Trainer {
   /// that are not finite are an Error. `prefixes` are as in TrainerOptions, so each of several files can fill a scope.
   void load_weights(const std::filesystem::path& path, const std::map<std::string, std::string>& prefixes = {});
   void save_weights(const std::filesystem::path& path, const WeightsInfo& info = {}) const;
+  /// With adapters, `save_weights` writes only what is trained. This adds the adapters in such a file to the model's
+  /// own weights, and writes each of those in the type that the plan reads it in.
+  void save_merged(const std::filesystem::path& path, const std::filesystem::path& adapter,
+                   const WeightsInfo& info = {}) const;
   /// The weights that `TrainerOptions::weights` did not give.
   const std::vector<std::string>& new_weights() const;
 

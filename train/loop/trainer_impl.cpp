@@ -5,6 +5,8 @@
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
+#include "snug/train/data/token_fields.h"
+#include "snug/train/files/adapters.h"
 #include "snug/train/loop/input_checks.h"
 
 namespace snug {
@@ -52,16 +54,25 @@ Trainer::Impl::Impl(Startup started, uint64_t seed)
 
 void Trainer::Impl::initialise(const std::optional<SafetensorsFile>& weights, const TrainerOptions& options) {
   const NamedSlots given = weights ? match_weights(*weights, plan, options) : NamedSlots();
-  for (const auto& [name, slot] : weight_slots(plan)) {
+  for (const auto& [name, slot] : all_weight_slots(plan)) {
     if (std::ranges::find(given, slot, &NamedSlots::value_type::second) != given.end()) continue;
     io.initialise(*slot, options.seed);
-    if (weights) new_weights.push_back(name);
+    const bool of_adapter =
+        slot->tuning == Tuning::adapter || (slot->tuning == Tuning::plain && !options.adapter.empty());
+    if (weights && !of_adapter) new_weights.push_back(name);
   }
   for (const Slot& slot : plan.slots) {
     if (slot.role == Role::control || slot.role == Role::constant) io.initialise(slot, options.seed);
   }
   if (weights) read_slots(*weights, given, io);
+  if (!options.adapter.empty()) {
+    const SafetensorsFile adapter(options.adapter);
+    read_slots(adapter, match_adapters(adapter, plan), io);
+  }
   provenance.start = options.weights;
+  const Lora& lora = whole().request.options.lora;
+  provenance.lora_alpha = lora.alpha > 0 ? lora.alpha : lora.scale() * static_cast<double>(lora.rank);
+  provenance.base_checksum = checksum_of_base(plan, weights, given, options.seed);
 }
 
 void Trainer::Impl::run_batch(const Batch& batch, Phase body, bool update, const Runner& run) {
@@ -93,7 +104,9 @@ Step Trainer::Impl::step(const Batch& batch, const Runner& run) {
   run_batch(batch, Phase::piece, true, run);
   ++position.steps;
   if (!batch.empty()) provenance.note(batch.begin()->second.source);
-  return {results->request(loss_parts_in(running().programs[Phase::update])), batch_samples_};
+  Step step(results->request(loss_parts_in(running().programs[Phase::update])), batch_samples_);
+  step.tokens_ = batch_tokens_;
+  return step;
 }
 
 Evaluation Trainer::Impl::evaluate(const Batch& batch) {
@@ -145,18 +158,22 @@ PieceInfo Trainer::Impl::locate(const Batch& batch, Phase body) {
   struct Share {
     int64_t samples = 0;
     size_t variant = 0;
+    int64_t tokens = 0;
   } own;
   try {
     own.variant = choose_variant(batch, fields);
     own.samples = check_batch(batch, fields[own.variant], plan);
     check_integers(batch, fields[own.variant], whole().input_uses[own.variant]);
+    own.tokens = counted_tokens(batch);
   } catch (const InputError&) {
     std::rethrow_exception(peers.share(std::current_exception()));
   }
   PieceInfo piece{.samples = own.samples,
                   .random_key = random_bits(random_key(position.seed, "dropout"), position.steps)};
   const std::vector<Share> shares = peers.gather(body == Phase::piece ? "taking a step" : "evaluating", own);
+  batch_tokens_ = 0;
   for (int rank = 0; rank < peers.size(); ++rank) {
+    batch_tokens_ += shares[rank].tokens;
     if (shares[rank].variant != shares[0].variant) reject("rank {}'s batch is of another shape than rank 0's", rank);
     if (rank == peers.rank()) piece.rank_first = piece.batch_samples;
     piece.batch_samples += shares[rank].samples;

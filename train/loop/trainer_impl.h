@@ -61,6 +61,7 @@ class Trainer::Impl {
   int64_t samples_ = 0;  // of the last batch: this rank's, and all
   int64_t batch_samples_ = 0;
   bool uses_average_ = false;
+  int64_t batch_tokens_ = 0;
 };
 
 }  // namespace snug
