@@ -49,6 +49,8 @@ snug_add_layer(runtime)
 include(cmake/ranks.cmake)
 snug_add_layer(ops USES runtime)
 snug_add_layer(planner USES runtime ops)
+snug_add_layer(import USES runtime ops)
+target_link_libraries(snug_import PRIVATE PkgConfig::snug_zip)
 snug_add_layer(train USES runtime ops planner)
 target_link_libraries(snug_train PRIVATE ${SNUG_PICTURE_LIBRARIES})
 # GraphicsMagick reads BMP files. It is opened on first use, and its headers' many macros stay in one file.

@@ -4,6 +4,7 @@
 // include this file, as the others may move.
 
 #include "snug/cli/command.h"
+#include "snug/import/import.h"
 #include "snug/models/bert.h"
 #include "snug/models/decoder.h"
 #include "snug/models/fcos.h"

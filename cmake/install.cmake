@@ -36,7 +36,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 # CUDA and cuDNN come in too many ways for a dependency to name them.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "g++, libfmt-dev, zlib1g-dev, pkg-config, libjpeg-dev, libpng-dev, libwebp-dev, \
-libtiff-dev, libgif-dev, libexif-dev, libutf8proc-dev, libgraphicsmagick-q16-3 | libgraphicsmagick-q16-3t64")
+libtiff-dev, libgif-dev, libexif-dev, libutf8proc-dev, libzip-dev, libgraphicsmagick-q16-3 | libgraphicsmagick-q16-3t64")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(SNUG_NATIVE)
   include(cmake/portable.cmake)

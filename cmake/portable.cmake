@@ -22,7 +22,7 @@ endforeach()
 add_executable(snug_portable EXCLUDE_FROM_ALL cli/main.cpp)
 target_link_libraries(snug_portable PRIVATE snug_portable_library snug_public_headers)
 target_link_options(snug_portable PRIVATE -s)
-snug_allow_includes(snug_portable cli runtime ops planner models train)
+snug_allow_includes(snug_portable cli runtime ops planner models import train)
 set_target_properties(snug_portable PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON
                       EXPORT_COMPILE_COMMANDS OFF)
 

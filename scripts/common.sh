@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev
   pkg-config libjpeg-dev libpng-dev libwebp-dev libtiff-dev libgif-dev libgraphicsmagick1-dev libexif-dev
-  libutf8proc-dev)
+  libutf8proc-dev libzip-dev)
 
 # Installs those of the build's packages, and of the given ones, that are missing.
 install_packages() {

@@ -54,7 +54,7 @@ if(SNUG_WITH_MPI)
   target_link_libraries(own_mpi PRIVATE snug::snug MPI::MPI_CXX)
 endif()
 
-foreach(program dump_gradients dump_hidden_states dump_images dump_masks)
+foreach(program dump_gradients dump_hidden_states dump_images dump_imported dump_masks)
   add_executable(${program} reference/${program}.cpp)
   snug_add_test_target(${program})
 endforeach()

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-FOLDERS = ["runtime", "ops", "planner", "models", "train", "cli", "examples", "bench", "tests"]
+FOLDERS = ["runtime", "ops", "planner", "models", "import", "train", "cli", "examples", "bench", "tests"]
 
 # The names in std that other headers happen to declare too, as patterns.
 STANDARD = {

@@ -1,0 +1,79 @@
+#include "snug/import/import.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "snug/import/aten/table.h"
+#include "snug/import/imported_graph.h"
+#include "snug/runtime/fail.h"
+#include "snug/runtime/ir/graph.h"
+
+namespace snug {
+namespace {
+
+// An op that fails at one line of the user's code is listed once, with the first of its modules.
+std::string list_refusals(const std::vector<pt2::Refusal>& refusals) {
+  std::vector<std::pair<const pt2::Refusal*, int>> kinds;
+  for (const pt2::Refusal& refusal : refusals) {
+    const auto same = std::ranges::find_if(kinds, [&](const auto& kind) {
+      return kind.first->statement->op == refusal.statement->op &&
+             kind.first->statement->line == refusal.statement->line;
+    });
+    ++(same == kinds.end() ? kinds.emplace_back(&refusal, 0) : *same).second;
+  }
+  std::string text =
+      kinds.size() == 1 ? "snug cannot run one of its ops" : fmt::format("snug cannot run {} of its ops", kinds.size());
+  for (const auto& [refusal, count] : kinds) {
+    const pt2::Statement& statement = *refusal->statement;
+    text +=
+        fmt::format("\n  {} in {}{}: {}", statement.op, statement.scope.empty() ? "the top module" : statement.scope,
+                    count > 1 ? fmt::format(" and {} more places", count - 1) : "", refusal->reason);
+    if (!statement.line.empty()) text += "\n    " + statement.line;
+  }
+  return text;
+}
+
+Model import_shape(pt2::ExportedShape shape, const pt2::Package& package, const ImportOptions& options) {
+  const char* advice =
+      shape.training.program.dynamic_batch
+          ? ""
+          : "\nIts batch is static. An export of two or more samples with Dim.DYNAMIC on axis 0 says where they are.";
+  const auto training = std::make_shared<const pt2::ImportedGraph>(std::move(shape.training), package, options);
+  const auto evaluation =
+      shape.evaluation ? std::make_shared<const pt2::ImportedGraph>(std::move(*shape.evaluation), package, options)
+                       : training;
+  const auto trace = [=](const Scope& root, std::vector<pt2::Refusal>* refusals) {
+    return root.training() ? training->trace(root, false, refusals)
+                           : evaluation->trace(root, evaluation == training, refusals);
+  };
+  for (const bool trains : {true, false}) {
+    std::vector<pt2::Refusal> refusals;
+    Graph trial({.samples = 2, .training = trains});
+    trace(trial.root(), &refusals);
+    if (!refusals.empty()) throw InputError(list_refusals(refusals) + advice);
+  }
+  return Model([=](const Scope& root) { return trace(root, nullptr); });
+}
+
+}  // namespace
+
+Model import_model(const std::filesystem::path& path, const ImportOptions& options) {
+  pt2::Package package = pt2::read_package(path);
+  try {
+    std::vector<Model> variants;
+    variants.reserve(package.shapes.size());
+    for (pt2::ExportedShape& shape : package.shapes)
+      variants.push_back(import_shape(std::move(shape), package, options));
+    return any_of(variants);
+  } catch (const InputError& error) {
+    reject("cannot import '{}': {}", package.file, error.what());
+  }
+}
+
+std::vector<std::string> importable_ops() {
+  std::vector<std::string> names;
+  for (const auto& [name, rule] : pt2::aten_table().rules) names.push_back(name);
+  return names;
+}
+
+}  // namespace snug

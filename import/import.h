@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "snug/ops/ops.h"
+
+namespace snug {
+
+struct ImportOptions {
+  /// For a file that computes no loss. Its first output is then scored against the input "labels".
+  CrossEntropyOptions loss;
+  /// Other names for the model's inputs, by the names in the file.
+  std::map<std::string, std::string> input_names;
+};
+
+/// The model in a file from `torch.export.save` or `snug.export`, for a batch of any size. It keeps the file open, and
+/// a Trainer starts from the weights in it. Throws an InputError that lists every op that cannot be imported.
+Model import_model(const std::filesystem::path& path, const ImportOptions& options = {});
+
+/// The ATen ops that `import_model` knows, without their overloads and in-place forms: "add", "conv2d" and so on.
+std::vector<std::string> importable_ops();
+
+}  // namespace snug
