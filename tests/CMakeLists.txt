@@ -38,6 +38,14 @@ include(GoogleTest)
 gtest_discover_tests(snug_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                      PROPERTIES ENVIRONMENT SNUG_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
+# The emulator checks bounds itself, and its jumps between stacks would mislead a sanitizer.
+if(NOT SNUG_SANITIZE)
+  add_executable(snug_emulated_tests emulated/attention_test.cpp emulated/thread_block.cpp)
+  snug_add_test_target(snug_emulated_tests)
+  target_link_libraries(snug_emulated_tests PRIVATE snug_test_support GTest::gtest_main)
+  gtest_discover_tests(snug_emulated_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endif()
+
 foreach(program dump_losses dump_op_cases run_optimizer)
   add_executable(${program} reference/${program}.cpp)
   snug_add_test_target(${program})

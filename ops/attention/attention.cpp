@@ -9,14 +9,6 @@ namespace {
 
 constexpr Bytes kPortionBytes = 32_MiB;
 
-// Kernels work on whole tiles of tokens, and skip those out of reach. What the data hides is not known yet.
-double product_flops(const AttentionForm& form) {
-  constexpr int64_t kTile = 64;
-  int64_t pairs = round_up(form.queries, kTile) * round_up(form.keys, kTile) / (form.causal ? 2 : 1);
-  if (form.window > 0) pairs = std::min(pairs, round_up(form.queries, kTile) * (form.behind() + form.ahead() + kTile));
-  return 2 * static_cast<double>(pairs) * static_cast<double>(form.samples * form.features());
-}
-
 // What cuDNN's gradient needs for each head: FP16 scores in whole tiles, and FP32 rows.
 Bytes cudnn_head_bytes(const AttentionForm& form) {
   constexpr int64_t kTile = 128;
@@ -24,6 +16,13 @@ Bytes cudnn_head_bytes(const AttentionForm& form) {
 }
 
 }  // namespace
+
+Bytes AttentionOp::workspace(Types inputs, const DeviceProfile& device) const {
+  const bool backward = pass == AttentionPass::gradient;
+  const Bytes own = backward ? form.query_rows() * (device.gpu ? kAttentionRowBytes : size_of(DType::f32)) : 0;
+  const bool cudnn = device.gpu && suits_cudnn(form, inputs[0].dtype, device.architecture);
+  return cudnn ? std::max(own, cudnn_attention_bytes(form, backward)) : own;
+}
 
 std::vector<TensorType> Attention::infer(Types inputs) const {
   const int64_t samples = form.samples / form.sequences;
@@ -48,45 +47,28 @@ void Attention::gradient(Backprop& step) const {
   for (int i = 0; i < form.operands(); ++i) step.set(i, gradients[i]);
 }
 
-// Two products, and a softmax that takes longer than both.
-double Attention::flops() const { return (form.dropout > 0 ? 6.3 : 4.7) * product_flops(form); }
-
-Bytes Attention::workspace(Types inputs, const DeviceProfile& device) const {
-  return device.gpu && suits_cudnn(form, inputs[0].dtype) ? cudnn_attention_bytes(form, false) : 0;
-}
-
 std::vector<TensorType> AttentionGradient::infer(Types inputs) const {
   return {inputs.begin(), inputs.begin() + form.operands()};
 }
 
-// Seven products, since the scores are made once for the queries and once for the keys, and their softmaxes.
-double AttentionGradient::flops() const { return (form.dropout > 0 ? 15.5 : 14) * product_flops(form); }
-
-Bytes AttentionGradient::workspace(Types inputs, const DeviceProfile& device) const {
-  const Bytes own = form.query_rows() * (device.gpu ? kAttentionRowBytes : size_of(DType::f32));
-  return device.gpu && suits_cudnn(form, inputs[0].dtype) ? std::max(own, cudnn_attention_bytes(form, true)) : own;
-}
-
-BiasTiling::BiasTiling(const AttentionForm& form)
-    : kept{form.bias.sample, form.bias.sequence, form.bias.head, ceil_div(form.bias.query, kSide),
-           ceil_div(form.bias.key, kSide)},
-      summed{form.samples / form.sequences / kept.sample, form.sequences / kept.sequence, form.heads / kept.head,
-             ceil_div(form.queries, kSide) / kept.query, ceil_div(form.keys, kSide) / kept.key},
-      rows(std::min(form.queries, kept.query * kSide)),
-      columns(std::min(form.keys, kept.key * kSide)) {
+BiasTiling bias_tiling(const AttentionForm& form) {
+  constexpr int64_t kSide = BiasTiling::kSide;
   constexpr int64_t kEnoughTasks = 1024;
   constexpr int64_t kFewestTerms = 4;  // so that the slices take less memory than the scores would
-  slices = std::max<int64_t>(1, std::min(kEnoughTasks / kept.product(), summed.product() / kFewestTerms));
+  const ScoreAxes kept{form.bias.sample, form.bias.sequence, form.bias.head, ceil_div(form.bias.query, kSide),
+                       ceil_div(form.bias.key, kSide)};
+  const ScoreAxes summed{form.samples / form.sequences / kept.sample, form.sequences / kept.sequence,
+                         form.heads / kept.head, ceil_div(form.queries, kSide) / kept.query,
+                         ceil_div(form.keys, kSide) / kept.key};
+  return {kept, summed, std::max<int64_t>(1, std::min(kEnoughTasks / kept.product(), summed.product() / kFewestTerms)),
+          std::min(form.queries, kept.query * kSide), std::min(form.keys, kept.key * kSide)};
 }
 
 std::vector<TensorType> AttentionBiasGradient::infer(Types /*inputs*/) const {
-  const BiasTiling tiling(form);
+  const BiasTiling tiling = bias_tiling(form);
   const int64_t heads = form.bias.sample * form.bias.sequence * form.bias.head;
   return {TensorType::ordered({tiling.slices, heads, tiling.rows, tiling.columns}, DType::f32, row_major_order(4))};
 }
-
-// Two products, and the weights.
-double AttentionBiasGradient::flops() const { return (form.dropout > 0 ? 6.3 : 4.7) * product_flops(form); }
 
 AttentionData attention_data(const AttentionForm& form, const Call& call) {
   const auto whole = [&](const Tensor& tensor) {

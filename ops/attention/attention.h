@@ -1,274 +1,67 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <climits>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "snug/ops/elementwise/dropout_mask.h"
+#include "snug/ops/attention/attention_form.h"
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/ir/graph.h"
-#include "snug/runtime/ir/state.h"
-#include "snug/runtime/random.h"
 
 namespace snug {
 
-/// A number for each axis of the scores.
-struct ScoreAxes {
-  int64_t sample = 1;
-  int64_t sequence = 1;  // within a sample
-  int64_t head = 1;
-  int64_t query = 1;
-  int64_t key = 1;
+enum class AttentionPass : uint8_t { forward, gradient, bias_gradient };
 
-  constexpr int64_t product() const { return sample * sequence * head * query * key; }
-  /// Taking these as extents: the place of a row-major index.
-  constexpr ScoreAxes place(int64_t index) const {
-    return {index / (key * query * head * sequence), index / (key * query * head) % sequence,
-            index / (key * query) % head, index / key % query, index % key};
-  }
-  /// Taking these as extents: row-major strides, with 0 where an extent of 1 is broadcast.
-  constexpr ScoreAxes strides() const {
-    return {sample > 1 ? key * query * head * sequence : 0, sequence > 1 ? key * query * head : 0,
-            head > 1 ? key * query : 0, query > 1 ? key : 0, key > 1 ? 1 : 0};
-  }
-};
+/// What the three ops share.
+class AttentionOp : public Op {
+ public:
+  AttentionOp(const AttentionForm& form, AttentionPass pass) : form(form), pass(pass) {}
 
-/// The tokens from `first` up to `end`.
-struct TokenRange {
-  int64_t first = 0;
-  int64_t end = 0;
-};
+  double flops() const override;
+  Bytes workspace(Types inputs, const DeviceProfile& device) const override;
+  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
+#ifdef SNUG_WITH_CUDA
+  std::vector<std::string> cuda_sources(const Call& call, cuda::Context& context) const override;
+  void run_cuda(const Call& call, cuda::Context& context) const override;
+#endif
 
-/// A bias this low swallows any score.
-inline constexpr float kSwallowingBias = -1e30F;
-
-/// What attention keeps of the ops that a user wrote it with.
-struct WrittenAttention {
-  /// With `drops`, the mask of the `dropout` op. It follows the places in the standard order of the weights' tensor.
-  bool drops = false;
-  bool heads_last = false;
-  DropoutMask mask;
-  /// A swallowing bias stands for a number that `where` put in a score's place, so that score has no gradient.
-  bool fills = false;
-};
-
-/// The sizes and options of one attention.
-struct AttentionForm {
-  int64_t samples = 0;  // counting each of a sample's sequences
-  int64_t heads = 0;
-  int64_t queries = 0;
-  int64_t keys = 0;
-  int64_t head_size = 0;
-  bool masked = false;
-  bool causal = false;
-  float dropout = 0;
-  uint64_t dropout_key = 0;
-  /// Queries, keys and values share one tensor's last axis, from these places on, and so do their gradients.
-  bool packed = false;
-  std::array<int64_t, 3> starts{};
-  int64_t sequences = 1;  // in each sample
-  int64_t sharing = 1;    // the heads of the queries for each head of the keys
-  int64_t window = 0;
-  bool segmented = false;
-  float scale = 1;
-  bool biased = false;
-  ScoreAxes bias;  // its extents
-  WrittenAttention written;
-
-  constexpr int64_t features() const { return heads * head_size; }
-  constexpr int64_t key_heads() const { return heads / sharing; }
-  constexpr int64_t key_features() const { return key_heads() * head_size; }
-  constexpr int64_t query_rows() const { return samples * heads * queries; }
-  int operands() const { return packed ? 1 : 3; }
-  int bias_input() const { return operands() + (masked ? 1 : 0) + (segmented ? 1 : 0); }
-  int inputs() const { return bias_input() + (biased ? 1 : 0) + (dropout > 0 ? 1 : 0); }
-  /// Whether it has none of the options that only some kernels take.
-  bool basic() const { return sharing == 1 && window == 0 && !segmented && !biased && !written.drops; }
-
-  /// How far before and after its own place a query sees.
-  constexpr int64_t behind() const { return window > 0 ? window - 1 : queries; }
-  constexpr int64_t ahead() const { return causal ? 0 : window > 0 ? window - 1 : keys; }
-  /// The keys in reach of `count` queries, and the reverse.
-  constexpr TokenRange keys_near(int64_t query, int64_t count) const {
-    return {std::max<int64_t>(0, query - behind()), std::min(keys, query + count + ahead())};
-  }
-  constexpr TokenRange queries_near(int64_t key, int64_t count) const {
-    return {std::max<int64_t>(0, key - ahead()), std::min(queries, key + count + behind())};
-  }
-};
-
-/// Which of one head's weights are dropped. Each query and each key draws a number from its place in the whole batch,
-/// and a weight's draw is their product: uniform, independent of any other, and one instruction long.
-struct WeightDropout {
-  uint64_t key = 0;
-  uint32_t threshold = 0;
-
-  constexpr uint32_t of_query(int64_t query) const { return draw(2 * query); }
-  constexpr uint32_t of_key(int64_t index) const { return draw(2 * index + 1); }
-  constexpr bool keeps(uint32_t query_draw, uint32_t key_draw) const { return query_draw * key_draw >= threshold; }
-
- private:
-  constexpr uint32_t draw(int64_t place) const { return static_cast<uint32_t>(random_bits(key, place)) | 1U; }
-};
-
-/// The tokens of one operand, each `stride` elements after the last.
-struct TokenRows {
-  std::byte* data = nullptr;
-  int64_t tokens = 0;
-  int64_t stride = 0;
-};
-
-/// One head of one sample.
-struct Head {
-  int64_t sample = 0;
-  int64_t index = 0;
-};
-
-/// A call's tensors by their meaning, for every kernel of either direction.
-struct AttentionData {
-  AttentionForm form;
-  DType dtype = DType::f32;
-  float scale = 0;       // of the scores
-  float kept_scale = 0;  // of the weights that dropout keeps
-  TokenRows q, k, v, y, dy, dq, dk, dv;
-  float* log_sums = nullptr;  // above any score for a query that sees no key
-  /// With a bias, each query's largest score, which `log_sums` then leaves out: beside -1e9 the sum would be lost.
-  float* peaks = nullptr;
-  const float* mask = nullptr;
-  const int32_t* segments = nullptr;  // or floats, of which only the bits matter
-  const float* bias = nullptr;
-  ScoreAxes bias_strides;
-  const PieceInfo* piece = nullptr;
-
-  constexpr Head head(int64_t number) const { return {number / form.heads, number % form.heads}; }
-  /// The head of the keys and values that a head of the queries reads.
-  constexpr Head key_head(Head head) const { return {head.sample, head.index / form.sharing}; }
-  /// The index of the head's first element in one token.
-  constexpr int64_t start(const TokenRows& rows, Head head, int64_t token = 0) const {
-    return (head.sample * rows.tokens + token) * rows.stride + head.index * form.head_size;
-  }
-  /// The same among numbers of which each query of each head has one.
-  constexpr int64_t row(Head head, int64_t query = 0) const {
-    return (head.sample * form.heads + head.index) * form.queries + query;
-  }
-  constexpr bool shows(Head head, int64_t key) const {
-    return key < form.keys && (!mask || mask[head.sample * form.keys + key] != 0);
-  }
-  constexpr int32_t segment(Head head, int64_t token) const {
-    const int32_t bits = segments[head.sample * form.keys + token];
-    return bits == INT_MIN ? 0 : bits;  // a float's -0
-  }
-  constexpr bool sees(Head head, int64_t query, int64_t key) const {
-    return query < form.queries && shows(head, key) && key <= query + form.ahead() && key >= query - form.behind() &&
-           (!segments || segment(head, query) == segment(head, key));
-  }
-  constexpr const float* bias_row(Head head, int64_t query) const {
-    return bias + head.sample / form.sequences * bias_strides.sample +
-           head.sample % form.sequences * bias_strides.sequence + head.index * bias_strides.head +
-           query * bias_strides.query;
-  }
-  constexpr bool has_gradient(Head head, int64_t query) const {
-    return !form.written.fills || peaks[row(head, query)] > kSwallowingBias;
-  }
-  /// What a written dropout multiplies a weight by.
-  constexpr float element_factor(Head head, int64_t query, int64_t key) const {
-    const int64_t together = form.written.heads_last ? form.sequences * form.heads : 1;
-    const int64_t matrix = head.sample * form.heads + head.index;
-    const int64_t place = ((matrix / together * form.queries + query) * form.keys + key) * together + matrix % together;
-    return form.written.mask.factor(*piece, place);
-  }
-  constexpr WeightDropout dropout(Head head) const {
-    if (!piece) return {};
-    const int64_t place = (piece->place() * form.sequences + head.sample) * form.heads + head.index;
-    return {random_bits(piece->random_key ^ form.dropout_key, place),
-            static_cast<uint32_t>(std::min(form.dropout * 0x1p32F, 0x1.fffffep31F))};
-  }
+  const AttentionForm form;
+  const AttentionPass pass;
 };
 
 /// (q, k, v or all three packed, [mask], [segments], [bias], [piece]) -> (y, each query's log-sum-exp, [peaks]).
 /// A sample's sequences lie end to end along the tokens' axis. The mask and the bias are FP32.
-class Attention final : public Op {
+class Attention final : public AttentionOp {
  public:
-  explicit Attention(const AttentionForm& form) : form(form) {}
+  explicit Attention(const AttentionForm& form) : AttentionOp(form, AttentionPass::forward) {}
 
   std::string_view name() const override { return "attention"; }
   std::vector<TensorType> infer(Types inputs) const override;
   void gradient(Backprop& step) const override;
   std::vector<double> numbers() const override { return {form.scale}; }
-  double flops() const override;
-  Bytes workspace(Types inputs, const DeviceProfile& device) const override;
-  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
-  SNUG_KERNELS;
-
-  const AttentionForm form;
+  void run_cpu(const Call& call) const override;
 };
 
 /// (Attention's inputs, its outputs, dy) -> the operands' gradients. It computes the weights again.
-class AttentionGradient final : public Op {
+class AttentionGradient final : public AttentionOp {
  public:
-  explicit AttentionGradient(const AttentionForm& form) : form(form) {}
+  explicit AttentionGradient(const AttentionForm& form) : AttentionOp(form, AttentionPass::gradient) {}
 
   std::string_view name() const override { return "attention_gradient"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  double flops() const override;
-  Bytes workspace(Types inputs, const DeviceProfile& device) const override;
-  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
-  SNUG_KERNELS;
-
-  const AttentionForm form;
+  void run_cpu(const Call& call) const override;
 };
 
-/// How tasks share the bias's gradient. Each adds up some square tiles of the scores' gradients, in a fixed order, for
-/// one tile of the bias. Along a broadcast axis of tokens, the tiles are added up but not the places within one.
-struct BiasTiling {
-  static constexpr int64_t kSide = 64;
-
-  explicit BiasTiling(const AttentionForm& form);
-
-  ScoreAxes kept;      // the bias's tiles
-  ScoreAxes summed;    // the scores' tiles for each of those
-  int64_t slices = 1;  // of each sum, so that a small bias fills the device too
-  int64_t rows = 0;    // of the result, for each head
-  int64_t columns = 0;
-
-  constexpr int64_t tasks() const { return slices * kept.product(); }
-
-  struct Term {
-    Head head;
-    int64_t query = 0;
-    int64_t key = 0;
-  };
-  /// A task takes every `slices`th term from this one on.
-  constexpr int64_t first_term(int64_t task) const { return task / kept.product(); }
-  constexpr Term term(int64_t task, int64_t index) const {
-    const ScoreAxes a = kept.place(task % kept.product());
-    const ScoreAxes b = summed.place(index);
-    return {{(a.sample + b.sample) * kept.sequence * summed.sequence + a.sequence + b.sequence, a.head + b.head},
-            (a.query + b.query) * kSide,
-            (a.key + b.key) * kSide};
-  }
-  /// Where a task writes a place in its tile, or -1 beyond the result's edge.
-  constexpr int64_t target(int64_t task, int64_t row, int64_t column) const {
-    row += task / kept.key % kept.query * kSide;
-    column += task % kept.key * kSide;
-    return row < rows && column < columns ? (task / (kept.query * kept.key) * rows + row) * columns + column : -1;
-  }
-};
+BiasTiling bias_tiling(const AttentionForm& form);
 
 /// (AttentionGradient's inputs) -> FP32 [slices, the bias's heads of all sequences, rows, columns], as in BiasTiling.
-class AttentionBiasGradient final : public Op {
+class AttentionBiasGradient final : public AttentionOp {
  public:
-  explicit AttentionBiasGradient(const AttentionForm& form) : form(form) {}
+  explicit AttentionBiasGradient(const AttentionForm& form) : AttentionOp(form, AttentionPass::bias_gradient) {}
 
   std::string_view name() const override { return "attention_bias_gradient"; }
   std::vector<TensorType> infer(Types inputs) const override;
-  double flops() const override;
-  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override;
-  SNUG_KERNELS;
-
-  const AttentionForm form;
+  void run_cpu(const Call& call) const override;
 };
 
 /// For a call of any of these ops. That for the bias's gradient has no `dq`, `dk` or `dv`.
@@ -290,15 +83,17 @@ struct AttentionPortion {
 };
 AttentionPortion cudnn_portion(const AttentionForm& form, bool backward);
 Bytes cudnn_attention_bytes(const AttentionForm& form, bool backward);
-/// Whether cuDNN's fused attention takes this type and size of head.
-bool suits_cudnn(const AttentionForm& form, DType dtype);
-/// Whether it is also right and deterministic on this card in this version, which is as in DeviceProfile.
-bool trusts_cudnn(const AttentionForm& form, DType dtype, bool backward, int architecture, int version);
+/// Whether cuDNN's fused attention may run it, if its version allows.
+bool suits_cudnn(const AttentionForm& form, DType dtype, int architecture);
 
-/// The widest head that tensor cores take.
+/// The widest heads that tensor cores take, and that our own kernels for Hopper's instructions do.
 inline constexpr int64_t kWidestHead = 256;
 inline constexpr int64_t kHopperHeadSize = 64;
-/// Whether our own kernels for Hopper take it.
-bool suits_hopper(const AttentionForm& form, DType dtype, int architecture);
+
+enum class AttentionKernel : uint8_t { hopper, cudnn, mma, plain };
+/// It follows from the form and the card, and is never timed, because cuDNN draws another dropout than our kernels do:
+/// the two directions must agree on it. `cudnn_version` is as in DeviceProfile, or none to leave cuDNN out.
+AttentionKernel attention_kernel(const AttentionForm& form, DType dtype, bool backward, int architecture,
+                                 std::optional<int> cudnn_version);
 
 }  // namespace snug

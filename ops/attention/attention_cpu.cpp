@@ -295,7 +295,7 @@ void AttentionGradient::run_cpu(const Call& call) const {
 
 void AttentionBiasGradient::run_cpu(const Call& call) const {
   const AttentionData data = attention_data(form, call);
-  const BiasTiling tiling(form);
+  const BiasTiling tiling = bias_tiling(form);
   cpu::parallel_for(tiling.tasks(), 1, [&](int64_t task, int64_t /*one*/) {
     Tile sums = Tile::Zero(kSide, kSide);
     for (int64_t index = tiling.first_term(task); index < tiling.summed.product(); index += tiling.slices) {

@@ -2,6 +2,8 @@
 
 #include "snug/ops/attention/attention_cudnn.h"
 #include "snug/ops/attention/attention_sources.h"
+#include "snug/ops/attention/mma/launches.h"
+#include "snug/runtime/cuda/jit.h"
 
 namespace snug {
 namespace {
@@ -26,28 +28,42 @@ class CudnnAttentions {
   std::map<std::string, cuda::EngineRun> engines_;
 };
 
-// The choice follows from the form and the card alone, and is never timed, because cuDNN draws another dropout than our
-// kernels do: the two directions must agree on it.
-void run(const AttentionForm& form, bool backward, const Call& call, cuda::Context& context) {
-  const DType dtype = call.inputs[0].dtype;
-  if (suits_hopper(form, dtype, context.architecture())) return cuda::hopper_attention(context, form, call);
-  if (!context.own_kernels_only() &&
-      trusts_cudnn(form, dtype, backward, context.architecture(), static_cast<int>(cudnnGetVersion()))) {
-    auto& compiled = context.library<CudnnAttentions>();
-    const cuda::EngineRun& engine = compiled.find(form, dtype, backward);
-    if (engine && (form.dropout == 0 || compiled.find(form, dtype, !backward))) {
-      return cuda::cudnn_attention(context, form, call, engine);
-    }
-  }
-  cuda::plain_attention(context, form, call);
+AttentionKernel kernel_for(const AttentionOp& op, DType dtype, const cuda::Context& context, bool with_cudnn) {
+  std::optional<int> version;
+  if (with_cudnn && !context.own_kernels_only()) version = static_cast<int>(cudnnGetVersion());
+  return attention_kernel(op.form, dtype, op.pass != AttentionPass::forward, context.architecture(), version);
 }
 
 }  // namespace
 
-void Attention::run_cuda(const Call& call, cuda::Context& context) const { run(form, false, call, context); }
+std::vector<std::string> AttentionOp::cuda_sources(const Call& call, cuda::Context& context) const {
+  const DType dtype = call.inputs[0].dtype;
+  if (kernel_for(*this, dtype, context, true) != AttentionKernel::mma) return {};
+  std::vector<std::string> sources;
+  for (const mma::Spec& spec : mma::specs_for(form, pass, dtype, context.architecture()))
+    sources.push_back(mma::source_of(spec));
+  return sources;
+}
 
-void AttentionGradient::run_cuda(const Call& call, cuda::Context& context) const { run(form, true, call, context); }
-
-void AttentionBiasGradient::run_cuda(const Call& call, cuda::Context& context) const { run(form, true, call, context); }
+void AttentionOp::run_cuda(const Call& call, cuda::Context& context) const {
+  const DType dtype = call.inputs[0].dtype;
+  AttentionKernel kernel = kernel_for(*this, dtype, context, true);
+  if (kernel == AttentionKernel::cudnn) {
+    const bool backward = pass != AttentionPass::forward;
+    auto& compiled = context.library<CudnnAttentions>();
+    const cuda::EngineRun& engine = compiled.find(form, dtype, backward);
+    if (engine && (form.dropout == 0 || compiled.find(form, dtype, !backward)))
+      return cuda::cudnn_attention(context, form, call, engine);
+    kernel = kernel_for(*this, dtype, context, false);
+  }
+  if (kernel == AttentionKernel::hopper) return cuda::hopper_attention(context, form, call);
+  if (kernel == AttentionKernel::plain) return cuda::plain_attention(context, form, call);
+  for (const mma::Spec& spec : mma::specs_for(form, pass, dtype, context.architecture())) {
+    mma::Launch launch = mma::launch_for(spec, form, call);
+    std::array<void*, 1> arguments{&launch.arguments};
+    context.library<cuda::Jit>().launch(mma::source_of(spec), mma::kKernelName, dim3(launch.blocks),
+                                        dim3(spec.threads()), arguments, spec.shared_bytes());
+  }
+}
 
 }  // namespace snug

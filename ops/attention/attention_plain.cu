@@ -244,7 +244,7 @@ void plain_attention(Context& context, const AttentionForm& form, const Call& ca
     if (!data.dy.data) return launch(context, attend<T>, grid(form.heads, form.queries, form.head_size), data);
     if (!data.dq.data) {
       static_assert(BiasTiling::kSide == 2 * kWarp);
-      const BiasTiling tiling(form);
+      const BiasTiling tiling = bias_tiling(form);
       return launch(context, differentiate_bias<T>, Grid(dim3(tiling.tasks(), 4), kThreads), data, tiling,
                     call.outputs[0].as<float>());
     }

@@ -9,7 +9,7 @@ namespace snug::cuda {
 /// Any type, size and card, without tensor cores.
 void plain_attention(Context& context, const AttentionForm& form, const Call& call);
 
-/// For what `suits_hopper`.
+/// For heads of up to 64 features with the basic options.
 void hopper_attention(Context& context, const AttentionForm& form, const Call& call);
 
 }  // namespace snug::cuda

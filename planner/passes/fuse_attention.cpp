@@ -50,7 +50,7 @@ std::optional<Shape> score_axes(const AttentionPattern& pattern, int64_t samples
   for (int64_t tried = 0; tried <= matrices; ++tried) {
     const int64_t heads = tried > 0 ? tried : heads_before_copy(pattern.dots.inputs[0], dots);
     if (matrices % heads != 0) continue;
-    const Shape axes{samples, matrices / heads, heads, dots.rows, dots.columns};
+    Shape axes{samples, matrices / heads, heads, dots.rows, dots.columns};
     const auto fits = [&](const ScoreTerm& term) { return term_extents(term, axes).has_value(); };
     if (std::ranges::all_of(pattern.terms, fits)) return axes;
   }

@@ -24,6 +24,13 @@ def visible_dropout(t):
     return torch.cat([weights @ t["x2"], weights], 2)
 
 
+def windows(t):
+    q = t["x0"].unflatten(3, (2, 8)).transpose(2, 3)
+    bias = t["bias"].masked_fill(torch.ones(5, 5).tril(3).triu(-3) == 0, -torch.inf)
+    weights = (0.3 * q @ t["x1"][:, :, None].mT + bias).softmax(4)
+    return (weights @ t["x2"][:, :, None]).transpose(2, 3).flatten(3)
+
+
 def projected(t):
     return F.scaled_dot_product_attention(*(F.linear(t["x0"], t[name + ".weight"]) for name in "qvk"))
 
@@ -31,6 +38,7 @@ def projected(t):
 ATTENTION_TWINS = {
     "attention_projected": projected,
     "attention_projected_odd": projected,
+    "attention_windows": windows,
     "attention": attend(2),
     "attention_masked_odd": attend(3),
     "attention_causal": attend(causal=True),

@@ -27,6 +27,12 @@ Value visible_dropout(const Scope& s, const Values& x) {
   return attention(s, x[0], x[1], concat({x[2], detach(x[2]) * 0 + identity}, 2), {.dropout = 0.25F});
 }
 
+// Swin's way: windows, and a bias that they share. Two heads also share their keys.
+Value windows(const Scope& s, const Values& x) {
+  const Value bias = s.parameter("bias", {2, 5, 5}, Init::normal(1));
+  return attention(s, x[0], x[1], x[2], {.heads = 2, .key_heads = 1, .window = 4, .scale = 0.3F, .bias = bias});
+}
+
 // A bias on the keys would have no gradient to compare.
 Value projected(const Scope& s, const Values& x) {
   Values parts;
@@ -46,6 +52,7 @@ std::vector<OpCase> attention_op_cases() {
       {"attention_packed", {{7, 48}}, attend({.heads = 2, .causal = true}, true), 6},
       {"attention_many_tiles", {{67, 3 * 72}}, attend({.causal = true}, true), 2},
       {"attention_dropout", {{5, 8}, {4, 8}, {4, 4}}, visible_dropout},
+      {"attention_windows", {{2, 5, 16}, {2, 5, 8}, {2, 5, 8}}, windows},
       {"attention_projected", {{5, 8}}, projected},
       {"attention_projected_odd", {{4, 5}}, projected},
       {"attention_projected_large", {{70, 72}}, projected, 3, false, true},

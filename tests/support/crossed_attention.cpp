@@ -1,5 +1,7 @@
 #include "tests/support/crossed_attention.h"
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -54,6 +56,33 @@ CrossedAttention::CrossedAttention(uint64_t seed) : seed(seed) {
   bias = {perhaps(kCrossedBatch, 2)};
   if (sequences > 0) bias.push_back(perhaps(sequences, 2));
   for (const int64_t extent : {perhaps(heads, 3), perhaps(queries, 3), keys}) bias.push_back(extent);
+}
+
+AttentionForm CrossedAttention::form() const {
+  AttentionForm form{.samples = kCrossedBatch * std::max<int64_t>(sequences, 1),
+                     .heads = heads,
+                     .queries = queries,
+                     .keys = keys,
+                     .head_size = head_size,
+                     .masked = masked,
+                     .causal = causal,
+                     .dropout = dropout,
+                     .dropout_key = seed,
+                     .packed = packed,
+                     .starts = {key_heads * head_size, 0, (key_heads + heads) * head_size},
+                     .sequences = std::max<int64_t>(sequences, 1),
+                     .sharing = heads / key_heads,
+                     .window = window,
+                     .segmented = segmented,
+                     .scale = scale > 0 ? scale : 1 / std::sqrt(static_cast<float>(head_size)),
+                     .biased = !bias.empty()};
+  if (form.biased) form.bias = {bias[0], sequences > 0 ? bias[1] : 1, bias.end()[-3], bias.end()[-2], bias.back()};
+  const uint64_t bits = random_key(seed, "written");
+  form.written = {.drops = dropout > 0 && (bits & 1) != 0,
+                  .heads_last = (bits & 2) != 0,
+                  .mask = {seed, dropout, form.sequences * heads * queries * keys},
+                  .fills = form.biased && (bits & 4) != 0};
+  return form;
 }
 
 OpCase CrossedAttention::op_case() const {

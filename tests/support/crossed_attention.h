@@ -1,5 +1,6 @@
 #pragma once
 
+#include "snug/ops/attention/attention_form.h"
 #include "tests/support/op_cases.h"
 
 namespace snug::testing {
@@ -10,6 +11,8 @@ struct CrossedAttention {
 
   /// Its inputs are the queries, keys and values, or one that holds all three.
   OpCase op_case() const;
+  /// The same for tests of a kernel alone. Some of these have a written dropout, or fills.
+  AttentionForm form() const;
 
   uint64_t seed;
   int64_t sequences = 0;  // 0 for operands of rank 3

@@ -11,14 +11,15 @@ namespace {
 
 SNUG_TEST_ON_EACH_DEVICE(Transformers);
 
-// On Hopper, these reach our own fused kernels, cuDNN's and the plain ones.
+// On Hopper, these reach its own kernels, Ampere's, Turing's and the plain ones.
 struct Path {
   Precision precision;
   int architecture;
 };
 std::vector<Path> paths_of(const std::string& device) {
   if (device == "cpu") return {{Precision::fp32, 0}, {Precision::fp16, 0}};
-  return {{Precision::fp16, 0}, {Precision::bf16, 0}, {Precision::fp16, 86}, {Precision::fp32, 0}};
+  return {
+      {Precision::fp16, 0}, {Precision::bf16, 0}, {Precision::fp16, 86}, {Precision::fp16, 75}, {Precision::fp32, 0}};
 }
 
 struct Trained {
@@ -144,6 +145,26 @@ TEST(Attention, NamesWhatDoesNotFit) {
   EXPECT_TRUE(contains(error({3, 8}, {5, 8}, {5}, {.heads = 3}), "3 heads do not divide 8 features"));
   EXPECT_TRUE(contains(error({3, 8}, {5, 8}, {3}, {}), "the mask must be [samples,keys], which is [2,5], not [2,3]"));
   EXPECT_TRUE(contains(error({3, 8}, {5, 8}, {5}, {.dropout = 2}), "dropout 2 is outside 0 to 1"));
+  EXPECT_TRUE(
+      contains(error({3, 8}, {5, 6}, {5}, {.heads = 4, .key_heads = 3}), "3 key heads do not divide the 4 heads"));
+  EXPECT_TRUE(
+      contains(error({3, 8}, {5, 8}, {5}, {.heads = 4, .key_heads = 2}), "need 4 features, but the keys are [2,5,8]"));
+  EXPECT_TRUE(contains(error({3, 8}, {5, 8}, {5}, {.window = -1}), "the window must be positive"));
+  EXPECT_TRUE(contains(error({3, 8}, {5, 8}, {5}, {.scale = 0}), "the scale must be positive and finite, not 0"));
+
+  const auto error_with = [](Value AttentionOptions::*option, const Shape& shape, int64_t keys) {
+    const Model model = loss_model([&](const Scope& s) {
+      AttentionOptions options{.heads = 2};
+      options.*option = s.input("option", shape);
+      return sum(attention(s, s.input("q", {3, 8}), s.input("k", {keys, 8}), s.input("v", {keys, 8}), options));
+    });
+    return error_of([&] { make_evaluation_plan(model, open_device("cpu"), {.batch = 2}); });
+  };
+  EXPECT_TRUE(contains(error_with(&AttentionOptions::segments, {5}, 5), "as many keys as queries"));
+  EXPECT_TRUE(contains(error_with(&AttentionOptions::segments, {4}, 3), "which is [2,3], not [2,4]"));
+  EXPECT_TRUE(contains(error_with(&AttentionOptions::bias, {2, 5, 3}, 5), "the bias [2,2,5,3] does not broadcast"));
+  // Its samples would be taken for the heads.
+  EXPECT_TRUE(contains(error_with(&AttentionOptions::bias, {3, 5}, 5), "[samples,heads,queries,keys] = [2,2,3,5]"));
 }
 
 }  // namespace

@@ -25,38 +25,31 @@ TEST(OtherCards, OnlyHopperItselfGetsHoppersKernels) {
   EXPECT_EQ(usable_architecture(120, 90), 89);
 }
 
-TEST(OtherCards, AttentionAvoidsCudnnsKnownFaultsAndSaysWhenItIsSlow) {
+TEST(OtherCards, AttentionAvoidsCudnnsKnownFaults) {
+  using Kernel = AttentionKernel;
   struct Case {
     int architecture, cudnn;
-    int64_t keys;
+    int64_t keys, head_size;
     float dropout;
-    std::string forward, backward;  // part of the reason, or "" for a fast kernel
+    Kernel forward, backward;
   };
-  for (const Case& c : std::vector<Case>{{86, 91500, 256, 0.1F, "", ""},
-                                         {86, 91500, 197, 0, "", "9.15.1"},
-                                         {86, 91400, 197, 0.1F, "9.15.1", "9.15.1"},
-                                         {86, 91501, 197, 0.1F, "", ""},
-                                         {89, 91000, 256, 0, "9.10.2", "9.10.2"},
-                                         {89, 91001, 256, 0, "9.10.2", "9.10.2"},
-                                         {89, 91002, 256, 0, "", ""},
-                                         {90, 91000, 197, 0.1F, "", ""},
-                                         {100, 91900, 256, 0.1F, "dropout", "dropout"},
-                                         {100, 91700, 256, 0, "", "9.18"},
-                                         {100, 91800, 256, 0, "", ""},
-                                         {120, 91900, 197, 0.1F, "", ""},
-                                         {86, 0, 197, 0.1F, "", ""},
-                                         {75, 91900, 256, 0, "Ampere", "Ampere"}}) {
+  for (const Case& c : std::vector<Case>{{90, 91500, 256, 128, 0.1F, Kernel::cudnn, Kernel::cudnn},
+                                         {90, 91500, 197, 128, 0, Kernel::cudnn, Kernel::mma},
+                                         {90, 91400, 197, 128, 0.1F, Kernel::mma, Kernel::mma},
+                                         {90, 91501, 197, 128, 0.1F, Kernel::cudnn, Kernel::cudnn},
+                                         {90, 91000, 256, 128, 0, Kernel::mma, Kernel::mma},
+                                         {90, 91001, 256, 128, 0, Kernel::mma, Kernel::mma},
+                                         {90, 91002, 256, 128, 0, Kernel::cudnn, Kernel::cudnn},
+                                         {90, 0, 197, 128, 0.1F, Kernel::cudnn, Kernel::cudnn},
+                                         {90, 91000, 197, 64, 0.1F, Kernel::hopper, Kernel::hopper},
+                                         {90, 91900, 256, 256, 0, Kernel::mma, Kernel::mma},
+                                         {100, 91900, 256, 64, 0.1F, Kernel::mma, Kernel::mma},
+                                         {75, 91900, 256, 64, 0, Kernel::mma, Kernel::mma},
+                                         {70, 91900, 256, 64, 0, Kernel::plain, Kernel::plain}}) {
     SCOPED_TRACE(::testing::Message() << "sm_" << c.architecture << " with cuDNN " << c.cudnn);
-    const AttentionForm form{2, 12, c.keys, c.keys, 64, false, false, c.dropout};
-    const std::vector<TensorType> inputs{{{2, c.keys, 768}, DType::f16}};
-    DeviceProfile card = gpu_profiles()[0].device;
-    card.architecture = c.architecture;
-    card.cudnn_version = c.cudnn;
-    for (const auto& [said, part] : {std::pair(Attention(form).efficiency(inputs, card).slow, c.forward),
-                                     std::pair(AttentionGradient(form).efficiency(inputs, card).slow, c.backward)}) {
-      EXPECT_EQ(said.empty(), part.empty()) << said;
-      EXPECT_TRUE(contains(said, part));
-    }
+    const AttentionForm form{2, 12, c.keys, c.keys, c.head_size, false, false, c.dropout};
+    EXPECT_EQ(attention_kernel(form, DType::f16, false, c.architecture, c.cudnn), c.forward);
+    EXPECT_EQ(attention_kernel(form, DType::f16, true, c.architecture, c.cudnn), c.backward);
   }
 }
 

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "snug/ops/attention/mma/arguments.h"
+
+// A GPU's thread block on the CPU, in the place of ops/attention/mma/instructions.cuh. Fragments lie as in the PTX
+// manual.
+//
+// Each warp runs alone up to the next barrier, an asynchronous copy spoils its target until it is waited for, and
+// shared memory starts as NaN. So a missing barrier or wait gives a wrong result.
+namespace snug::mma {
+
+struct Emulation {
+  /// The first access out of bounds or alignment, or instruction that not all threads reached.
+  std::string fault;
+  int64_t products = 0;        // of 16x8x8
+  int64_t bank_conflicts = 0;  // of `load_matrices`
+};
+
+/// Runs `kernel` on every thread of every block. It may touch only the `memory`.
+Emulation emulate(const Spec& spec, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
+                  bool last_warp_first, const std::function<void()>& kernel);
+
+#define SNUG_INLINE inline
+#define SNUG_UNROLL
+#define SNUG_UNROLL_4
+
+extern Spec emulated_spec;
+inline const Spec& spec() { return emulated_spec; }
+
+int thread_index();
+unsigned block_index();
+void sync_block();
+void sync_warp();
+bool any_lane(bool vote);
+uint32_t exchange_word(uint32_t word, int mask);
+template <typename Word>
+Word from_lane_xor(Word word, int mask) {
+  uint32_t bits = 0;
+  std::memcpy(&bits, &word, sizeof(bits));
+  bits = exchange_word(bits, mask);
+  std::memcpy(&word, &bits, sizeof(bits));
+  return word;
+}
+
+inline float infinity() { return INFINITY; }
+inline float power_of_2(float x) { return x < -126 ? 0 : std::exp2(x); }
+inline float logarithm_2(float x) { return std::log2(x); }
+inline float quotient(float a, float b) { return a / b; }
+uint32_t pack(float low, float high);
+float unpack(uint32_t pair, int half);
+
+/// Where such an access goes: to the place itself, or after a fault to a harmless one.
+void* global_place(const void* pointer, size_t bytes);
+void* shared_place(int address, size_t bytes);
+
+template <typename T>
+T load_global(const T* source) {
+  T value;
+  std::memcpy(&value, global_place(source, sizeof(T)), sizeof(T));
+  return value;
+}
+template <typename T>
+void store_global(T* target, const T& value) {
+  std::memcpy(global_place(target, sizeof(T)), &value, sizeof(T));
+}
+template <typename T>
+T load_shared(int address) {
+  T value;
+  std::memcpy(&value, shared_place(address, sizeof(T)), sizeof(T));
+  return value;
+}
+template <typename T>
+void store_shared(int address, const T& value) {
+  std::memcpy(shared_place(address, sizeof(T)), &value, sizeof(T));
+}
+
+void start_copy(int address, const void* source, bool real);
+void finish_copies();
+void load_matrices(uint32_t (&to)[4], int address, bool transposed);
+void multiply_16(float* upper, float* lower, const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+void multiply_8(float* upper, float* lower, uint32_t a0, uint32_t a1, uint32_t b);
+
+}  // namespace snug::mma
