@@ -30,6 +30,15 @@ struct Resumed {
   OptionValues options;
 };
 
+/// What a .pt2 file fixes.
+struct Exported {
+  std::vector<Size2> sizes;  // of each variant's pictures or tokens, or 0
+  int64_t classes = 0;       // if its "labels" are class numbers
+  bool takes_tokens = false;
+  bool has_loss = false;
+  std::map<std::string, std::string> input_names;
+};
+
 /// The command line, and on a resume the run's other options.
 struct Arguments {
   Command known;           // the caller's own models and data, and then the built-in ones
@@ -46,6 +55,7 @@ struct Arguments {
 
   std::string model;
   std::optional<models::DecoderOptions> decoder;  // if the model is a Hugging Face folder
+  std::optional<Exported> exported;               // if it is a .pt2 file
   int64_t batch = 256;
   std::string size;
   std::optional<int64_t> classes;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "snug/cli/exported.h"
 #include "snug/runtime/fail.h"
 #include "snug/train/data/token_file.h"
 #include "snug/train/files/adapters.h"
@@ -90,6 +91,7 @@ void resolve_checkpoints(Arguments& a, bool only_plans) {
   const bool is_named = a.model.empty() || std::ranges::count(a.known.models, a.model, &NamedModel::name) > 0;
   if (std::error_code ignored; !is_named && std::filesystem::is_directory(a.model, ignored))
     adopt_decoder(a, only_plans);
+  if (!is_named && !a.decoder && names_exported_model(a.model)) adopt_exported(a);
   // The head of a built-in model is made for the data's classes.
   if (is_named && a.adapter.empty() && !a.resumed) a.lora.trains_head = true;
   for (const char* option : {"--lora-alpha", "--lora-targets", "--train-head", "--merge"}) {

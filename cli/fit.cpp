@@ -15,9 +15,10 @@ void run_fit(const Arguments& arguments) {
   const int64_t batch = largest_batch(job.model, optimizer, job.device, job.options);
   const NamedModel& model = choose_model(arguments);
   const auto in_steps = [&](int64_t steps) { return job.model_for(steps * model.size_step); };
-  const int64_t side =
-      model.size_step * (arguments.decoder ? longest_context : largest_size)(
-                            in_steps, job.info.size.height / model.size_step, optimizer, job.device, job.options);
+  const int64_t side = arguments.exported ? 0
+                                          : model.size_step * (arguments.decoder ? longest_context : largest_size)(
+                                                                  in_steps, job.info.size.height / model.size_step,
+                                                                  optimizer, job.device, job.options);
   if (batch == 0 && side == 0) {
     PlanOptions least = job.options;
     least.batch = 1;
@@ -25,6 +26,7 @@ void run_fit(const Arguments& arguments) {
   }
   print_note(job.device);
   if (arguments.json) return print_json({{"max_batch", batch}, {"max_size", side}});
+  if (arguments.exported) return print_line(fmt::format("The largest unsplit batch is {}.", batch));
   const auto describe = [&](Size2 size) {
     if (model.takes_volumes) return size == Size2() ? std::string("this size") : fmt::format("{0}x{0}x{0}", size.width);
     return model.takes_tokens ? fmt::format("{} tokens", size.width) : fmt::format("{}x{}", size.height, size.width);

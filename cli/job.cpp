@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "snug/cli/checkpoints.h"
+#include "snug/cli/exported.h"
 #include "snug/cli/job_data.h"
 #include "snug/cli/output.h"
 #include "snug/cli/ranks.h"
@@ -97,6 +98,7 @@ int64_t choose_classes(const Arguments& arguments, const Data& data, bool trains
 int64_t classes_of_weights(const Arguments& arguments, const NamedModel& model, const ModelSettings& settings,
                            const Prefixes& prefixes) {
   if (arguments.decoder) return arguments.decoder->vocabulary;
+  if (arguments.exported) return arguments.exported->classes;
   const bool in_adapter = !arguments.adapter.empty() && arguments.lora.trains_head;
   const std::string& path = in_adapter ? arguments.adapter : arguments.weights;
   return path.empty() ? 0 : classes_in_weights(path, model.make(settings), prefixes);
@@ -121,7 +123,7 @@ void check_scored_classes(const Arguments& arguments, const Dataset& data, const
     reject(
         "'{}' has {} outputs and names no classes, so which of them the data's {} classes are is unknown; the data "
         "needs every class that it was trained on",
-        arguments.weights, outputs, names.size());
+        arguments.weights.empty() ? arguments.model : arguments.weights, outputs, names.size());
   }
   if (!saved.class_names.empty() && !same_classes(names, saved.class_names)) {
     reject("the data's classes are {}, but those of '{}' are {}", list_some(names), arguments.weights,
@@ -143,7 +145,7 @@ const NamedModel& choose_model(const Arguments& arguments) {
   const std::vector<NamedModel>& models = arguments.known.models;
   const auto found = name.empty() ? models.begin() : std::ranges::find(models, name, &NamedModel::name);
   if (found == models.end() && arguments.given.contains("--model"))
-    reject("--model: '{}' is a file, but a decoder is a folder", name);
+    reject("--model: '{}' is a file, but a decoder is a folder and an exported model ends in .pt2", name);
   if (found == models.end())
     reject("'{}' is of the model '{}', which this program lacks; name one with --model", arguments.weights, name);
   return *found;
@@ -151,7 +153,7 @@ const NamedModel& choose_model(const Arguments& arguments) {
 
 Job open_job(const Arguments& arguments, Use use) {
   const bool trains = use != Use::evaluating && use != Use::predicting;
-  if (!trains && arguments.weights.empty())
+  if (!trains && arguments.weights.empty() && !arguments.exported)
     reject("{} needs --weights, or the model would be random", use == Use::evaluating ? "eval" : "predict");
   set_thread_count(threads_for(arguments));
   PlanOptions options = plan_options(arguments);
@@ -182,7 +184,8 @@ Job open_job(const Arguments& arguments, Use use) {
   const Data data = open_data(arguments, use, saved, images);
   if (!device.is_gpu()) options.data_bytes = data.working_bytes(cpu::thread_count());
 
-  const std::vector<Size2> sizes = model.takes_tokens    ? std::vector{choose_tokens(arguments, data, saved)}
+  const std::vector<Size2> sizes = arguments.exported    ? arguments.exported->sizes
+                                   : model.takes_tokens  ? std::vector{choose_tokens(arguments, data, saved)}
                                    : model.takes_volumes ? std::vector{Size2()}
                                    : model.finds_boxes && !(data.train && data.train->input_shape().size() == 3)
                                        ? detector_sizes(arguments, saved, model)
@@ -195,7 +198,8 @@ Job open_job(const Arguments& arguments, Use use) {
   const bool may_be_backbone = trains && !arguments.weights.empty() && saved_classes == 0 && start.prefixes.empty();
   if (may_be_backbone && holds_backbone(arguments.weights, model.make(settings), model.backbone))
     start.prefixes = model.backbone;
-  settings.classes = choose_classes(arguments, data, trains, saved_classes);
+  settings.classes = arguments.exported ? classes_of_exported(arguments, data)
+                                        : choose_classes(arguments, data, trains, saved_classes);
   settings.loss = loss_of(arguments, data, settings.classes);
 
   if (use == Use::evaluating && settings.classes == saved_classes && !images.labels_are_ids)
@@ -206,14 +210,18 @@ Job open_job(const Arguments& arguments, Use use) {
     start.new_head = !same_classes(info.class_names, saved.class_names);
   }
   if (arguments.peers) agree_on_job(*arguments.peers, arguments);
-  const auto model_for = [make = arguments.decoder ? decoder_for(arguments, data) : model.make, settings,
-                          recipe = Recipe::of(arguments)](Size2 size) {
+  const auto make = arguments.decoder    ? decoder_for(arguments, data)
+                    : arguments.exported ? exported_with_loss(arguments, settings.loss)
+                                         : model.make;
+  const auto model_for = [make, settings, recipe = Recipe::of(arguments)](Size2 size) {
     ModelSettings sized = settings;
     sized.size = size;
     return recipe.applied_to(make(sized), sized.loss);
   };
   std::vector<Model> variants;
-  std::ranges::transform(sizes, std::back_inserter(variants), model_for);
+  // A file's model already has all its sizes.
+  std::ranges::transform(std::span(sizes).first(arguments.exported ? 1 : sizes.size()), std::back_inserter(variants),
+                         model_for);
   return {device,          data, info, model_for, any_of(variants), options, start, skipped, model.takes_tokens, images,
           settings.classes};
 }

@@ -63,8 +63,9 @@ void add_model_options(CLI::App& command, Arguments& a) {
     return fault.empty() || std::filesystem::exists(text, ignored) ? "" : fault + ", and is no file or folder";
   };
   command
-      .add_option("--model", a.model,
-                  "The network, or a Hugging Face decoder's folder [the weights', else " + names.front() + "]")
+      .add_option(
+          "--model", a.model,
+          "The network, a .pt2 file, or a Hugging Face decoder's folder [the weights', else " + names.front() + "]")
       ->transform(CLI::Validator(known_or_path, known.get_description()));
   command.add_option("--batch", a.batch, "Samples per update")->transform(count)->capture_default_str();
   command.add_option("--size", a.size,

@@ -73,6 +73,7 @@ Model import_model(const std::filesystem::path& path, const ImportOptions& optio
 std::vector<std::string> importable_ops() {
   std::vector<std::string> names;
   for (const auto& [name, rule] : pt2::aten_table().rules) names.push_back(name);
+  names.insert(names.end(), {"histc", "_grouped_mm"});  // as parts of a mixture of experts
   return names;
 }
 

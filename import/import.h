@@ -10,7 +10,8 @@
 namespace snug {
 
 struct ImportOptions {
-  /// For a file that computes no loss. Its first output is then scored against the input "labels".
+  /// For a file that computes no loss. Its first output is then scored against the input "labels", and the loss is
+  /// named "cross_entropy" in place of "loss".
   CrossEntropyOptions loss;
   /// Other names for the model's inputs, by the names in the file.
   std::map<std::string, std::string> input_names;

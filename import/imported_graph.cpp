@@ -45,6 +45,7 @@ ImportedGraph::ImportedGraph(ExportedGraph exported, const Package& package, Imp
   if (program.outputs.empty()) reject("it returns no tensor");
   remove_writes(program);
   mark_stochastic_depth(program);
+  unsort_experts(program);
   split_attention_operands(program);
   remove_dead_statements(program);
   for (const Source& source : program.sources) {
@@ -144,7 +145,8 @@ ModelResult ImportedGraph::results(const Scope& root, const Values& values) cons
         "labels");
   Shape per_label = logits.shape();
   per_label.erase(per_label.begin(), per_label.begin() + 2);
-  result.losses.push_back({"loss", cross_entropy(logits, root.input("labels", per_label, DType::i64), options_.loss)});
+  result.losses.push_back(
+      {"cross_entropy", cross_entropy(logits, root.input("labels", per_label, DType::i64), options_.loss)});
   return result;
 }
 

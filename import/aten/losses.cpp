@@ -29,7 +29,8 @@ Tensor own_cross_entropy(const Call& call, const Tensor& logits, const Tensor& l
     return holding(cross_entropy(stored(logits), as_integers(stored(labels)), options), {});
   const int64_t rows = element_count(labels.held);
   const Value by_row = stored(move_axis(logits, 1, logits.rank() - 1), {rows, logits.shape[1]});
-  return holding(cross_entropy(snug::permute(by_row, {0, 2, 1}), as_integers(stored(labels, {rows})), options), {});
+  options.axis = -1;
+  return holding(cross_entropy(by_row, as_integers(stored(labels, {rows})), options), {});
 }
 
 Tensor class_loss(const Call& call) {

@@ -78,6 +78,15 @@ Tensor group_normalised(const Call& call, int64_t groups) {
   return y * along_channels(call, "weight", 1) + along_channels(call, "bias", 0);
 }
 
+// Of a weight, as weight standardisation has it.
+Tensor with_own_statistics(const Call& call) {
+  std::vector<int> axes = axes_from(0, call[0].rank());
+  std::erase(axes, 1);
+  const Tensor centred = call[0] - mean(call[0], axes);
+  return over_deviation(centred, mean_square(centred, axes), epsilon_of(call)) * along_channels(call, "weight", 1) +
+         along_channels(call, "bias", 0);
+}
+
 Tensor with_running_statistics(const Call& call) {
   const Tensor centred = call[0] - along_channels(call, "running_mean", 0);
   return over_deviation(centred, along_channels(call, "running_var", 1), epsilon_of(call)) *
@@ -109,6 +118,7 @@ Tensor batch_normalised(const Call& call) {
   const bool tracks = call.has("running_mean");
   const bool trains = call.flag("training") && !call.mode.stops_training && !graph.settings.freeze_norm;
   if (tracks && !trains && !call[0].per_sample()) return with_running_statistics(call);
+  if (!tracks && (!call[0].per_sample() || call[0].batch.axis == 1)) return with_own_statistics(call);
   if (!call[0].per_sample()) reject("{} does not hold the batch's samples", to_string(call[0].shape));
   if (call[0].batch.axis == 1) refuse_mixing();
 

@@ -121,6 +121,14 @@ Tensor added_product(const Call& call) {
   return beta == 0 ? product : product + call[0] * scalar(beta);
 }
 
+// Rows [R,K], matrices [E,K,N] and each row's matrix. Shapes are static, so each row meets all the matrices.
+Tensor expert_products(const Call& call) {
+  const Tensor matrices = call[1];
+  const Tensor all = linear(call[0], flatten(transpose(matrices, 1, 2), 0, 1));
+  const Tensor chosen = equal(unsqueeze(unsqueeze(call[2], 1), 2), iota(matrices.extent(0), 1, 3));
+  return squeeze(sum(where(chosen, unflatten(all, 1, {matrices.extent(0), matrices.extent(2)}), scalar(0)), {1}), 1);
+}
+
 Tensor bilinear(const Call& call) {
   const Tensor weight = call[2];
   const Tensor halfway =
@@ -139,6 +147,7 @@ void add_products(Table& table) {
   table.add("einsum", einsum);
   table.add("tensordot", tensor_dot);
   table.add("bilinear", bilinear);
+  table.add("expert_products", expert_products);
 }
 
 }  // namespace snug::pt2

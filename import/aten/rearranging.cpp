@@ -9,6 +9,14 @@ namespace {
 
 constexpr int64_t kMostShifts = 4096;
 
+Tensor joined(const Call& call) {
+  const std::vector<Tensor> parts = call.list("tensors");
+  if (parts.empty()) reject("it has nothing to join");
+  const Tensor& fullest = *std::ranges::max_element(parts, {}, &Tensor::rank);
+  const int64_t axis = call.integer("dim");
+  return call.is("stack") ? stack(parts, unsqueeze(fullest, 0).axis(axis)) : concat(parts, fullest.axis(axis));
+}
+
 Tensor repeat_along(const Tensor& x, int axis, int64_t times, bool each_element, const BatchAxis& batch = {}) {
   const int copies = each_element ? axis + 1 : axis;
   const Tensor one = unsqueeze(x, copies);
@@ -179,10 +187,7 @@ Tensor flip(const Tensor& x, int axis) {
 }
 
 void add_rearranging(Table& table) {
-  const auto axis_of_result = [](const Call& call) { return filled(call.shape(), 0).axis(call.integer("dim")); };
-  table.add("cat concat concatenate",
-            [=](const Call& call) { return concat(call.list("tensors"), axis_of_result(call)); });
-  table.add("stack", [=](const Call& call) { return stack(call.list("tensors"), axis_of_result(call)); });
+  table.add("cat concat concatenate stack", joined);
   table.add("repeat tile", repeated_whole);
   table.add("repeat_interleave", repeated_elements);
   table.add("roll", rolled);

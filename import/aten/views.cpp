@@ -97,7 +97,7 @@ void add_views(Table& table) {
   });
   table.add("squeeze", squeezed);
   table.add("unsqueeze",
-            [](const Call& call) { return unsqueeze(call[0], filled(call.shape(), 0).axis(call.integer("dim"))); });
+            [](const Call& call) { return unsqueeze(call[0], unsqueeze(call[0], 0).axis(call.integer("dim"))); });
   table.add("expand expand_as broadcast_to", [](const Call& call) { return expand(call[0], call.shape()); });
   table.add("broadcast_tensors", [](const Call& call) {
     std::vector<Tensor> tensors = call.list("tensors");

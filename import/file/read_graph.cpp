@@ -42,23 +42,27 @@ Number plain_number(const Json& number) {
 }
 
 // An expression is SymPy's, such as "Mul(Integer(2), Symbol('s7', positive=True))".
-Growth growth_of(const std::string& expression, const std::string& batch_symbol) {
-  const size_t place = batch_symbol.empty() ? std::string::npos : expression.find(batch_symbol);
-  if (place == std::string::npos) return Growth::none;
+Growth growth_of(const std::string& expression, const Symbols& batch_symbols) {
+  int uses = 0;
+  for (const std::string& symbol : batch_symbols) {
+    const size_t place = expression.find(symbol);
+    if (place != std::string::npos) uses += place == expression.rfind(symbol) ? 1 : 2;
+  }
+  if (uses == 0) return Growth::none;
   for (size_t open = expression.find('('); open != std::string::npos; open = expression.find('(', open + 1)) {
     const size_t start = open == 0 ? 0 : expression.find_last_of("( ", open - 1) + 1;
     if (!is_among(expression.substr(start, open - start), "Mul Symbol Integer Float Rational ToFloat"))
       return Growth::other;
   }
-  return place == expression.rfind(batch_symbol) ? Growth::proportional : Growth::other;
+  return uses == 1 ? Growth::proportional : Growth::other;
 }
 
-Number symbolic_number(const Json& symbolic, const std::string& batch_symbol) {
+Number symbolic_number(const Json& symbolic, const Symbols& batch_symbols) {
   const auto [form, content] = choice(symbolic);
   if (form != "as_expr") return plain_number(content);
   if (!content.contains("hint") || content.at("hint").is_null()) return {1, Kind::integer, Growth::from_data};
   Number number = plain_number(choice(content.at("hint")).second);
-  number.growth = growth_of(content.at("expr_str"), batch_symbol);
+  number.growth = growth_of(content.at("expr_str"), batch_symbols);
   return number;
 }
 
@@ -106,12 +110,12 @@ std::string op_name(const std::string& target) {
 // One graph or subgraph, each of which has names of its own.
 class GraphReader {
  public:
-  GraphReader(Program& program, const Json& graph, std::string batch_symbol)
-      : program_(program), graph_(graph), batch_symbol_(std::move(batch_symbol)) {}
+  GraphReader(Program& program, const Json& graph, Symbols batch_symbols)
+      : program_(program), graph_(graph), batch_symbols_(std::move(batch_symbols)) {}
 
   int define(const Json& tensor) {
     const std::string name = tensor.at("name");
-    return values_[name] = program_.add_value(read_meta(graph_.at("tensor_values").at(name), batch_symbol_));
+    return values_[name] = program_.add_value(read_meta(graph_.at("tensor_values").at(name), batch_symbols_));
   }
 
   Argument argument(const Json& given) const {
@@ -176,7 +180,7 @@ class GraphReader {
     const char* table = form.starts_with("as_sym_int")     ? "sym_int_values"
                         : form.starts_with("as_sym_float") ? "sym_float_values"
                                                            : "sym_bool_values";
-    return symbolic_number(graph_.at(table).at(given.at("as_name").get<std::string>()), batch_symbol_);
+    return symbolic_number(graph_.at(table).at(given.at("as_name").get<std::string>()), batch_symbols_);
   }
 
   void add_to(Argument& result, const Json& given) const {
@@ -204,7 +208,7 @@ class GraphReader {
     size_t next = 0;
     while (!inputs.at(next).at("arg").contains("as_graph")) ++next;
     const Json& graph = inputs.at(next++).at("arg").at("as_graph").at("graph");
-    GraphReader inner(program_, graph, batch_symbol_);
+    GraphReader inner(program_, graph, batch_symbols_);
     for (const Json& input : list_in(graph, "inputs")) {
       const Json& given = inputs.at(next++).at("arg");
       if (input.contains("as_tensor"))
@@ -219,22 +223,25 @@ class GraphReader {
 
   Program& program_;
   const Json& graph_;
-  std::string batch_symbol_;
+  Symbols batch_symbols_;
   std::map<std::string, int> values_;
 };
 
-// "'s7'" for a dynamic first axis of the first input.
-std::string find_batch_symbol(const Json& graph, const Json& specs) {
+// Each input may have a symbol of its own for its first axis. None if any of those is static.
+Symbols find_batch_symbols(const Json& graph, const Json& specs) {
+  Symbols symbols;
   for (const Json& spec : specs) {
     if (!spec.contains("user_input") || !spec.at("user_input").at("arg").contains("as_tensor")) continue;
     const std::string name = spec.at("user_input").at("arg").at("as_tensor").at("name");
     const Json& sizes = graph.at("tensor_values").at(name).at("sizes");
-    if (sizes.empty() || !sizes.at(0).contains("as_expr")) return "";
+    if (sizes.empty() || !sizes.at(0).contains("as_expr")) return {};
     const std::string expression = sizes.at(0).at("as_expr").at("expr_str");
     const size_t quote = expression.find('\'');
-    return quote == std::string::npos ? "" : expression.substr(quote, expression.find('\'', quote + 1) - quote + 1);
+    if (quote == std::string::npos) return {};
+    symbols.insert(expression.substr(quote, expression.find('\'', quote + 1) - quote + 1));
   }
-  reject("it takes no tensor as an input");
+  if (symbols.empty()) reject("it takes no tensor as an input");
+  return symbols;
 }
 
 void read_sources(Program& program, GraphReader& reader, const Json& specs) {
@@ -298,14 +305,14 @@ void read_results(Program& program, const GraphReader& reader, const Json& graph
 
 }  // namespace
 
-Meta read_meta(const Json& meta, const std::string& batch_symbol) {
+Meta read_meta(const Json& meta, const Symbols& batch_symbols) {
   Meta result{.requires_grad = meta.at("requires_grad")};
   const double type = meta.at("dtype");
   const bool known = (type >= 1 && type <= 8) || type == 12 || type == 13;
   result.type = known ? static_cast<ScalarType>(static_cast<int>(type)) : ScalarType::other;
   double elements = 1;
   for (const Json& size : list_in(meta, "sizes")) {
-    const Number extent = symbolic_number(size, batch_symbol);
+    const Number extent = symbolic_number(size, batch_symbols);
     result.sized_by_data |= extent.growth == Growth::from_data;
     if (extent.growth == Growth::proportional || extent.growth == Growth::other)
       result.batch_axes.push_back(static_cast<int>(result.shape.size()));
@@ -315,18 +322,18 @@ Meta read_meta(const Json& meta, const std::string& batch_symbol) {
   }
   if (elements > static_cast<double>(kMostElements))
     reject("a tensor of {} has more than 2^42 elements", to_string(result.shape));
-  for (const Json& stride : list_in(meta, "strides")) result.strides.push_back(extent_of(symbolic_number(stride, "")));
+  for (const Json& stride : list_in(meta, "strides")) result.strides.push_back(extent_of(symbolic_number(stride, {})));
   if (result.strides.size() != result.shape.size()) reject("a tensor is sparse, or lacks its strides");
-  result.offset = extent_of(symbolic_number(meta.at("storage_offset"), ""));
+  result.offset = extent_of(symbolic_number(meta.at("storage_offset"), {}));
   return result;
 }
 
 Program read_graph(const Json& graph_module) {
   const Json& graph = graph_module.at("graph");
   const Json& specs = list_in(graph_module.at("signature"), "input_specs");
-  const std::string batch_symbol = find_batch_symbol(graph, specs);
-  Program program{.dynamic_batch = !batch_symbol.empty()};
-  GraphReader reader(program, graph, batch_symbol);
+  const Symbols batch_symbols = find_batch_symbols(graph, specs);
+  Program program{.dynamic_batch = !batch_symbols.empty()};
+  GraphReader reader(program, graph, batch_symbols);
   read_sources(program, reader, specs);
   reader.read_nodes(false, 0);
   read_results(program, reader, graph_module);

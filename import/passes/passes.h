@@ -16,6 +16,10 @@ void remove_writes(Program& program);
 /// depth does. Like dropout, those have a meaning in evaluation.
 void mark_stochastic_depth(Program& program);
 
+/// A mixture of experts sorts the whole batch's tokens by expert, multiplies each run by its matrix, and puts them
+/// back. This leaves them in place, and has each row name its matrix, so that the samples stay apart.
+void unsort_experts(Program& program);
+
 /// An attention's mask becomes the list of the masks that it is made of, and repeated key heads are left unrepeated.
 void split_attention_operands(Program& program);
 

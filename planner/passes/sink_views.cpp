@@ -18,8 +18,9 @@ bool lie_alike(Value a, Value b) {
   return type == type_of(b);
 }
 
+// Even an axis of extent 1 must stand where it did, as a concatenation along it takes its order from that.
 Value viewed_as(Value x, Value like, const std::string& scope) {
-  return lie_alike(x, like) ? x : emit(View(type_of(like)), {x}, scope);
+  return lie_alike(x, like) && type_of(x).order == type_of(like).order ? x : emit(View(type_of(like)), {x}, scope);
 }
 
 // How a copy walks through its source: the extent and the stride of each run of axes, from the slowest.

@@ -5,6 +5,7 @@ import io
 import json
 import struct
 import sys
+import zipfile
 from pathlib import Path
 
 from PIL import Image
@@ -69,6 +70,27 @@ def pictures():
     yield from (encode(mode, "JPEG", exif=turned("<"), restart_marker_rows=1) for mode in ("L", "CMYK"))
 
 
+def exports():
+    """The cases that cover the table of ATen ops, without the stack traces that fill most of a file."""
+    sys.path.insert(0, str(Path(__file__).parent.parent / "reference"))
+    import import_cases
+    import imported
+    import torch
+
+    for function in import_cases.CASES:
+        file = io.BytesIO()
+        torch.export.save(imported.export(import_cases.Case(function), import_cases.case_inputs(2)), file)
+        archive = zipfile.ZipFile(file)
+        ends = ["model.json", "weights_config.json", "constants_config.json"]
+        parts = [json.loads(archive.read(name)) for end in ends for name in archive.namelist() if name.endswith(end)]
+        for node in parts[0]["graph_module"]["graph"]["nodes"]:
+            node["metadata"] = {}
+        yield b"\0".join(json.dumps(part, separators=(",", ":")).encode() for part in parts)
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(torch.nn.Linear(3, 2), (torch.ones(2, 3),)), file)
+    yield file.getvalue()
+
+
 SEEDS = {
     "weights": [STATE, unframed(STATE), *tensor_files()],
     "state": [unframed(STATE)],
@@ -78,6 +100,7 @@ SEEDS = {
     "picture": pictures(),
     "mask": masks(),
     "budget": [b"3GiB", b" 1.5 g", b"512MB", b"3221225472", b"50%", b"min", b"1e9b", b"224", b"800x1333, 1333X800"],
+    "pt2": exports(),
     "cache": [b"cudnn 3 1 2", b"cublas 130000 1f 0\nkey\ncard\n0123456789abcdef\n"],
 }
 

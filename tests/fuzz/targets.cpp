@@ -2,6 +2,7 @@
 
 #include <png.h>
 #include <unistd.h>
+#include <zip.h>
 #include <zlib.h>
 
 #include <cmath>
@@ -208,12 +209,40 @@ void cache(const std::string& input) {
   if (stored() != "fresh") std::abort();
 }
 
+// An input that starts with a brace is a graph and its two indexes, with zero bytes between them. Any other is the zip.
+void pt2(const std::string& input) {
+  const fs::path path = input.starts_with('{') ? scratch() / "file" : write("file", input);
+  if (input.starts_with('{')) {
+    static const std::string zeros(4096, '\0');
+    zip_t* archive = zip_open(path.c_str(), ZIP_CREATE, nullptr);
+    const auto add = [&](const std::string& name, std::string_view bytes) {
+      const int64_t index =
+          zip_file_add(archive, name.c_str(), zip_source_buffer(archive, bytes.data(), bytes.size(), 0), 0);
+      zip_set_file_compression(archive, index, ZIP_CM_STORE, 0);
+    };
+    std::string_view rest = input;
+    for (const char* name : {"models/model.json", "data/weights/model_weights_config.json",
+                             "data/constants/model_constants_config.json"}) {
+      const std::string_view part = rest.substr(0, rest.find('\0'));
+      add(name, part);
+      rest.remove_prefix(std::min(part.size() + 1, rest.size()));
+    }
+    add("archive_format", "pt2");
+    for (int i = 0; i < 64; ++i) {
+      add("data/weights/weight_" + std::to_string(i), zeros);
+      add("data/constants/tensor_" + std::to_string(i), zeros);
+    }
+    zip_close(archive);
+  }
+  import_model(path);
+}
+
 using Target = void (*)(const std::string&);
 
 Target start() {
-  const std::map<std::string, Target> targets{{"weights", weights}, {"state", state},   {"tensors", tensors},
-                                              {"idx", idx},         {"cifar", cifar},   {"picture", picture},
-                                              {"mask", mask},       {"budget", budget}, {"cache", cache}};
+  const std::map<std::string, Target> targets{
+      {"weights", weights}, {"state", state}, {"tensors", tensors}, {"idx", idx},     {"cifar", cifar},
+      {"picture", picture}, {"mask", mask},   {"budget", budget},   {"cache", cache}, {"pt2", pt2}};
   set_thread_count(1);
   setenv("SNUG_CACHE_DIR", scratch().c_str(), 1);
   const char* name = std::getenv("SNUG_FUZZ");
