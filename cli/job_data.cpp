@@ -6,6 +6,7 @@
 #include "snug/cli/predict.h"
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
+#include "snug/train/data/boxes.h"
 #include "snug/train/data/tensor_file.h"
 #include "snug/train/data/token_file.h"
 #include "snug/train/files/provenance.h"
@@ -57,7 +58,7 @@ Data open_source(const Arguments& arguments, Use use, const ImageOptions& images
   if (!std::filesystem::is_directory(name))
     return tensor_file(name, {images.val_split, images.seed, images.split_cuts});
   expect_images("a folder holds");
-  return open_folder(name, images);
+  return choose_model(arguments).finds_boxes ? coco_folder(name, images) : open_folder(name, images);
 }
 
 // What is held out for a score must be what training held out.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "snug/ops/training.h"
 #include "snug/runtime/fail.h"
@@ -20,6 +21,11 @@ State input_named(const Graph& graph, const char* name) {
 void mix_losses(Graph& graph, std::vector<NamedValue>& losses, float alpha) {
   if (input_named(graph, "inputs").type.host_dtype() == DType::i64)
     reject("mixup cannot mix 'inputs' that are integers");
+  for (const State& state : graph.states()) {
+    const std::set<std::string> known{"inputs", "labels", kPieceInfo};
+    if (state.role == graph.settings.input_role && !known.contains(state.name))
+      reject("mixup mixes only 'inputs' and 'labels', but the model also takes '{}'", state.name);
+  }
   State labels = input_named(graph, "labels");
   const Value own = graph.state(labels);
   labels.name = kMixLabels;

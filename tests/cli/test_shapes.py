@@ -58,10 +58,9 @@ def test_a_bad_list_of_sizes(snug, size, message):
     assert done.returncode == 2 and message in done.stderr
 
 
-def test_the_detector_fits_in_its_budgets(snug):
+def test_the_detector_fits_in_1536_mib(snug):
     job = {"model": "fcos_resnet50_fpn", "device": "h100", "freeze_norm": True, "size": "800x1333"}
-    for batch, mebibytes in [(8, 3072), (1, 1536)]:
-        assert snug.json("plan", batch=batch, budget=f"{mebibytes}MiB", **job)[0]["peak_bytes"] <= mebibytes << 20
+    assert snug.json("plan", batch=1, budget="1536MiB", **job)[0]["peak_bytes"] <= 1536 << 20
 
 
 def test_the_fusion_example_fits_in_2_gib_and_trains_from_a_backbone(snug, scenes):

@@ -241,5 +241,29 @@ TEST_P(Steering, ALossThatCouplesSamplesIsNeverSplitAndIgnoresPadding) {
     EXPECT_TRUE(contains(error_of([&] { make_plan(model, Sgd{}, device(), options); }), "cannot be split"));
 }
 
+TEST(SteeredState, EveryOptimizerGivesTheSameBitsWithItsStateOnTheHost) {
+  const auto rule = [](ParameterUpdate& p) {
+    p.state("mean") = 0.9 * p.state("mean") + p.gradient;
+    p.weight = p.weight - p.lr * p.state("mean");
+  };
+  const Model model = classifier({200}, [](const Scope& s, Value x) {
+    for (int i = 0; i < 6; ++i) x = relu(linear(s / i, x, {.features = 200}));
+    return x;
+  });
+  const Device cpu = open_device("cpu");
+  for (const Optimizer& optimizer : {Optimizer(AdamW{.eight_bit = true}), Optimizer(CustomOptimizer{rule})}) {
+    PlanOptions options{.batch = 4, .min_micro_batch = 4, .check = true, .ema = 0.5};
+    Trainer resident(make_plan(model, optimizer, cpu, options), cpu);
+    options.budget = Budget::minimum();
+    Trainer streamed(plan_with_link(model, optimizer, cpu, options), cpu);
+    EXPECT_GT(streamed.plan().summary().offloaded_bytes, 0);
+    for (Trainer* trainer : {&resident, &streamed}) {
+      for (int step = 0; step < 3; ++step) trainer->step(OwnedBatch::random(trainer->fields(), 4, step));
+      trainer->use_average(true);
+    }
+    expect_close(weights_of(streamed), weights_of(resident), 0);
+  }
+}
+
 }  // namespace
 }  // namespace snug::testing

@@ -51,7 +51,7 @@ Data mask_folder(const std::filesystem::path& folder, const ImageOptions& option
 /// to 4 pixels.
 Data cifar10(const std::filesystem::path& folder, const ImageOptions& options = {});
 
-/// Whichever the folder holds: IDX files as `fashion_mnist` reads them, CIFAR-10, COCO's boxes, images with masks, or
+/// Whichever the folder holds: IDX files as `fashion_mnist` reads them, CIFAR-10, images with masks, or
 /// classes of images.
 Data open_folder(const std::filesystem::path& folder, const ImageOptions& options = {});
 

@@ -1,4 +1,4 @@
-#include "snug/train/data/boxes.h"
+#include "snug/runtime/fail.h"
 #include "snug/train/data/boxes/coco_file.h"
 #include "snug/train/data/class_names.h"
 #include "snug/train/data/images.h"
@@ -17,12 +17,16 @@ Data open_folder(const std::filesystem::path& folder, const ImageOptions& option
       const bool fashion = loose_name(inner.string()).find("fashion") != std::string::npos;
       return fashion ? fashion_mnist(options, inner) : idx_files(inner, options);
     }
-    if (CocoLayout(inner).exists() && !images::find_mask_layout(folder).train) return coco_folder(inner, options);
     const images::Listing listing(inner);
     if (listing.folders.size() != 1) break;
     inner /= listing.folders[0];
   }
-  return images::find_mask_layout(folder).train ? mask_folder(folder, options) : image_folder(folder, options);
+  try {
+    return images::find_mask_layout(folder).train ? mask_folder(folder, options) : image_folder(folder, options);
+  } catch (const InputError& error) {
+    if (!CocoLayout(folder).exists()) throw;
+    reject("{}. Its COCO file is for a detector such as fcos_resnet50_fpn", error.what());
+  }
 }
 
 }  // namespace snug

@@ -180,7 +180,11 @@ class CocoPart {
 Data coco_folder(const fs::path& folder, const ImageOptions& options) {
   check_options(options);
   const CocoLayout layout(folder);
-  if (!layout.exists()) reject("'{}' has no COCO file, such as 'annotations/instances_train.json'", folder.string());
+  if (!layout.exists()) {
+    const std::vector<std::string> inner = images::Listing(folder).folders;  // such as an archive's own
+    if (inner.size() == 1 && CocoLayout(folder / inner[0]).exists()) return coco_folder(folder / inner[0], options);
+    reject("'{}' has no COCO file, such as 'annotations/instances_train.json'", folder.string());
+  }
   const auto skipped = images::BadImages::of(options);
   std::vector<std::string> names = options.class_names;
   const auto open = [&](const fs::path& path) {
