@@ -33,7 +33,10 @@ void run_fit(const Arguments& arguments) {
   };
   print_line(fmt::format("The largest unsplit batch at {}{} is {}.\nThe {} at batch {} is {}.", describe(job.info.size),
                          job.info.other_sizes.empty() ? "" : " and the other sizes", batch,
-                         arguments.decoder ? "longest context" : "largest size", arguments.batch, describe(side)));
+                         arguments.decoder    ? "longest context"
+                         : model.takes_tokens ? "largest size"
+                                              : "largest size without strips",
+                         arguments.batch, describe(side)));
 }
 
 }  // namespace snug::cli

@@ -1,6 +1,7 @@
 #include "snug/planner/passes/piece_graphs.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <set>
 
@@ -117,6 +118,19 @@ std::vector<NamedValue> watched_layers(const Graph& graph, const ModelResult& re
   return layers;
 }
 
+// Of the largest input's sample, rounded down to a power of two. A mean spreads the gradient over all those pixels, and
+// with the usual loss scale each one's share would underflow in FP16.
+float megapixels_of(const Graph& graph) {
+  constexpr int64_t kMostMegapixels = 1024;
+  int64_t most = 1;
+  for (const State& input : graph.states()) {
+    const Shape& shape = input.type.shape;
+    if (input.role == Role::input && shape.size() > 2)
+      most = std::max(most, input.type.elements() / (shape[0] * shape[1]) >> 20);
+  }
+  return static_cast<float>(std::bit_floor<uint64_t>(std::min(most, kMostMegapixels)));
+}
+
 std::vector<State> trained_parameters(const Graph& graph, const std::vector<std::string>& frozen) {
   std::vector<State> trained;
   std::copy_if(graph.states().begin(), graph.states().end(), std::back_inserter(trained),
@@ -188,7 +202,9 @@ void append_backward(Graph& graph, const Request& request) {
   Accumulation tiny;
   Accumulation large;
   bool any = false;
-  differentiate(loss, graph.state(loss_scale_state(request)), parameters, [&](size_t index, Value gradient) {
+  State scale = loss_scale_state(request);
+  if (request.precision() == DType::f16) scale.init.amount *= megapixels_of(graph);
+  differentiate(loss, graph.state(scale), parameters, [&](size_t index, Value gradient) {
     const State accumulator{.role = Role::gradient, .name = trained[index].name, .type = trained[index].type};
     const bool is_tiny = accumulator.type.bytes() <= kTiny;
     (is_tiny ? tiny : large).add(accumulator, gradient);

@@ -19,6 +19,7 @@ constexpr Bytes kNarrowest = 32;
 // Each node is cloned for each tile, and the search pays for every clone.
 constexpr size_t kMostNodes = 48;
 constexpr int64_t kMostSampleTiles = 32;
+constexpr int64_t kLongSequence = 1024;
 
 bool holds_samples(Value value) { return samples_of(value) == Samples::leading_axis; }
 Bytes bytes_of(Value value) { return type_of(value).bytes(); }
@@ -34,7 +35,6 @@ struct WideRegion {
   Bytes inner_bytes = 0;
   Bytes shared_bytes = 0;  // of the largest weight
   int products = 0;
-  bool read_early = false;  // by a node outside that stands before its last
 
   bool is_narrow() const { return kLeastRatio * border_bytes <= bytes_of(seed); }
 };
@@ -106,7 +106,6 @@ class Finder {
 
   void measure(WideRegion& region) const {
     const auto outside = [&](int node) { return !region.cuts.contains(node); };
-    const auto early = [&](int node) { return outside(node) && node < region.cuts.rbegin()->first; };
     region = {region.seed, region.axis, std::move(region.cuts), std::move(region.axes)};
     for (const auto& [index, cut] : region.cuts) {
       const Node& node = graph_.nodes()[index];
@@ -122,7 +121,6 @@ class Finder {
       region.products += node.op->flops() > 0 ? 1 : 0;
       if (cut.reader >= 0) continue;
       const std::vector<int>& readers = readers_[Graph::id(node.outputs[0])];
-      region.read_early |= std::ranges::any_of(readers, early);
       if (std::ranges::any_of(readers, outside)) {
         region.border.push_back(node.outputs[0]);
       } else if (!node.op->traits().view) {
@@ -132,12 +130,30 @@ class Finder {
     for (const Value value : region.border) region.border_bytes += bytes_of(value);
   }
 
+  // Whether one of its nodes needs a value that an outside node makes from all tiles.
+  bool waits_for_itself(const WideRegion& region) const {
+    const int first = region.cuts.begin()->first;
+    std::vector<bool> late(region.cuts.rbegin()->first + 1 - first);
+    for (int index = first; index < first + std::ssize(late); ++index) {
+      const auto cut = region.cuts.find(index);
+      for (const Value input : graph_.nodes()[index].inputs) {
+        const int maker = graph_.info(input).producer;
+        const bool reads_late = maker >= first && late[maker - first];
+        if (reads_late && cut != region.cuts.end()) return true;
+        if (reads_late || (region.cuts.contains(maker) && (cut == region.cuts.end() || cut->second.reader >= 0)))
+          late[index - first] = true;
+      }
+    }
+    return false;
+  }
+
   // An MLP is only a few times as wide as its border, so the copies cost it a few percent. That pays where
-  // micro-batches cannot help, or where its tensors are very large.
+  // micro-batches cannot help, or where many long sequences run at once.
   bool is_worth_tiling(const WideRegion& region) const {
-    if (region.read_early) return false;
+    if (waits_for_itself(region)) return false;
     const Bytes widest = bytes_of(region.seed);
-    const bool pressing = widest / region.seed.shape()[0] > tile_bytes_ || widest >= kLeastRatio * tile_bytes_;
+    const bool pressing = widest / region.seed.shape()[0] > tile_bytes_ ||
+                          (widest >= kLeastRatio * tile_bytes_ && region.seed.shape()[region.axis] >= kLongSequence);
     return region.is_narrow() || (region.axis > 0 && pressing && region.products > 1 && widest >= region.border_bytes &&
                                   region.inner_bytes >= (kLeastRatio - 1) * region.border_bytes);
   }
@@ -148,7 +164,7 @@ class Finder {
     if (region.axis == 0)
       return ceil_div(extent, std::max(tile_bytes_ / (widest / extent), ceil_div(extent, kMostSampleTiles)));
     // Each tile reads the weights and adds to their gradient, and the border is in memory anyway.
-    const Bytes tile = std::max({tile_bytes_, region.shared_bytes / 2, region.border_bytes / kLeastRatio});
+    const Bytes tile = std::max({tile_bytes_, region.shared_bytes / 2, region.border_bytes / 2});
     // A power of two gives the usual lengths equal tiles, which share their kernels.
     return std::clamp<int64_t>(std::bit_ceil<uint64_t>(ceil_div(widest, tile)), 2, Concat::kMostParts);
   }

@@ -18,23 +18,26 @@ Bytes widest_operand(const Node& node) {
   return widest;
 }
 
-// Of the largest input. A volume is cut between its planes.
+// The longer of the largest input's first and last side.
 int64_t side_to_cut(const Graph& graph) {
   TensorType largest;
   for (const State& state : graph.states()) {
     if (state.role == Role::input && state.type.rank() > 2 && state.type.elements() > largest.elements())
       largest = state.type;
   }
-  return largest.rank() == 0   ? 0
-         : largest.rank() == 4 ? std::max(largest.shape[2], largest.shape[3])
-                               : largest.shape[2];
+  return largest.rank() == 0 ? 0 : std::max(largest.shape[2], largest.shape.back());
 }
 
-// Along the longer side.
+// Along the side that can be cut finer. A volume is an image of its planes, and cannot be cut within one.
 Cut first_cut(const Node& node) {
-  const Shape shape = node.inputs[0].shape();
-  if (!node.op->traits().spatial || samples_of(node.inputs[0]) != Samples::leading_axis) return {};
-  return cut_following(node, node.inputs[0], shape[3] > shape[2] ? 3 : 2);
+  const Value image = node.inputs[0];
+  if (!node.op->traits().spatial || samples_of(image) != Samples::leading_axis) return {};
+  const auto steps = [&](int axis) {
+    const int64_t extent = node.outputs[0].shape()[axis];
+    const std::optional<TileRecipe> tile = node.op->tile(node, {axis, {extent / 2, 1}});
+    return tile ? extent / (tile->made ? tile->made->count : 1) : image.shape()[axis];
+  };
+  return cut_following(node, image, steps(3) > steps(2) ? 3 : 2);
 }
 
 std::vector<Cut> spread_cuts(const Graph& graph) {

@@ -11,14 +11,14 @@ Model small_network(int64_t side) {
 }
 
 bool fits(int64_t side, int64_t batch, Bytes budget) {
-  const PlanOptions unsplit{.batch = batch, .budget = budget, .min_micro_batch = batch};
+  const PlanOptions unsplit{.batch = batch, .budget = budget, .min_micro_batch = batch, .tile_bytes = 0};
   return error_of<Error>([&] { make_plan(small_network(side), {}, open_device("h100"), unsplit); }) == "no error";
 }
 
 TEST(Fit, TheAnswerFitsAndOneMoreDoesNot) {
   // The last budget holds more than a convolution may have elements.
   for (const Bytes budget : {700_MiB, 3_GiB, 70_GiB}) {
-    const PlanOptions options{.batch = 100, .budget = budget};
+    const PlanOptions options{.batch = 100, .budget = budget, .tile_bytes = 0};
     const int64_t batch = largest_batch(small_network(128), {}, open_device("h100"), options);
     EXPECT_TRUE(fits(128, batch, budget));
     EXPECT_FALSE(fits(128, batch + 1, budget));

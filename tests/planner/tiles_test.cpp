@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "snug/ops/optimizer/loss_scale.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/random.h"
 #include "tests/support/fixtures.h"
@@ -80,6 +81,21 @@ TEST(TilesOfTokens, LeaveNeitherTheLogitsNorTheMlpWhole) {
   EXPECT_TRUE(plan.summary().bit_equal);
 }
 
+TEST(TilesOfTokens, CutADecoderWithAdaptersToo) {
+  const Model model = models::decoder(
+      {.tokens = 128, .vocabulary = 301, .layers = 2, .features = 16, .mlp_features = 56, .heads = 2, .key_heads = 1});
+  const Device cpu = open_device("cpu");
+  for (const int64_t rank : {0, 2}) {
+    PlanOptions options{.batch = 1, .recompute = false, .tile_bytes = 0, .check = true};
+    options.lora.rank = rank;
+    const Plan whole = make_plan(model, Sgd{.lr = 0}, cpu, options);
+    options.tile_bytes = 8_KiB;
+    const Plan tiled = make_plan(model, Sgd{.lr = 0}, cpu, options);
+    EXPECT_LT(largest_activation(tiled), 128 * 56 / 2);
+    expect_close(step_and_evaluate(Trainer(tiled, cpu), 1), step_and_evaluate(Trainer(whole, cpu), 1), 1e-5);
+  }
+}
+
 // The mean of each pixel and its neighbours above and below, with zeros past the edges. It is its own gradient.
 CustomOp blur() {
   CustomOp op{.name = "blur", .samples = SampleUse::independent, .reach = {{2, 1}, {3, 0}}};
@@ -111,7 +127,7 @@ class SpatialNetwork {
 
   ModelResult operator()(const Scope& root) {
     Shape size(sides_, 5 + draw(4));
-    size[sides_ == 2 ? draw(2) : 0] = 19 + draw(20);
+    size[draw(2) * (sides_ - 1)] = 19 + draw(20);
     Shape sample = size;
     sample.insert(sample.begin(), 2);
     std::vector made{conv(root / "stem", root.input("inputs", sample), 3, 1, 1, 1)};
@@ -240,10 +256,13 @@ TEST_P(Tiles, StripsKeepTheResultsOfRandomGraphsAndTheBudgetTheirBits) {
     SCOPED_TRACE("graph " + std::to_string(seed));
     const Model model = random_model(seed, {.kinks = false});
     PlanOptions options{.batch = 3, .min_micro_batch = 3, .recompute = false, .freeze_norm = seed % 3 == 0};
+    const bool half = seed % 2 == 1;
+    options.precision = half ? Precision::fp16 : Precision::fp32;
+    options.loss_scale = 16;
     const Tensors whole = step_and_evaluate(make_trainer(model, Sgd{.lr = 0}, options), 2);
     options.tile = 5;
     const Tensors tiled = step_and_evaluate(make_trainer(model, Sgd{.lr = 0}, options), 2);
-    expect_close(tiled, whole, 1e-4);
+    expect_close(tiled, whole, half ? 2e-2 : 1e-4);
     if (seed % 8 > 0) continue;
     options.recompute = true;
     options.budget = Budget::minimum();
@@ -282,6 +301,15 @@ TEST(Strips, TakeATensorPastTheLimitOfTheGpusKernels) {
                               {.batch = 1, .budget = 3_GiB, .recompute = false});
   EXPECT_LT(largest_activation(plan), int64_t{1} << 28);
   EXPECT_TRUE(plan.summary().bit_equal);  // there is no plan without them
+  // A pixel's share of the gradient is then what it is in a picture of 1024x1024.
+  EXPECT_EQ(PlanImpl::of(plan).step.find(Role::control, kLossScale)->init.amount, 64 * PlanOptions().loss_scale);
+}
+
+TEST(Strips, LetAUNetPredictAPictureThatIsLargerThanTheCard) {
+  const Plan plan = make_evaluation_plan(models::unet({.size = 8192}), open_device("rtx3060"),
+                                         {.batch = 1, .budget = 3_GiB, .recompute = false});
+  EXPECT_EQ(plan.summary().tiles, 32);
+  EXPECT_GE(PlanImpl::of(plan).step.find(Role::output, "logits")->offset, kHostBase);
 }
 
 TEST(Strips, ARefusalNamesTheOpThatNeedsItsWholeInput) {

@@ -1,9 +1,11 @@
 // dump_imported FOLDER BATCH PLAN...
-// Imports the folder's "model.pt2", and for each plan (none, min, or a size of micro-batch) evaluates its "data" and
-// takes one step on it. Saves the losses, outputs, gradients and buffers there under the plan's name, for imported.py.
+// Imports the folder's "model.pt2", and for each plan (none, min, strips, tiles, or a size of micro-batch) evaluates
+// its "data" and takes one step on it. Saves the losses, outputs, gradients and buffers there under the plan's name,
+// for imported.py.
 
 #include <fmt/format.h>
 
+#include <cctype>
 #include <fstream>
 
 #include "snug/import/import.h"
@@ -37,6 +39,7 @@ std::map<std::string, Array> run_step(Trainer& trainer, const SafetensorsFile& d
   std::map<std::string, Array> results{{"evaluation loss", {{}, {evaluation.loss}}},
                                        {"loss", {{}, {trainer.step(batch).loss()}}}};
   results["micro-batches"] = {{}, {static_cast<float>(trainer.plan().summary().micro_batches.size())}};
+  results["tiles"] = {{}, {static_cast<float>(trainer.plan().summary().tiles)}};
   for (const auto& [name, output] : evaluation.outputs) results["output " + name] = output;
   for (const std::string& name : trainer.weight_names()) {
     try {
@@ -67,9 +70,14 @@ int main(int count, char** words) try {
   const Model model = import_model(folder / "model.pt2");
   const Device device = open_device("cpu");
   for (const std::string& plan : std::span(arguments).subspan(2)) {
-    const PlanOptions options{.batch = std::stoi(arguments[1]),
-                              .budget = plan == "min" ? Budget::minimum() : Budget::unlimited(),
-                              .micro_batch = plan == "min" || plan == "none" ? 0 : std::stoi(plan)};
+    PlanOptions options{.batch = std::stoi(arguments[1]),
+                        .budget = plan == "min" ? Budget::minimum() : Budget::unlimited(),
+                        .micro_batch = std::isdigit(plan[0]) ? std::stoi(plan) : 0};
+    if (plan == "strips" || plan == "tiles") {
+      options.recompute = false;
+      options.tile = plan == "strips" ? 11 : 0;
+      options.tile_bytes = 4_KiB;
+    }
     Trainer trainer(make_plan(model, Sgd{.lr = 0}, device, options), device);
     save(run_step(trainer, SafetensorsFile(folder / "data")), folder / plan);
   }

@@ -66,6 +66,10 @@ def test_strips_match_the_whole_picture(tmp_path, name, sample, tile, frozen):
     for key, gamma in model.named_parameters():
         if key.endswith("bn3.weight"):
             nn.init.constant_(gamma, 0.05)
+    # Rounding that flips one ReLU costs 1e-3, with or without strips, so few values may lie near the kink.
+    for norm in model.modules():
+        if not frozen and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
+            nn.init.constant_(norm.bias, 4)
     save_file(model.state_dict(), tmp_path / "weights")
     save_file({"inputs": inputs, "labels": labels}, tmp_path / "data")
     loss = F.cross_entropy(model.train(not frozen).double()(inputs.double()), labels)
