@@ -1,10 +1,14 @@
 #include "snug/cli/command.h"
 
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
 #include <iostream>
 
 #include "snug/cli/arguments.h"
 #include "snug/cli/output.h"
 #include "snug/cli/ranks.h"
+#include "snug/cli/values.h"
 #include "snug/models/bert.h"
 #include "snug/models/fcos.h"
 #include "snug/models/mobilenet.h"
@@ -97,6 +101,28 @@ int run_command(int argc, char** argv, const Command& own) {
     if (cli::tells_errors(arguments)) cli::print_note(error.what());
     return dynamic_cast<const InputError*>(&error) ? kBadInput : kFailed;
   }
+}
+
+CommandSettings parse_settings(const std::vector<std::string>& options) {
+  std::vector<std::string> words{"snug", "plan"};
+  words.insert(words.end(), options.begin(), options.end());
+  std::vector<char*> argv(words.size());
+  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
+  cli::Arguments arguments{with_built_ins({})};
+  cli::parse(static_cast<int>(argv.size()), argv.data(), arguments);
+  return {
+      arguments.device, cli::device_options(arguments), cli::plan_options(arguments), arguments.clip, arguments.seed,
+      arguments.threads};
+}
+
+std::vector<std::string> built_in_models() {
+  std::vector<std::string> names;
+  for (const NamedModel& model : with_built_ins({}).models) names.push_back(model.name);
+  return names;
+}
+
+std::string json_report(const Plan& plan) {
+  return cli::plan_json(plan.summary()).dump(-1, ' ', true, cli::Json::error_handler_t::replace);
 }
 
 }  // namespace snug

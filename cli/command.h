@@ -1,6 +1,7 @@
 #pragma once
 
 #include "snug/ops/ops.h"
+#include "snug/planner/plan.h"
 #include "snug/train/data/images.h"
 
 namespace snug {
@@ -46,5 +47,24 @@ struct Command {
 /// The `snug` command with every subcommand, to return from `main`. Unlike the rest of the library it prints, handles
 /// signals, and takes the GPU for itself.
 int run_command(int argc, char** argv, const Command& own = {});
+
+// The rest lets a binding to another language speak as the command does.
+
+/// What the command's options say about planning and starting.
+struct CommandSettings {
+  std::string device;
+  DeviceOptions device_options;
+  PlanOptions plan;
+  double clip = 0;
+  uint64_t seed = 0;
+  int threads = 0;
+};
+
+/// Reads options such as "--budget=3GiB". Throws InputError as the command would refuse them.
+CommandSettings parse_settings(const std::vector<std::string>& options);
+/// The values that --model takes besides paths.
+std::vector<std::string> built_in_models();
+/// The line that `snug plan --json` prints.
+std::string json_report(const Plan& plan);
 
 }  // namespace snug

@@ -6,6 +6,7 @@
 #include "snug/cli/predict.h"
 #include "snug/cli/values.h"
 #include "snug/runtime/fail.h"
+#include "snug/runtime/text.h"
 #include "snug/train/data/boxes.h"
 #include "snug/train/data/tensor_file.h"
 #include "snug/train/data/token_file.h"
@@ -52,6 +53,10 @@ Data open_source(const Arguments& arguments, Use use, const ImageOptions& images
     std::string names;
     for (const NamedData& known : arguments.known.data) names += known.name + ", ";
     reject("--data: '{}' is not {}synthetic, or a file or folder that exists", name, names);
+  }
+  for (const char* ending : {".csv", ".tsv", ".jsonl", ".ndjson", ".txt"}) {
+    if (to_lower(name).ends_with(ending) && !std::filesystem::is_directory(name))
+      reject("--data: '{}' is text, which needs a tokeniser; run the same command with python -m snug", name);
   }
   if (arguments.decoder && !std::filesystem::is_directory(name))
     return token_file(name, {arguments.decoder->vocabulary, {images.val_split, images.seed, images.split_cuts}});

@@ -60,7 +60,8 @@ void add_model_options(CLI::App& command, Arguments& a) {
   const auto known_or_path = [known](std::string& text) {
     const std::string fault = known(text);
     std::error_code ignored;
-    return fault.empty() || std::filesystem::exists(text, ignored) ? "" : fault + ", and is no file or folder";
+    if (fault.empty() || std::filesystem::exists(text, ignored)) return std::string();
+    return fault + ", and is no file or folder; python -m snug also takes hub names, timm:NAME and torchvision:NAME";
   };
   command
       .add_option(

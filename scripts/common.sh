@@ -2,6 +2,8 @@
 # Shared by the scripts here and by .ci/run. It moves to the project's root.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# Paths are cached relative to the build folder, so that a build in another checkout finds the same objects.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$PWD}
 
 build_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev
   pkg-config libjpeg-dev libpng-dev libwebp-dev libtiff-dev libgif-dev libgraphicsmagick1-dev libexif-dev
@@ -24,6 +26,8 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" \
     >/dev/null
 }
+
+site_packages() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 
 has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU'; }
 

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 BUILD = Path(os.environ.get("SNUG_BUILD_DIR", Path(__file__).parent.parent / "build")).resolve()
+sys.path.insert(0, str(BUILD / "python"))
 
 # Under nohup the command would inherit an ignored hang-up, and the tests that send one would never end. A handler is
 # not inherited.
@@ -42,6 +44,12 @@ class Snug:
 def snug(tmp_path):
     os.environ.setdefault("SNUG_CACHE_DIR", str(BUILD / "tests" / "cache"))
     return Snug(tmp_path)
+
+
+@pytest.fixture
+def snug_command(snug):
+    """For the tests in which `snug` is the Python package."""
+    return snug
 
 
 @pytest.fixture

@@ -37,6 +37,13 @@ void fill_slot(const SlotIo& io, const Slot& slot, std::span<const float> values
 
 Role role_of_optimizer_state(const std::string& name) { return name == kUpdates ? Role::control : Role::optimizer; }
 
+// For "fc.weight.step", which has no slot, the parameter's name.
+std::optional<std::string> owner_of_step_count(const StepPlan& plan, const std::string& name) {
+  const std::string owner = name.substr(0, name.rfind('.'));
+  if (!name.ends_with(".step") || plan.find(Role::optimizer, name) || !plan.find(Role::parameter, owner)) return {};
+  return owner;
+}
+
 // For what never changes.
 template <typename Impl>
 Impl& alive(const std::unique_ptr<Impl>& impl) {
@@ -142,11 +149,28 @@ void Trainer::set_weight(const std::string& name, std::span<const float> values)
 }
 
 Array Trainer::optimizer_state(const std::string& name) const {
+  if (const auto owner = owner_of_step_count(alive(impl_).plan, name)) {
+    Array count = optimizer_state(kUpdates);
+    const Turn self(impl_);
+    const auto first = self->position.first_updates.find(*owner);
+    if (first != self->position.first_updates.end()) count.values[0] -= static_cast<float>(first->second);
+    return count;
+  }
   const Turn self(impl_);
   return self->io.read_array(self->find({role_of_optimizer_state(name)}, name, "optimizer state"));
 }
 
 void Trainer::set_optimizer_state(const std::string& name, std::span<const float> values) {
+  if (const auto owner = owner_of_step_count(alive(impl_).plan, name)) {
+    const float updates = optimizer_state(kUpdates).values[0];
+    const bool possible = values.size() == 1 && values[0] >= 0 && values[0] <= updates;
+    if (!possible) reject("{} must be one number from 0 to 'updates', which is {}", name, updates);
+    const Turn self(impl_);
+    self->position.first_updates[*owner] = static_cast<int64_t>(updates - values[0]);
+    if (values[0] == updates) self->position.first_updates.erase(*owner);
+    self->paces->touch();
+    return;
+  }
   const Turn self(impl_);
   fill_slot(self->io, self->find({role_of_optimizer_state(name)}, name, "optimizer state"), values);
 }

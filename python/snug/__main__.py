@@ -1,0 +1,3 @@
+from snug._command.main import main
+
+main()

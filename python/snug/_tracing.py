@@ -1,0 +1,238 @@
+"""Has `torch.export` record a model with its loss, and tells which other batches the record holds for."""
+
+import contextlib
+import io
+import random
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import Dim, ExportedProgram
+
+from snug._batches import FlatBatch, Shapes, Tensors
+from snug._errors import InputError
+from snug._native import native
+
+Loss = Callable[[Any, Any], torch.Tensor]
+Axes = dict[str, list[int]]
+
+# What `Scored` puts before the names of the model's weights.
+PREFIX = "model."
+
+
+def default_loss(model: torch.nn.Module, batch: Any) -> torch.Tensor:
+    if isinstance(batch, Mapping):
+        result = model(**batch)
+        loss = result.get("loss") if isinstance(result, Mapping) else getattr(result, "loss", None)
+        if not isinstance(loss, torch.Tensor):
+            raise InputError("model(**batch) gives no loss; put 'labels' in the batch, or pass loss=")
+        return loss
+    if not isinstance(batch, list | tuple) or len(batch) != 2:
+        raise InputError("a batch that is not a dict or a pair of inputs and labels needs loss=")
+    result = model(batch[0])
+    return torch.nn.functional.cross_entropy(getattr(result, "logits", result), batch[1])
+
+
+def _name_outputs(result: Any, samples: int | torch.SymInt, name: str = "") -> Tensors:
+    """The tensors in a model's result that have a row for each sample."""
+    if isinstance(result, torch.Tensor):
+        # Comparing the sizes themselves would tie the graph to this number of samples.
+        return {name or "logits": result} if result.dim() and str(result.shape[0]) == str(samples) else {}
+    if isinstance(result, Mapping):
+        parts = {str(key): part for key, part in result.items()}
+    elif isinstance(result, list | tuple):
+        parts = {str(i) if name else f"output_{i}" if i else "logits": part for i, part in enumerate(result)}
+    else:
+        return {}
+    outputs: Tensors = {}
+    for key, part in parts.items():
+        outputs |= _name_outputs(part, samples, f"{name}.{key}" if name else key)
+    return outputs
+
+
+class Scored(torch.nn.Module):
+    """A function from a batch's tensors to the loss, and if asked to what the model's first call gave."""
+
+    def __init__(self, model: torch.nn.Module, loss: Loss, example: FlatBatch, *, outputs: bool) -> None:
+        super().__init__()
+        self.model = model
+        self.wants_outputs = outputs
+        # Export puts a module's attributes back as they were, and would take a loss that is a module for a layer.
+        names: list[str] = []
+        self.result_names: Callable[[], list[str]] = lambda: names
+        self.score: Callable[[tuple[torch.Tensor, ...]], torch.Tensor] = lambda tensors: loss(
+            self.model, example.with_tensors(dict(zip(example.tensors, tensors, strict=True))).rebuild()
+        )
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        share_samples(tensors)
+        results: list[Any] = []
+        before = _host_randomness()
+        with self.model.register_forward_hook(lambda _module, _arguments, result: results.append(result)):
+            loss = self.score(tensors)  # type: ignore[no-untyped-call]
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
+            given = f"a {loss.dtype} of shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss)
+            raise InputError(f"the loss must be a tensor of one float, not {given}")
+        if torch.compiler.is_exporting():
+            _refuse_own_gradients(loss)
+            if _host_randomness() != before:
+                raise InputError(
+                    "the model or its loss draws from Python's or NumPy's random numbers, and every step would repeat "
+                    "that one draw; use torch.rand, or draw in the loader"
+                )
+        outputs = _name_outputs(results[0], tensors[0].shape[0]) if results and self.wants_outputs else {}
+        outputs.pop("loss", None)
+        self.result_names()[:] = ["loss", *outputs]  # type: ignore[no-untyped-call]
+        return (loss.reshape(()) if loss.dim() else loss, *outputs.values())
+
+
+def share_samples(tensors: tuple[torch.Tensor, ...]) -> None:
+    """Export would give each input's first axis a symbol of its own."""
+    for tensor in tensors[1:]:
+        torch._check(tensor.shape[0] == tensors[0].shape[0])
+
+
+def _host_randomness() -> tuple[Any, ...]:
+    state: Any = np.random.get_state()
+    return random.getstate(), state[1].tobytes(), state[2]
+
+
+def _refuse_own_gradients(loss: torch.Tensor) -> None:
+    """Export keeps only the forward half of an autograd.Function."""
+    waiting, seen = [loss.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, torch.autograd.function.BackwardCFunction):
+            raise InputError(
+                f"the model has a gradient of its own, {type(node).__name__}, which torch.export would lose. Write it "
+                "with detach(), as in x + (x.round() - x).detach(), and remove backward hooks and checkpointing"
+            )
+        waiting.extend(following for following, _ in node.next_functions)
+
+
+@contextlib.contextmanager
+def in_mode(model: torch.nn.Module, training: bool | None) -> Iterator[None]:
+    """None leaves each layer in the mode that it is in."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        if training is not None:
+            model.train(training)
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+def _record(module: torch.nn.Module, tensors: Tensors, free_axes: Axes | None = None) -> ExportedProgram:
+    """The first axis and `free_axes` stay symbols where the model allows it."""
+    device = next((parameter.device for parameter in module.parameters()), None)
+    # Export would take two inputs that share memory, as ids and labels often do, for one.
+    inputs = tuple(tensor.to(device, copy=True).contiguous() for tensor in tensors.values())
+    axes = tuple(dict.fromkeys([0, *(free_axes or {}).get(name, [])], Dim.AUTO) for name in tensors)
+    printed = io.StringIO()  # a failure prints all of the graph so far
+    try:
+        with torch.enable_grad(), warnings.catch_warnings(), contextlib.redirect_stderr(printed):
+            warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
+            program = torch.export.export(module, inputs, dynamic_shapes=(axes,), strict=False)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(_explain(error)) from error
+    sys.stderr.write(printed.getvalue())
+    return program
+
+
+def record(module: torch.nn.Module, example: FlatBatch, free_axes: Axes | None = None) -> ExportedProgram:
+    """An axis of one sample could not be told from any other of size 1, so such a batch is doubled if it can be."""
+    if example.samples == 1:
+        with contextlib.suppress(InputError):
+            program = _record(module, {name: torch.cat([t, t]) for name, t in example.tensors.items()}, free_axes)
+            if Guards(program, list(example.tensors)).hold_for(1, example.sample_shapes):
+                return program
+    return _record(module, example.tensors, free_axes)
+
+
+def _explain(error: Exception) -> str:
+    ours = str(Path(torch.__file__).parent), str(Path(__file__).parent), "<"
+    theirs = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+    place = f" at {theirs[-1].filename}:{theirs[-1].lineno}: {theirs[-1].line}" if theirs else ""
+    if "DataDependent" in type(error).__name__:
+        return f"the model branches on a tensor's values, or takes a shape from them, so it has no fixed plan{place}"
+    return f"torch.export cannot trace the model{place}\n{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+
+
+def simplify(program: ExportedProgram) -> ExportedProgram:
+    """Replaces the ops that snug lacks, and no others, with PyTorch's own decompositions of them."""
+    known = set(native.importable_ops())
+    tried: set[Any] = set()
+    while lacking := {op for op in _ops_of(program) if not _is_among(op, known)} - tried:
+        tried |= lacking
+        # PyTorch rewrites an in-place op as its pure twin before it decomposes anything.
+        names = {_name_of(op).rstrip("_") for op in lacking}
+        table = {op: rule for op, rule in torch.export.default_decompositions().items() if _name_of(op) in names}
+        if table:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", FutureWarning)
+                program = program.run_decompositions(table)
+    return program
+
+
+def _name_of(op: Any) -> str:
+    return str(op._schema.name).partition("::")[2]
+
+
+def _is_among(op: Any, known: set[str]) -> bool:
+    return _name_of(op) in known or _name_of(op).rstrip("_") in known
+
+
+def _ops_of(program: ExportedProgram) -> set[Any]:
+    graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
+    return {node.target for graph in graphs for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)}
+
+
+class Guards:
+    """What the model's Python code assumed about its inputs' shapes while it was recorded."""
+
+    def __init__(self, program: ExportedProgram, names: list[str]) -> None:
+        values = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
+        shapes = [values[str(name)].shape for name in program.graph_signature.user_inputs]
+        symbols = [size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
+        self._sizes = {
+            name: [size.node.expr if isinstance(size, torch.SymInt) else size for size in shape]
+            for name, shape in zip(names, shapes, strict=True)
+        }
+        self._conditions = (
+            [symbols[0].shape_env.replace(guard.expr) for guard in symbols[0].shape_env.guards] if symbols else []
+        )
+        self._ranges = dict(program.range_constraints)
+        self._answers: dict[tuple[Any, ...], bool] = {}
+
+    def hold_for(self, samples: int, shapes: Shapes) -> bool:
+        key = (samples, *sorted(shapes.items()))
+        if key not in self._answers:
+            self._answers[key] = self._evaluate(samples, shapes)
+        return self._answers[key]
+
+    def _evaluate(self, samples: int, shapes: Shapes) -> bool:
+        if any(len(shapes[name]) + 1 != len(sizes) for name, sizes in self._sizes.items()):
+            return False
+        pairs = [
+            # Export assumes that a symbol is at least 2, and means its graph for 1 as well.
+            (size, actual if isinstance(size, int) else max(actual, 2))
+            for name, sizes in self._sizes.items()
+            for size, actual in zip(sizes, (samples, *shapes[name]), strict=True)
+        ]
+        values = {size: actual for size, actual in pairs if not isinstance(size, int) and size.is_Symbol}
+        return (
+            all((size if isinstance(size, int) else size.subs(values)) == actual for size, actual in pairs)
+            and all(value in self._ranges[size] for size, value in values.items() if size in self._ranges)
+            and all(rule.subs(values) for rule in self._conditions if rule.free_symbols <= values.keys())
+        )
