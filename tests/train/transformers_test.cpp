@@ -118,6 +118,37 @@ TEST(Attention, CudaPathOfOlderCardsMatchesItsCpuTwin) {
   }
 }
 
+TEST_P(Transformers, SegmentsOfIntegersAreToldApartBeyondAFloatsPrecision) {
+  // With equal scores, each token gets the mean of its segment.
+  const Model model([](const Scope& s) {
+    const Value x = s.input("x", {4, 1}) * s.parameter("gain", {8}, Init::constant(1));
+    const Value y = attention(s, x * 0, x, x, {.segments = s.input("segments", {4}, DType::i64)});
+    return ModelResult{{{"y", mean(y, {2})}}, {{"loss", sum(y)}}};
+  });
+  Trainer trainer = make_trainer(model, Sgd{.lr = 0}, {.batch = 1, .watch = {"y"}});
+  constexpr int64_t kLarge = 1 << 30;
+  trainer.step(
+      OwnedBatch().floats("x", {1, 4, 1}, {1, 2, 5, 8}).labels("segments", {1, 4}, {kLarge, kLarge + 1, kLarge, -3}));
+  EXPECT_LT(relative_error(trainer.watched("y").values, {3, 2, 3, 8}), 1e-6);
+}
+
+TEST(Attention, MemoryGrowsOnlyWithTheLength) {
+  for (const char* device : {"cpu", "t4", "rtx3060", "h100"}) {
+    const auto arena = [&](int64_t tokens) {
+      const Model model = loss_model([&](const Scope& s) {
+        const Value x = linear(s / "in", s.input("x", {tokens, 8}), {.features = 256});
+        const Value shared = slice(x, 2, 0, 128);
+        const Value bias = s.parameter("bias", {2, 1, tokens}, {});
+        return sum(attention(s, x, shared, shared, {.heads = 2, .causal = true, .key_heads = 1, .bias = bias}));
+      });
+      return make_plan(model, Sgd{}, open_device(device), {.batch = 1, .budget = Budget::unlimited()})
+          .summary()
+          .arena_bytes;
+    };
+    EXPECT_LT(arena(65536), 4.1 * arena(16384)) << device;
+  }
+}
+
 TEST(Attention, ReadsPackedOperandsWhereTheyLie) {
   const Model model = loss_model([](const Scope& s) {
     const Value all = linear(s, s.input("x", {5, 8}), {.features = 24});
