@@ -1,4 +1,4 @@
-# Joins the files after `name` into one string literal, which `target` includes as "name". They are source for NVRTC,
+# Joins the files after `name` into one string literal, which `target` includes as <name>. They are source for NVRTC,
 # which has no headers, so they come in the order in which they would include each other.
 function(snug_embed_sources target name)
   set(text "")

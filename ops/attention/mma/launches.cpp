@@ -14,7 +14,7 @@ static_assert(sizeof(QueryNote) == kAttentionRowBytes);
 
 // The files that the kernels are written in, as CMake has joined them.
 constexpr const char* kKernelText =
-#include "mma_attention.inc"
+#include <mma_attention.inc>
     ;
 
 // The most that a block may take on every card of this kind.
