@@ -71,7 +71,8 @@ class FailingDiskRun : public RunInFolder {
 };
 
 TEST_F(FailingDiskRun, AThousandFailuresLoseNothing) {
-  constexpr int kFailures = 1000;
+  constexpr uint64_t kUsualFailures = 1000;
+  const uint64_t wanted = setting("SNUG_DISK_FAILURES", kUsualFailures);
   FailingDisk disk;
   failing_disk = &disk;
   options.seconds_between_saves = 0;
@@ -84,9 +85,9 @@ TEST_F(FailingDiskRun, AThousandFailuresLoseNothing) {
   const Files expected = files();
 
   std::mt19937 random(0);
-  for (int failures = 0, round = 0; failures < kFailures; ++round) {
+  for (uint64_t failures = 0, round = 0; failures < wanted; ++round) {
     const Files earlier = round % 2 == 0 ? of_another_run : Files();
-    for (int64_t call = 0; failures < kFailures; ++call, ++failures) {
+    for (int64_t call = 0; failures < wanted; ++call, ++failures) {
       SCOPED_TRACE("round " + std::to_string(round) + ", call " + std::to_string(call));
       restore(earlier);
       disk = {call, round / 2 % 2 == 1, std::uniform_real_distribution<>()(random)};
@@ -107,7 +108,7 @@ TEST_F(FailingDiskRun, AThousandFailuresLoseNothing) {
       for (const auto& path : {options.weights, options.log, options.curve})
         ASSERT_EQ(contents(path), expected.at(path)) << path;
     }
-    ASSERT_TRUE(failures < kFailures || round >= 4) << "not every call has failed in each way";
+    ASSERT_TRUE(failures < kUsualFailures || round >= 4) << "not every call has failed in each way";
   }
 }
 

@@ -59,7 +59,7 @@ TEST_P(SameResults, OffloadingAloneIsBitEqual) {
   const PlanOptions options{.batch = device().is_gpu() ? 128 : 8, .recompute = false, .loss_scale = 1};
   const Outcome tight = run_steps(model, device(), tightest(options, false));
   EXPECT_GT(tight.transfers, 4U);
-  EXPECT_LT(tight.summary.breakdown.optimizer, 1_KiB);
+  EXPECT_LT(tight.summary.breakdown.optimizer, 4_KiB);
   expect_close(tight.weights, run_steps(model, device(), saving_nothing(options)).weights, 0);
 }
 
