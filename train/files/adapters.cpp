@@ -132,9 +132,10 @@ SavedAdapters read_adapters(const std::filesystem::path& path) {
     saved.lora.rank = entry.shape[0];
     saved.lora.targets.push_back(without_ending(name, kDown).substr(scope));
   }
+  // A run that was killed has not written that file yet.
   const bool is_folder = std::filesystem::is_directory(path);
-  if (is_folder || info.lora_alpha == 0)
-    read_peft_config((is_folder ? path : path.parent_path()) / kAdapterConfig, saved);
+  const std::filesystem::path config = (is_folder ? path : path.parent_path()) / kAdapterConfig;
+  if (info.lora_alpha == 0 || (is_folder && std::filesystem::exists(config))) read_peft_config(config, saved);
   if (saved.lora.rank < 1 || !(saved.lora.alpha > 0))
     reject("'{}' has adapters of rank {} and alpha {}", file.name(), saved.lora.rank, saved.lora.alpha);
   return saved;
