@@ -30,11 +30,20 @@ std::vector<Value> with_addend(Value term, Value addend, const Readers& readers)
   return {viewed(emit(MatrixProduct(form, product->result, product->name()), source.inputs, source.scope), term)};
 }
 
+double flops_of(Value term) {
+  const auto* product = made_by<MatrixProduct>(Graph::of(term).storage(term));
+  return product ? product->flops() : 0;
+}
+
 std::vector<Value> fuse_addend(const Node& node, const Readers& readers) {
   if (!adds_equal_shapes(node)) return {};
   // The later term first, so that the earlier one's inputs need not wait.
   const int later = Graph::id(node.inputs[0]) < Graph::id(node.inputs[1]) ? 1 : 0;
-  for (const int i : {later, 1 - later}) {
+  // But a far thinner product, such as an adapter's, has no arithmetic behind which to hide the reading.
+  const bool is_thin =
+      flops_of(node.inputs[later]) > 0 && 32 * flops_of(node.inputs[later]) <= flops_of(node.inputs[1 - later]);
+  const int first = is_thin ? 1 - later : later;
+  for (const int i : {first, 1 - first}) {
     if (std::vector<Value> fused = with_addend(node.inputs[i], node.inputs[1 - i], readers); !fused.empty())
       return fused;
   }

@@ -1,5 +1,6 @@
 """Decoders and their adapters against transformers and PEFT, through the command."""
 
+import copy
 import json
 import shutil
 
@@ -105,6 +106,33 @@ def test_three_updates_match_peft(snug, tmp_path, rows, family, device):
 
     snug.json("train", save_weights="merged", merge=True, budget="min", **options)
     assert_same_weights(load(tmp_path / "merged"), model.merge_and_unload())
+
+
+class Loss(torch.nn.Module):
+    def __init__(self, lm):
+        super().__init__()
+        self.lm = lm
+
+    def forward(self, input_ids, labels, **_):
+        return self.lm(input_ids, labels=labels, use_cache=False)
+
+
+def test_an_exported_model_matches_peft(snug, tmp_path, rows):
+    """GPT-2 keeps its weights as [inputs, outputs], and has no linear layer by that name."""
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 97, "n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": TOKENS, "initializer_range": 0.2}
+    rates = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "tie_word_embeddings": False}
+    base = Loss(AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2", **sizes, **rates)))
+    plain = copy.deepcopy(base)
+    torch.export.save(torch.export.export(base, (rows["input_ids"][:2], rows["labels"][:2])), tmp_path / "gpt2.pt2")
+    model = add_adapters(tmp_path / "start", base, target_modules=["c_attn", "c_proj", "c_fc"], fan_in_fan_out=True)
+    losses = train(model, rows)
+    options = {"model": "gpt2.pt2", "weights": "start", "save_weights": "out", "merge": True, "budget": "min"}
+    *steps, _ = snug.json("train", **options, **RUN, **SGD)
+    assert [step["loss"] for step in steps] == pytest.approx(losses, rel=1e-4)
+    assert_same_weights(PeftModel.from_pretrained(plain, tmp_path / "out" / "adapter"), model)
+    merged = load_file(tmp_path / "out" / "model.safetensors")
+    torch.testing.assert_close(merged, dict(model.merge_and_unload().state_dict()), rtol=1e-4, atol=5e-5)
 
 
 def test_packed_texts_and_padded_ones_score_as_each_alone(snug, tmp_path, rows):
