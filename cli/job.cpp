@@ -153,6 +153,8 @@ const NamedModel& choose_model(const Arguments& arguments) {
 
 Job open_job(const Arguments& arguments, Use use) {
   const bool trains = use != Use::evaluating && use != Use::predicting;
+  if (use == Use::predicting && arguments.decoder)
+    reject("predict does not generate text; eval scores a decoder, and transformers loads what train saves");
   if (!trains && arguments.weights.empty() && !arguments.exported)
     reject("{} needs --weights, or the model would be random", use == Use::evaluating ? "eval" : "predict");
   set_thread_count(threads_for(arguments));
