@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "snug/import/aten/table.h"
 #include "snug/runtime/fail.h"
 

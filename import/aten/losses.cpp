@@ -54,16 +54,17 @@ Tensor class_loss(const Call& call) {
   const Tensor first_class = select(placed(filled(x.shape, 0), x.batch), 1, 0);
   if (target.shape != first_class.shape) reject("{} and {} do not match", to_string(x.shape), to_string(target.shape));
   target = placed(target, first_class.batch);
-  if (from_logits && reduction_of(call) == kMeanReduction && x.per_sample() && weights.numbers)
-    return own_cross_entropy(call, dense(x), spread(dense(target)), weights);
-
   const int64_t ignored = call.integer("ignore_index", -100);
+  const Tensor alarm = range_alarm(unsqueeze(target, 1), classes, ignored);
+  if (from_logits && reduction_of(call) == kMeanReduction && x.per_sample() && weights.numbers)
+    return own_cross_entropy(call, dense(x), spread(dense(target)), weights) + total_of(alarm);
+
   if (target.value) Tracing::graph().limit_labels(target.value, {classes, ignored});
   const Tensor labels = unsqueeze(target, 1);
   const Tensor counted = equal(equal(labels, scalar(static_cast<double>(ignored))), scalar(0));
   const Tensor hits = where(equal(labels, iota(classes, 1, x.rank())), counted, filled({}, 0, Kind::boolean));
   const Tensor weighted = log_chances() * weights;
-  Tensor losses = sum(where(hits, weighted, scalar(0)), {1}) * scalar(smoothing - 1);
+  Tensor losses = sum(where(hits, weighted, scalar(0)), {1}) * scalar(smoothing - 1) + alarm;
   if (smoothing > 0) losses = losses - sum(weighted, {1}) * spread_share * counted;
   if (reduction_of(call) != kMeanReduction) return finished(squeeze(losses, 1));
   const Tensor weight = total_of(call.has("weight") ? hits * weights : counted);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "snug/import/tensor/tensor.h"
 #include "snug/ops/checks.h"
@@ -92,7 +93,31 @@ int axis_around(const Tensor& x, int axis) {
   return x.per_sample() + (element_count({x.held.begin(), x.held.begin() + axis}) > 1);
 }
 
+bool is_computed(Value index) {
+  for (std::vector open{index}; !open.empty();) {
+    const Node* maker = Graph::of(index).producer(open.back());
+    open.pop_back();
+    if (maker && !maker->op->traits().view && !maker->op->traits().moves) return true;
+    if (maker) open.insert(open.end(), maker->inputs.begin(), maker->inputs.end());
+  }
+  return false;
+}
+
+Tensor with_alarm(const Tensor& picked, const Tensor& alarm) {
+  if (alarm.numbers) return picked;
+  Tensor result = picked + alarm;
+  result.kind = picked.kind;
+  return result;
+}
+
 }  // namespace
+
+Tensor range_alarm(const Tensor& index, int64_t extent, std::optional<int64_t> ignored) {
+  if (index.numbers || !is_computed(index.value)) return scalar(0);
+  return map("range_alarm", Kind::real, {index}, [=](const Scalars& x) {
+    return where((x[0] >= 0) * (x[0] < extent) + equal(x[0], ignored.value_or(0)), 0, NAN);
+  });
+}
 
 Tensor embedding(const Tensor& table, const Tensor& ids, int64_t padding, DType dtype) {
   if (table.rank() != 2) reject("the table {} is no matrix", to_string(table.shape));
@@ -108,7 +133,8 @@ Tensor embedding(const Tensor& table, const Tensor& ids, int64_t padding, DType 
   Tensor result = unsqueeze(ids, ids.rank());
   result.shape.back() = result.held.back() = table.shape[1];
   result.kind = table.kind;
-  return with_value(result, emit(Embedding(dtype, padding), {cast(shared_value(table), DType::f32), places}));
+  result = with_value(result, emit(Embedding(dtype, padding), {cast(shared_value(table), DType::f32), places}));
+  return with_alarm(result, range_alarm(unsqueeze(ids, ids.rank()), table.shape[0]));
 }
 
 Tensor take(const Tensor& x, int axis, const Tensor& index) {
@@ -136,11 +162,12 @@ Tensor take(const Tensor& x, int axis, const Tensor& index) {
 
 Tensor gather(Tensor x, int axis, Tensor index) {
   check_indices(index, x.extent(axis));
+  const Tensor alarm = range_alarm(index, x.extent(axis));
   pair_up(x, index, axis);
   if (x.numbers) return gather_constants(x, axis, index);
   const Value picked = snug::gather(around_axis(x, axis), axis_around(x, axis), around_axis(index, axis));
   index.kind = x.kind;
-  return with_value(index, picked);
+  return with_alarm(with_value(index, picked), alarm);
 }
 
 Tensor scatter_sum(const Tensor& values, int axis, const Tensor& index, int64_t extent) {
@@ -155,7 +182,9 @@ Tensor scatter_sum(const Tensor& values, int axis, const Tensor& index, int64_t 
   const Value sums =
       emit(Gather(axis_of({shape}, along), shape, true), {cast(around_axis(added, axis), DType::f32), where_to});
   added.shape[axis] = added.held[axis] = extent;
-  return with_value(added, sums);
+  // No check on the host covers these indices, so even an input's count as computed.
+  return with_alarm(with_value(added, sums),
+                    index.numbers ? scalar(0) : sum(range_alarm(index - scalar(0), extent), {axis}));
 }
 
 }  // namespace snug::pt2

@@ -144,6 +144,9 @@ Tensor matmul(Tensor a, Tensor b);
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {});
 
 // picking.cpp
+/// NaN where a computed index is out of range, which a step cannot stop for as PyTorch does, and 0 elsewhere. Just 0
+/// for a constant or an input's own elements, which are checked on the host.
+Tensor range_alarm(const Tensor& index, int64_t extent, std::optional<int64_t> ignored = {});
 /// The places of `axis` that `index` names. Its axes take that axis's place.
 Tensor take(const Tensor& x, int axis, const Tensor& index);
 Tensor embedding(const Tensor& table, const Tensor& ids, int64_t padding, DType dtype);

@@ -20,6 +20,8 @@ WEIGHTS = {
 def arithmetic(x, ids, m):
     y = x.flip(-1)
     positive = x.abs() + 0.5
+    with torch.no_grad():
+        scale = x.abs().mean((1, 2, 3), keepdim=True)
     return [
         torch.add(x, y, alpha=2),
         1 - x,
@@ -53,6 +55,7 @@ def arithmetic(x, ids, m):
         x.nan_to_num(),
         x.double().float(),
         x.detach() * x,
+        x * scale,
     ]
 
 
@@ -157,9 +160,7 @@ def writes(x, ids, m):
     shifted = ids.new_zeros(ids.shape)
     shifted[:, 1:] = ids[:, :-1].clone()
     shifted.masked_fill_(shifted == 3, 1)
-    with torch.no_grad():
-        scale = x.abs().mean((1, 2, 3), keepdim=True)
-    return [y, seen_before, z, F.embedding(shifted, m.table), x * scale]
+    return [y, seen_before, z, F.embedding(shifted, m.table)]
 
 
 def indexing(x, ids, m):
