@@ -58,7 +58,7 @@ class Interleaver {
       if (!std::exchange(marks_[node].listed, true)) list.push_back(node);
     };
     enlist(last);
-    for (size_t i = 0; i < list.size(); ++i) std::ranges::for_each(marks_[list[i]].makers, enlist);
+    for (size_t done = 0; done < list.size();) std::ranges::for_each(marks_[list[done++]].makers, enlist);
     std::ranges::sort(list);
     for (const int node : list) {
       graph_.restore(nodes_[node]);
