@@ -8,7 +8,6 @@ It prints both curves, and the held-out loss before and after. The saved folder 
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -17,14 +16,17 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from snug._command.main import prepare
+from snug._command.main import PROGRAM, prepare
 from snug._command.words import Words
 
 Rows = dict[str, torch.Tensor]
 
 
 def snug(*words: str) -> list[dict[str, Any]]:
-    done = subprocess.run([sys.executable, "-m", "snug", *words, "--json"], stdout=subprocess.PIPE, check=True)
+    """`python -m snug`, without importing PyTorch again."""
+    line = Words([*words, "--json"])
+    prepare(line)
+    done = subprocess.run([PROGRAM, *line.words], stdout=subprocess.PIPE, check=True)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 

@@ -1,5 +1,6 @@
 """Models that `transformers` loads, from the hub or a folder."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ def load_config(request: Request) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
     advice = "" if Path(request.name).is_dir() else "\n--model takes a built-in model, a file, a folder or a hub name"
     with loading(request.name, advice):
         return transformers.AutoConfig.from_pretrained(request.name, trust_remote_code=False)

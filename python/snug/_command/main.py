@@ -19,6 +19,7 @@ python -m snug also takes:
   --encoding NAME    Of the text, such as cp1252 [UTF-8, or as its byte-order mark says]
 """
 BAD_INPUT = 2
+PROGRAM = str(Path(snug.__file__).parent / "bin" / "snug")
 
 
 def main() -> NoReturn:
@@ -40,8 +41,7 @@ def main() -> NoReturn:
     sys.stdout.flush()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    program = str(Path(snug.__file__).parent / "bin" / "snug")
-    os.execv(program, [program, *words.words])
+    os.execv(PROGRAM, [PROGRAM, *words.words])
 
 
 def prepare(words: Words) -> None:
