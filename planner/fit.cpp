@@ -11,8 +11,10 @@ namespace snug {
 namespace {
 
 // `request_for(n)` needs memory that grows about as n to the `power`. Each probe is a whole search, so the next is
-// placed by interpolation, with a bisection whenever that has not halved the range.
-int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, int64_t guess, double power) {
+// placed by interpolation, with a bisection whenever that has not halved the range. An answer above
+// `exact_up_to` may be under 1% short, which spares the last probes.
+int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, int64_t guess, double power,
+                          int64_t exact_up_to = INT64_MAX) {
   const Request first = request_for(guess);
   const std::optional<Bytes> budget = fixed_budget(first.options.budget, first.device);
   if (!budget) reject("what fits needs a budget in bytes or as a share of the device");
@@ -37,7 +39,7 @@ int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, in
       continue;
     }
     const int64_t left = fails->n - fits.n;
-    if (left == 1) return fits.n;
+    if (left == 1 || (fits.n > exact_up_to && left <= fits.n / 128)) return fits.n;
     const double share = (static_cast<double>(*budget) - fits.bytes) / (fails->bytes - fits.bytes);
     const double crossing = std::pow(std::lerp(std::pow(fits.n, power), std::pow(fails->n, power), share), 1 / power);
     const bool interpolates = share > 0 && share < 1 && left <= range / 2;
@@ -78,7 +80,7 @@ int64_t largest_size(const std::function<Model(int64_t side)>& model_for, int64_
 int64_t longest_context(const std::function<Model(int64_t tokens)>& model_for, int64_t guess,
                         const Optimizer& optimizer, const Device& device, const PlanOptions& options) {
   const auto with_tokens = [&](int64_t tokens) { return make_request(model_for(tokens), optimizer, device, options); };
-  return largest_that_fits(with_tokens, std::max<int64_t>(1, guess), 1);
+  return largest_that_fits(with_tokens, std::max<int64_t>(1, guess), 1, 8192);
 }
 
 }  // namespace snug

@@ -15,7 +15,8 @@ int64_t largest_batch(const Model& model, const Optimizer& optimizer, const Devi
 int64_t largest_size(const std::function<Model(int64_t side)>& model_for, int64_t guess, const Optimizer& optimizer,
                      const Device& device, const PlanOptions& options);
 
-/// The same for a sequence's tokens. Here the batch may be split, as far as `options` allows.
+/// The same for a sequence's tokens. Here the batch may be split, as far as `options` allows. Above 8,192 tokens
+/// the answer may be up to 1% short.
 int64_t longest_context(const std::function<Model(int64_t tokens)>& model_for, int64_t guess,
                         const Optimizer& optimizer, const Device& device, const PlanOptions& options);
 
