@@ -75,6 +75,13 @@ using PlainFunction = Value (*)(Value, Value, Value, const ConvOptions<Size>&);
 
 Tensor convolved(ConvolutionParts c, const Shape& shape) {
   if (c.x.batch.axis > 0) refuse_mixing();
+  if (!c.x.per_sample() && c.x.held[0] == 1 && shape[0] > 1) {
+    // Images that are all alike, as an encoding of positions is, stay so and may then meet the samples.
+    Shape one = shape;
+    one[0] = 1;
+    c.x = slice(c.x, 0, 0, 1);
+    return expand(convolved(c, one), shape);
+  }
   const bool frames = c.x.per_sample() && c.x.own()[0] > 1;
   bool fits = layer_of_weight(c.weight) && !frames;
   for (int side = 0; side < c.sides(); ++side) fits &= c.output_padding[side] < c.stride[side];
