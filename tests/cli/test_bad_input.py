@@ -49,7 +49,7 @@ def assert_refused(done, cause):
         ("data", "nowhere", "nowhere"),
         ("data", ".", "holds no images"),
         ("weights", "nowhere", "No such file"),
-        ("weights", ".", "directory"),
+        ("weights", ".", "is a folder with no model.safetensors"),
         ("save_weights", "no/such/folder", "cannot write"),
         ("save_weights", ".", "cannot write"),
         ("state", "no/such/folder", "cannot write"),
