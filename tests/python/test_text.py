@@ -64,7 +64,8 @@ def test_json_lines_and_named_encodings(tmp_path):
         ('text,label\n"open,1\nb,0\n', "line 2: a quote is not closed"),
         ("text,label\na,1\nb\n", "line 3: the label is empty"),
         ("text,label\na,0.5\n", "line 2: the label 0.5 is not a whole number"),
-        ("text,label\na,Good\nb,good\n", "line 3: .* only in letter case"),
+        ("text,label\na,Good\nb,good\n", "line 3: .* almost the same as 'Good'"),
+        ("text,label\na,good\nb,good.\n", "line 3: .* almost the same"),
         (TABLE.encode("cp1252"), "line 4: .* --encoding"),
     ],
 )

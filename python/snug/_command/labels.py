@@ -33,11 +33,12 @@ def number_labels(rows: list[Row], known: list[str], *, may_differ: bool) -> tup
     labels = [_label_of(row) for row in rows]
     spellings: dict[str, str] = {}
     for row, label in zip(rows, labels, strict=True):
-        if (first := spellings.setdefault(label.casefold(), label)) != label:
-            row.refuse(f"the label {label!r} differs from {first!r} only in letter case; spell a class one way")
+        loosely = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if (first := spellings.setdefault(loosely, label)) != label:
+            row.refuse(f"the label {label!r} is almost the same as {first!r}; spell a class one way")
 
     numbers = {name.casefold(): number for number, name in enumerate(known)}
-    if spellings.keys() <= numbers.keys():
+    if all(label.casefold() in numbers for label in labels):
         return [numbers[label.casefold()] for label in labels], known
     # Classes that are named by numbers, such as 10 and 20, are not also reached by their places.
     if not any(name.isdigit() for name in known) and all(_is_class_number(label, len(known)) for label in labels):
@@ -45,8 +46,8 @@ def number_labels(rows: list[Row], known: list[str], *, may_differ: bool) -> tup
     if not may_differ:
         row, label = next(pair for pair in zip(rows, labels, strict=True) if pair[1].casefold() not in numbers)
         row.refuse(f"the label {label!r} is not one of the model's classes, {reprlib.repr(known)}")
-    if all(_is_class_number(label, MOST_NUMBERED_CLASSES) for label in spellings):
-        names = [str(number) for number in range(max(map(int, spellings)) + 1)]
+    if all(_is_class_number(label, MOST_NUMBERED_CLASSES) for label in labels):
+        names = [str(number) for number in range(max(map(int, labels)) + 1)]
     else:
         names = sorted(spellings.values())
     places = {name: number for number, name in enumerate(names)}
