@@ -4,6 +4,7 @@ import contextlib
 import random
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import timm
 import torch
@@ -93,7 +94,7 @@ def make_comparable(model: nn.Module) -> None:
                 weight += torch.randn_like(weight) / 10
 
 
-def small_config(name: str) -> transformers.PretrainedConfig:
+def small_config(name: str) -> Any:
     usual = transformers.AutoConfig.for_model(name)
     settings = {key: 0.0 for key, value in vars(usual).items() if "drop" in key and isinstance(value, float)}
     for key, value in vars(usual).items():
@@ -104,7 +105,7 @@ def small_config(name: str) -> transformers.PretrainedConfig:
     return transformers.AutoConfig.for_model(name, **settings)
 
 
-def construct(library: str, name: str) -> nn.Module:
+def construct(library: str, name: str) -> Any:
     if library == "torchvision":
         segments = name in torchvision.models.list_models(torchvision.models.segmentation)
         return torchvision.models.get_model(
