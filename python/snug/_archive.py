@@ -44,7 +44,7 @@ def record_graphs(model: torch.nn.Module, loss: Loss, example: FlatBatch, *, out
     scored = Scored(model, loss, example, outputs=outputs)
     with in_mode(model, False):
         evaluation = record(scored, example)
-    return Graphs(training, evaluation, list(example.tensors), scored.result_names())  # type: ignore[no-untyped-call]
+    return Graphs(training, evaluation, list(example.tensors), scored.result_names())
 
 
 def write_archive(graphs: Graphs, path: str | os.PathLike[str], *, with_parameters: bool) -> None:

@@ -150,7 +150,7 @@ class Padding:
         buffers = {name: buffer.clone() for name, buffer in scored.named_buffers()}
         with in_mode(self._model, training), torch.no_grad(), torch.random.fork_rng([]), _WithoutDropout():
             results = torch.func.functional_call(scored, buffers, tuple(t[rows] for t in batch.tensors.values()))
-        return dict(zip(scored.result_names(), results, strict=True))  # type: ignore[no-untyped-call]
+        return dict(zip(scored.result_names(), results, strict=True))
 
 
 def _is_close(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -74,7 +74,7 @@ class Scored(torch.nn.Module):
         results: list[Any] = []
         before = _host_randomness()
         with self.model.register_forward_hook(lambda _module, _arguments, result: results.append(result)):
-            loss = self.score(tensors)  # type: ignore[no-untyped-call]
+            loss = self.score(tensors)
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
             given = f"a {loss.dtype} of shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss)
             raise InputError(f"the loss must be a tensor of one float, not {given}")
@@ -87,7 +87,7 @@ class Scored(torch.nn.Module):
                 )
         outputs = _name_outputs(results[0], tensors[0].shape[0]) if results and self.wants_outputs else {}
         outputs.pop("loss", None)
-        self.result_names()[:] = ["loss", *outputs]  # type: ignore[no-untyped-call]
+        self.result_names()[:] = ["loss", *outputs]
         return (loss.reshape(()) if loss.dim() else loss, *outputs.values())
 
 

@@ -39,7 +39,7 @@ Role role_of_optimizer_state(const std::string& name) { return name == kUpdates 
 
 // For "fc.weight.step", which has no slot, the parameter's name.
 std::optional<std::string> owner_of_step_count(const StepPlan& plan, const std::string& name) {
-  const std::string owner = name.substr(0, name.rfind('.'));
+  std::string owner = name.substr(0, name.rfind('.'));
   if (!name.ends_with(".step") || plan.find(Role::optimizer, name) || !plan.find(Role::parameter, owner)) return {};
   return owner;
 }
