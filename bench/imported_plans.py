@@ -18,7 +18,9 @@ TOKENS = 128
 def export(name: str, path: Path) -> None:
     with torch.device("meta"):
         if name == "bert_base":
-            model = transformers.BertForSequenceClassification(transformers.BertConfig(num_labels=1000))
+            config = transformers.BertConfig()
+            config.num_labels = 1000
+            model = transformers.BertForSequenceClassification(config)
             names = ["input_ids", "attention_mask", "token_type_ids"]
             example = {key: torch.ones(2, TOKENS, dtype=torch.long) for key in names}
         else:

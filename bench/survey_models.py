@@ -21,7 +21,7 @@ CLASSES = 10
 TOKENS = 12
 SIDE = 64
 SIZE_WORDS = ["atto", "femto", "pico", "nano", "xxs", "xs", "tiny", "mini", "small", "_t", "_s", "0"]
-TASKS = {
+TASKS: dict[str, Any] = {
     "AutoModelForImageClassification": modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
     "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
     "AutoModelForMaskedLM": modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
@@ -91,7 +91,7 @@ def make_comparable(model: nn.Module) -> None:
     with torch.no_grad():
         for weight in model.parameters():
             if weight.numel() > 0 and weight.min() == weight.max():
-                weight += torch.randn_like(weight) / 10
+                weight.add_(torch.randn_like(weight) / 10)
 
 
 def small_config(name: str) -> Any:
