@@ -5,6 +5,7 @@
 
 #include <snug/snug.h>
 
+#include <algorithm>
 #include <iostream>
 
 using namespace snug;
