@@ -1,6 +1,7 @@
 #include "snug/cli/exported.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "snug/cli/predict.h"
 #include "snug/cli/values.h"
@@ -45,7 +46,7 @@ bool names_exported_model(const std::string& model) {
 }
 
 void adopt_exported(Arguments& a) {
-  const Model model = import_model(a.model);
+  Model model = import_model(a.model);
   a.model = std::filesystem::canonical(a.model);
   Exported exported;
   for (const Model& variant : model.variants()) describe_variant(variant, a, exported);
@@ -59,7 +60,7 @@ void adopt_exported(Arguments& a) {
       reject("{} does not apply to '{}', which computes its own loss", option, a.model);
   }
   a.known.models.push_back({.name = a.model,
-                            .make = [model](const ModelSettings&) { return model; },
+                            .make = [model = std::move(model)](const ModelSettings&) { return model; },
                             .takes_tokens = exported.takes_tokens});
   a.exported = exported;
 }
@@ -77,8 +78,8 @@ int64_t classes_of_exported(const Arguments& arguments, const Data& data) {
 
 std::function<Model(const ModelSettings&)> exported_with_loss(const Arguments& arguments,
                                                               const CrossEntropyOptions& loss) {
-  const Model model = import_model(arguments.model, {loss, arguments.exported.value_or(Exported()).input_names});
-  return [model](const ModelSettings&) { return model; };
+  Model model = import_model(arguments.model, {loss, arguments.exported.value_or(Exported()).input_names});
+  return [model = std::move(model)](const ModelSettings&) { return model; };
 }
 
 }  // namespace snug::cli

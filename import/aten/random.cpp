@@ -42,7 +42,7 @@ Tensor bernoulli(const Call& call) {
 }
 
 Tensor drop_channels(const Call& call) {
-  const Tensor x = call[0];
+  Tensor x = call[0];
   if (!call.flag("train") || x.rank() < 2) return x;
   Tensor ones = filled(x.shape, 1);
   std::fill(ones.shape.begin() + 2, ones.shape.end(), 1);

@@ -114,6 +114,7 @@ Tensor windows_along(const Tensor& x, int axis, int64_t size, int64_t step, int6
   if (size == step && dilation == 1)
     return move_axis(unflatten(slice(x, axis, 0, count * size), axis, {count, size}), axis + 1, x.rank());
   std::vector<Tensor> parts;
+  parts.reserve(std::max<int64_t>(0, std::min(size, count)));
   for (int64_t i = 0; i < std::min(size, count); ++i)
     parts.push_back(size < count ? slice(x, axis, i * dilation, count, step)
                                  : slice(x, axis, i * step, size, dilation));

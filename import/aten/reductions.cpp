@@ -112,7 +112,7 @@ Results sorted(const Call& call) {
 }  // namespace
 
 Tensor amax(const Tensor& x, const std::vector<int>& axes, bool largest) {
-  const Tensor best = extreme(x, axes, largest);
+  Tensor best = extreme(x, axes, largest);
   if (x.numbers || x.kind != Kind::real) return best;
   // The second term is 0, and carries the gradient.
   const Tensor hits = equal(x, best);

@@ -78,7 +78,7 @@ Tensor with_part(const Tensor& x, int axis, int64_t start, int64_t step, const T
 Tensor squeezed(const Call& call) {
   Tensor x = call[0];
   const std::vector<int> axes = call.axes();
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) x = squeeze(x, *axis);
+  for (size_t i = axes.size(); i-- > 0;) x = squeeze(x, axes[i]);
   return x;
 }
 

@@ -31,7 +31,7 @@ void decode(const std::byte* bytes, ScalarType type, Target* target, int64_t cou
   const auto from = [&]<typename Type>(Type element) {
     for (int64_t i = 0; i < count; ++i) {
       std::memcpy(&element, bytes + i * sizeof(Type), sizeof(Type));
-      target[i] = static_cast<Target>(element);
+      target[i] = static_cast<Target>(element);  // NOLINT(bugprone-signed-char-misuse)
     }
   };
   switch (type) {

@@ -30,9 +30,11 @@ class OperandSplitter {
       const std::string_view joins = meta.kind() == Kind::boolean ? "__and__ bitwise_and logical_and mul" : "add";
       if (!maker || maker->no_grad || !alike(0)) {
         ++i;
-      } else if (is_among(maker->op, "expand expand_as broadcast_to") ||
-                 (is_among(maker->op, "alias clone contiguous to _to_copy slice") &&
-                  values_[maker->tensor(0)].shape == meta.shape)) {
+        continue;
+      }
+      if (is_among(maker->op, "expand expand_as broadcast_to") ||
+          (is_among(maker->op, "alias clone contiguous to _to_copy slice") &&
+           values_[maker->tensor(0)].shape == meta.shape)) {
         parts[i] = maker->tensor(0);
       } else if (is_among(maker->op, joins) && alike(1) && !maker->find("alpha") && parts.size() < kMostMaskParts) {
         parts[i] = maker->tensor(0);

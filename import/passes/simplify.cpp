@@ -54,7 +54,8 @@ void mark_stochastic_depth(Program& program) {
 void remove_dead_statements(Program& program) {
   std::vector<int> reads = count_reads(program);
   std::vector<Statement> kept;
-  for (auto statement = program.statements.rbegin(); statement != program.statements.rend(); ++statement) {
+  for (size_t i = program.statements.size(); i-- > 0;) {
+    Statement* statement = &program.statements[i];
     // An op that is not known may write to any argument, and is reported.
     const bool acts = statement->outputs.empty() || statement->find("out");
     if (acts || std::ranges::any_of(statement->outputs, [&](int value) { return reads[value] > 0; })) {

@@ -169,7 +169,7 @@ Tensor dense(const Tensor& x, int axis) {
   return widened(x, held);
 }
 
-Tensor on_device(Tensor x) { return x.numbers ? with_value(x, stored(x)) : x; }
+Tensor on_device(const Tensor& x) { return x.numbers ? with_value(x, stored(x)) : x; }
 
 Tensor spread(Tensor x) {
   if (!x.batch || x.per_sample()) return x;

@@ -70,7 +70,7 @@ Tensor holding(Value value, const Shape& shape, BatchAxis batch = {}, Kind kind 
 Tensor widened(Tensor x, const Shape& held);
 inline Tensor dense(const Tensor& x) { return widened(x, x.own()); }
 Tensor dense(const Tensor& x, int axis);
-Tensor on_device(Tensor x);
+Tensor on_device(const Tensor& x);
 /// With elements for each sample, if it has a batch axis.
 Tensor spread(Tensor x);
 /// With this batch axis. Throws InputError if it has another, or differs between the samples' places.
