@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "snug/train/data/boxes.h"
 #include "snug/train/data/images/png_writer.h"
 
