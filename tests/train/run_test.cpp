@@ -119,6 +119,11 @@ TEST_F(Runs, TheLogKeepsItsRows) {
   options.epochs = 6;
   run(options);
   EXPECT_TRUE(contents(options.log).starts_with("as a spreadsheet saved it\n11,"));
+  put(options.log, "step,loss,lr\n");
+  options.epochs = 7;
+  run(options);
+  const std::string narrow = contents(options.log);
+  EXPECT_EQ(std::ranges::count(narrow, ','), 2 * std::ranges::count(narrow, '\n'));
 }
 
 TEST_F(Runs, OnlyItsOwnWeightsMayReplaceThoseThatItStartedFrom) {

@@ -5,7 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
+#include <fstream>
+#include <span>
 #include <utility>
 
 #include "snug/train/files/input_file.h"
@@ -21,7 +24,7 @@ constexpr std::array<const char*, 10> kColumns{"step",  "loss",          "lr",  
 
 }  // namespace
 
-MetricsLog::MetricsLog(fs::path path, bool csv, const Written& written) : path_(std::move(path)), csv_(csv) {
+MetricsLog::MetricsLog(fs::path path, bool csv, const Written& written) : path_(std::move(path)), csv_(csv), columns_(kColumns.size()) {
   if (fs::exists(path_)) {
     const InputFile file = InputFile::open(path_);
     bytes_ = starts_with(path_, written) ? written.bytes : file.size();
@@ -29,6 +32,10 @@ MetricsLog::MetricsLog(fs::path path, bool csv, const Written& written) : path_(
     std::byte last{'\n'};
     if (bytes_ > 0) file.read(bytes_ - 1, {&last, 1});
     if (last != std::byte{'\n'}) waiting_ = "\n";
+    // Rows must not be wider than the header that the file already has.
+    std::string header;
+    if (bytes_ > 0 && std::getline(std::ifstream(path_), header) && header.starts_with("step,loss,"))
+      columns_ = std::min<size_t>(columns_, 1 + std::ranges::count(header, ','));
   }
   if (bytes_ == 0 && csv_) waiting_ = fmt::format("{}\n", fmt::join(kColumns, ","));
 }
@@ -62,7 +69,7 @@ void MetricsLog::sync() { flush().sync(); }
 
 void MetricsLog::add_row(const Row& row) {
   std::vector<std::string> cells;
-  for (const char* column : kColumns) {
+  for (const char* column : std::span(kColumns).first(columns_)) {
     if (csv_ && cells.emplace_back(row.value(column, Row()).dump()) == "null") cells.back().clear();
   }
   waiting_ += (csv_ ? fmt::format("{}", fmt::join(cells, ",")) : row.dump()) + '\n';

@@ -30,6 +30,7 @@ class MetricsLog {
 
   std::filesystem::path path_;
   bool csv_;
+  size_t columns_;
   std::optional<OutputFile> file_;
   std::string waiting_;
   Bytes bytes_ = 0;  // of whole rows
