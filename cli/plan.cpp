@@ -6,6 +6,7 @@
 #include "snug/cli/values.h"
 #include "snug/planner/plan_impl.h"
 #include "snug/runtime/atomic_file.h"
+#include "snug/train/data/feed.h"
 #include "snug/train/files/adapters.h"
 #include "snug/train/files/outputs.h"
 #include "snug/train/files/weights.h"
@@ -19,6 +20,9 @@ void run_plan(const Arguments& arguments) {
   const Plan plan = make_plan(job.model, optimizer_of(arguments, 1), job.device, job.options);
   if (!arguments.weights.empty()) match_weights(SafetensorsFile(arguments.weights), PlanImpl::of(plan).step, job.start);
   if (!arguments.adapter.empty()) match_adapters(SafetensorsFile(arguments.adapter), PlanImpl::of(plan).step);
+  // Only the model knows what a tensor file must hold. Pictures fit any, and would take long to read.
+  if (job.data.train && std::filesystem::is_regular_file(arguments.data))
+    job.data.train->check(fields_of(PlanImpl::of(plan).step));
   if (!leads(arguments)) return;
   if (!arguments.picture.empty()) AtomicFile(arguments.picture).commit(html_report(plan));
   print_note(job.device);
