@@ -158,9 +158,9 @@ std::optional<Split::Rung> Split::fastest_within(Bytes budget, double to_beat) {
 Split::Rung Split::smallest() {
   if (smallest_) return *smallest_;
   Bytes least = INT64_MAX;
-  for (auto placing = placings_.rbegin(); placing != placings_.rend(); ++placing) {
-    if (placing->least_bytes >= least) continue;
-    const std::vector<Rung>& ladder = rungs(*placing);
+  for (size_t i = placings_.size(); i-- > 0;) {
+    if (placings_[i].least_bytes >= least) continue;
+    const std::vector<Rung>& ladder = rungs(placings_[i]);
     for (auto rung = ladder.rbegin(); rung != ladder.rend() && peak_bytes(*rung, false) < least; ++rung) {
       if (peak_bytes(*rung) >= least) continue;
       least = peak_bytes(*rung);
