@@ -43,14 +43,11 @@ build() {
   cmake --build build --parallel "$(nproc)" --target "$@"
 }
 
-# Runs a GoogleTest program in one process for each core: run_in_shards PROGRAM ARGUMENT...
+# Runs a GoogleTest program on all cores: run_in_shards PROGRAM ARGUMENT...
+# Tests for the CPU and the GPU alternate, so an even number of shards would leave half of them idle.
 run_in_shards() {
-  local shard jobs=()
-  for ((shard = 0; shard < $(nproc); ++shard)); do
-    GTEST_TOTAL_SHARDS=$(nproc) GTEST_SHARD_INDEX=$shard "$@" --gtest_brief=1 &
-    jobs+=($!)
-  done
-  for shard in "${jobs[@]}"; do wait "$shard"; done
+  local shards=$((4 * $(nproc) + 1))
+  seq 0 $((shards - 1)) | GTEST_TOTAL_SHARDS=$shards xargs -P "$(nproc)" -I{} env GTEST_SHARD_INDEX={} "$@" --gtest_brief=1
 }
 
 # Builds with clang and sanitizers, for the CPU alone, in build-FIRST_SANITIZER: build_sanitized SANITIZERS TARGET...
