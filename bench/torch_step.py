@@ -100,7 +100,7 @@ def time_gpu(args: argparse.Namespace) -> float:
     torch.backends.cudnn.benchmark = not args.compile_only
     torch.set_float32_matmul_precision("high")
     step = make_step(args, torch.channels_last)
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     torch.cuda.synchronize()
     torch.cuda.set_stream(stream)  # the default stream cannot be captured
     step()

@@ -24,7 +24,8 @@ constexpr std::array<const char*, 10> kColumns{"step",  "loss",          "lr",  
 
 }  // namespace
 
-MetricsLog::MetricsLog(fs::path path, bool csv, const Written& written) : path_(std::move(path)), csv_(csv), columns_(kColumns.size()) {
+MetricsLog::MetricsLog(fs::path path, bool csv, const Written& written)
+    : path_(std::move(path)), csv_(csv), columns_(kColumns.size()) {
   if (fs::exists(path_)) {
     const InputFile file = InputFile::open(path_);
     bytes_ = starts_with(path_, written) ? written.bytes : file.size();
