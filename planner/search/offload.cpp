@@ -3,21 +3,30 @@
 #include <algorithm>
 
 namespace snug::search {
+namespace {
+
+bool streams_any(const Streamed& streamed) {
+  return std::ranges::any_of(streamed, [](int64_t bytes) { return bytes > 0; });
+}
+
+/// The nearer to the cap if either is over it, and else the cheaper.
+bool is_better_for(int64_t cap, const Offloading& one, const Offloading& other) {
+  return std::pair(std::max(one.peak_bytes, cap), one.cost) < std::pair(std::max(other.peak_bytes, cap), other.cost);
+}
+
+}  // namespace
 
 /// Lowers a cap step by step, and looks for each cap's best rung near the last one's.
 class Offloader::Walk {
  public:
   Walk(Offloader& offloader, const Streamed& streamed, const Link& link)
-      : offloader_(offloader),
-        ladder_(offloader.ladder_),
-        streamed_(streamed),
-        link_(link),
-        streams_(std::ranges::any_of(streamed, [](int64_t bytes) { return bytes > 0; })) {}
+      : offloader_(offloader), ladder_(offloader.ladder_), streamed_(streamed), link_(link) {}
 
   std::vector<Offloading> run() {
     constexpr size_t kManySteps = 2000;
     const int64_t caps_per_peak = ladder_[0].order.size() < kManySteps ? 50 : 20;
-    for (size_t rung = 0; rung < ladder_.size() && !streams_; ++rung)
+    const bool streams = streams_any(streamed_);
+    for (size_t rung = 0; rung < ladder_.size() && !streams; ++rung)
       found_.push_back({.rung = rung, .peak_bytes = ladder_[rung].peak_bytes, .cost = ladder_[rung].cost});
     if (link_.cost_per_byte <= 0) return found_;
     Offloading best = best_pace(0, INT64_MAX);
@@ -31,7 +40,6 @@ class Offloader::Walk {
 
  private:
   Offloading best_near(size_t start, int64_t cap) {
-    const auto rank = [&](const Offloading& one) { return std::pair(std::max(one.peak_bytes, cap), one.cost); };
     std::vector<bool> tried(ladder_.size());
     tried[start] = true;
     Offloading best = best_pace(start, cap);
@@ -40,7 +48,7 @@ class Offloader::Walk {
       if (tried[rung] || (best.peak_bytes <= cap && ladder_[rung].cost >= best.cost)) return false;
       tried[rung] = true;
       const Offloading other = best_pace(rung, cap);
-      if (rank(other) >= rank(best)) return false;
+      if (!is_better_for(cap, other, best)) return false;
       best = other;
       return true;
     };
@@ -65,9 +73,7 @@ class Offloader::Walk {
       const Absences chosen = choose_absences(times, streamed_, link_, cap, pace);
       const Offloading& one = found_.emplace_back(Offloading{rung, cap, pace, chosen.peak_bytes, chosen.host_bytes,
                                                              chosen.copies, ladder_[rung].cost + chosen.added_cost});
-      if (!best ||
-          std::pair(std::max(one.peak_bytes, cap), one.cost) < std::pair(std::max(best->peak_bytes, cap), best->cost))
-        best = one;
+      if (!best || is_better_for(cap, one, *best)) best = one;
       if (one.cost <= kHidden * ladder_[rung].cost) break;
     }
     return *best;
@@ -77,7 +83,6 @@ class Offloader::Walk {
   const std::vector<Rung>& ladder_;
   const Streamed& streamed_;
   Link link_;
-  bool streams_;
   std::map<size_t, int64_t> floors_;  // by rung
   std::vector<Offloading> found_;
 };
@@ -93,8 +98,7 @@ std::vector<Offloading> Offloader::lower(const Streamed& streamed, const Link& l
 }
 
 std::vector<Absence> Offloader::absences(const Streamed& streamed, const Link& link, const Offloading& offloading) {
-  const bool streams = std::ranges::any_of(streamed, [](int64_t bytes) { return bytes > 0; });
-  if (offloading.copies == 0 && !streams) return {};
+  if (offloading.copies == 0 && !streams_any(streamed)) return {};
   return choose_absences(times(offloading.rung), streamed, link, offloading.cap, offloading.pace).list;
 }
 
