@@ -3,7 +3,7 @@
 import contextlib
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import timm
@@ -131,11 +131,19 @@ def inputs_for(model: nn.Module, library: str, side: int) -> Inputs:
     return {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
 
 
+def count_parameters(make: Callable[[], nn.Module]) -> int:
+    try:
+        with torch.device("meta"):
+            model = make()
+    except NotImplementedError:  # a few compute their widths with tensors
+        model = make()
+    return sum(weight.numel() for weight in model.parameters())
+
+
 def build(library: str, name: str) -> tuple[nn.Module, Inputs, list[str]]:
     """The model, a batch, and those of its tensors that the model takes. Raises if the rules give no such model."""
-    with torch.device("meta"), contextlib.suppress(NotImplementedError):  # a few compute their widths with tensors
-        if sum(weight.numel() for weight in construct(library, name).parameters()) > MOST_PARAMETERS:
-            raise ValueError("too large")
+    if count_parameters(lambda: construct(library, name)) > MOST_PARAMETERS:
+        raise ValueError("too large")
     torch.manual_seed(0)
     model = construct(library, name).train()
     drop_repeats(model)
