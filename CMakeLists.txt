@@ -72,6 +72,12 @@ if(SNUG_WITH_CUDA)
 endif()
 
 add_subdirectory(cli)
+if(SNUG_SANITIZE)
+  # These run once, and are slow to optimise when instrumented.
+  foreach(target snug_command snug_models)
+    target_compile_options(${target} PRIVATE -O0)
+  endforeach()
+endif()
 if(SNUG_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/main.cpp$")
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM sources main.cpp)
 add_library(snug_command OBJECT ${sources})
 set_target_properties(snug_command PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_definitions(snug_command PRIVATE SNUG_VERSION="${PROJECT_VERSION}")

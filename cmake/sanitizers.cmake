@@ -3,7 +3,12 @@ if(NOT SNUG_SANITIZE)
   return()
 endif()
 
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+# Optimising takes two thirds of the build. The few tests of the thread sanitizer need it only in the kernels.
+if(SNUG_SANITIZE STREQUAL thread)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1 -DNDEBUG")
+else()
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -DNDEBUG")
+endif()
 # The standard library's own checks see an index that passes a vector's size but not its capacity.
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${SNUG_SANITIZE};-fno-sanitize-recover=all>")

@@ -8,6 +8,13 @@ export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$PWD}
 build_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev
   pkg-config libjpeg-dev libpng-dev libwebp-dev libtiff-dev libgif-dev libgraphicsmagick1-dev libexif-dev
   libutf8proc-dev libzip-dev)
+# shellcheck disable=SC2034  # each is for another script
+{
+  test_packages=(dataset-fashion-mnist libgtest-dev libbenchmark-dev libopenmpi-dev openmpi-bin python3-dev python3-venv)
+  packing_packages=(git dpkg-dev file)
+  lint_packages=(git clang-format clang-22 clang-tidy-22 shellcheck)
+}
+sanitizer_packages=(clang libclang-rt-dev libomp-dev llvm libgtest-dev libbenchmark-dev)
 
 # Installs those of the build's packages, and of the given ones, that are missing.
 install_packages() {
@@ -53,7 +60,7 @@ run_in_shards() {
 # Builds with clang and sanitizers, for the CPU alone, in build-FIRST_SANITIZER: build_sanitized SANITIZERS TARGET...
 build_sanitized() {
   local folder=build-${1%%,*}
-  install_packages clang libclang-rt-dev libomp-dev llvm libgtest-dev libbenchmark-dev
+  install_packages "${sanitizer_packages[@]}"
   CXX=clang++ cmake -G Ninja -B "$folder" -DSNUG_CUDA=OFF -DSNUG_TESTS=ON -DSNUG_SANITIZE="$1" >/dev/null
   cmake --build "$folder" --parallel "$(nproc)" --target "${@:2}"
   export UBSAN_OPTIONS=print_stacktrace=1

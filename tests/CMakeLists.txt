@@ -5,13 +5,17 @@ function(snug_add_test_target target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include/snug_cli)
 endfunction()
 
-file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB support CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} support/*.cpp)
 add_library(snug_test_support OBJECT ${support})
 snug_add_test_target(snug_test_support)
 target_compile_options(snug_test_support PRIVATE -O0)
+snug_unite(snug_test_support)
+# Its ops on plain arrays would hide snug's from the other files.
+set_source_files_properties(support/random_layouts.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
      runtime/*.cpp ops/*.cpp planner/*.cpp train/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^planner/search/")
 if(NOT SNUG_WITH_CUDA)
   list(FILTER sources EXCLUDE REGEX "/cuda/")
 endif()
@@ -29,10 +33,18 @@ target_compile_definitions(snug_tests PRIVATE SNUG_SHARED_DIR="${SNUG_SHARED_DIR
                            SNUG_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # Tests spend their time in the library, and GoogleTest's macros are slow to optimise.
 target_compile_options(snug_tests PRIVATE -O0)
-set(searches ${sources})
-list(FILTER searches INCLUDE REGEX "^planner/search/")  # these search exhaustively themselves
-set_source_files_properties(${searches} PROPERTIES COMPILE_OPTIONS -O1)
 snug_unite(snug_tests)
+
+# These search exhaustively themselves, and so are optimised.
+file(GLOB searches CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} planner/search/*.cpp)
+add_library(snug_search_tests OBJECT ${searches})
+snug_add_test_target(snug_search_tests)
+target_compile_definitions(snug_search_tests PRIVATE SNUG_SHARED_DIR="${SNUG_SHARED_DIR}")
+target_compile_options(snug_search_tests PRIVATE -O1)
+snug_unite(snug_search_tests)
+if(NOT SNUG_SANITIZE STREQUAL thread)
+  target_link_libraries(snug_tests PRIVATE snug_search_tests)
+endif()
 
 include(GoogleTest)
 gtest_discover_tests(snug_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

@@ -4,7 +4,7 @@ namespace snug::testing {
 namespace {
 
 // Scopes named "bn" get weights that are not ones and zeros.
-Value norm(const Scope& s, const Values& x) { return layer_norm(s / "bn", x[0]); }
+Value layer_normed(const Scope& s, const Values& x) { return layer_norm(s / "bn", x[0]); }
 
 Value rms(const Scope& s, const Values& x) { return rms_norm(s / "bn", x[0]); }
 
@@ -70,13 +70,13 @@ Value tied(const Scope& s, const Values& x) {
 std::vector<OpCase> sequence_op_cases() {
   return {
       {"gelu", {{37}}, [](const Scope&, const Values& x) { return gelu(x[0] + x[0]); }},
-      {"layer_norm", {{5, 16}}, norm},
-      {"layer_norm_odd", {{13}}, norm},
-      {"layer_norm_narrow", {{301, 96}}, norm, 5, false, true},
-      {"layer_norm_warp", {{37, 520}}, norm, 3, false, true},
-      {"layer_norm_large", {{301, 776}}, norm, 5, false, true},
-      {"layer_norm_wide", {{7, 4104}}, norm, 3, false, true},
-      {"layer_norm_wide_odd", {{2, 8203}}, norm, 3, false, true},
+      {"layer_norm", {{5, 16}}, layer_normed},
+      {"layer_norm_odd", {{13}}, layer_normed},
+      {"layer_norm_narrow", {{301, 96}}, layer_normed, 5, false, true},
+      {"layer_norm_warp", {{37, 520}}, layer_normed, 3, false, true},
+      {"layer_norm_large", {{301, 776}}, layer_normed, 5, false, true},
+      {"layer_norm_wide", {{7, 4104}}, layer_normed, 3, false, true},
+      {"layer_norm_wide_odd", {{2, 8203}}, layer_normed, 3, false, true},
       {"rms_norm", {{5, 16}}, rms},
       {"rms_norm_odd", {{2, 3, 13}}, rms},
       {"rms_norm_large", {{301, 776}}, rms, 3, false, true},
