@@ -1,8 +1,10 @@
 #include "snug/planner/chooser.h"
 
 #include <cmath>
+#include <future>
 
-#include "snug/planner/same_model.h"
+#include "snug/planner/cost_model.h"
+#include "snug/planner/passes/passes.h"
 #include "snug/planner/verify/verify.h"
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/parallel.h"
@@ -10,6 +12,8 @@
 
 namespace snug {
 namespace {
+
+constexpr double kFarBehind = 1.15;
 
 void check_options(const PlanOptions& options) {
   constexpr int64_t kMaxBatch = 1 << 24;  // labels are counted exactly in FP32
@@ -43,8 +47,13 @@ std::vector<int64_t> micro_batch_sizes(const Request& request, bool exact) {
   }
 }
 
-void search_together(std::array<Split*, 2> splits) {
-  cpu::parallel_for(splits[0] == splits[1] ? 1 : 2, 1, [&](int64_t i, int64_t /*one*/) { splits[i]->search(); });
+// The error is the first job's that fails, whichever thread is faster.
+void side_by_side(const std::vector<std::function<void()>>& jobs) {
+  std::vector<std::future<void>> results(jobs.size());
+  cpu::parallel_for(std::ssize(jobs), 1, [&](int64_t i, int64_t /*one*/) {
+    (results[i] = std::async(std::launch::deferred, jobs[i])).wait();
+  });
+  for (std::future<void>& result : results) result.get();
 }
 
 }  // namespace
@@ -65,11 +74,18 @@ std::optional<Bytes> fixed_budget(const Budget& budget, const DeviceProfile& dev
 Chooser::Chooser(Request request) : request_(std::move(request)) {
   check_options(request_.options);
   piece_sizes_ = micro_batch_sizes(request_, false);
-  const bool exact = split(piece_sizes_.front()).coupling().empty();
-  if (exact) piece_sizes_ = micro_batch_sizes(request_, true);
-  size_coupling_ = compare_traces(request_, piece_sizes_);
-  if (!size_coupling_.empty()) piece_sizes_ = micro_batch_sizes(request_, false);
-  input_uses_ = find_input_uses(request_);
+  std::map<int64_t, std::vector<StepGraphs>> ends;
+  const std::vector<StepGraphs>& coarsest = ends[piece_sizes_.front()] = trace_steps(request_, piece_sizes_.front());
+  const bool exact = std::ranges::all_of(coarsest, &std::string::empty, &StepGraphs::coupling);
+  traces_.emplace(request_);
+  std::vector<int64_t> compared = piece_sizes_;
+  if (exact) compared.push_back(micro_batch_sizes(request_, true).back());
+  for (const int64_t size : compared) {
+    if (size_coupling_.empty()) size_coupling_ = traces_->difference_at(size);
+  }
+  if (exact && size_coupling_.empty()) piece_sizes_ = micro_batch_sizes(request_, true);
+  ends.try_emplace(piece_sizes_.back());
+  compile(std::move(ends));
   if (request_.may_shard() && !request_.shards()) {
     Request rival = request_;
     rival.options.shard = Shard::always;
@@ -90,8 +106,22 @@ Chooser::Chooser(Request request) : request_(std::move(request)) {
     reject("{}; {}use a smaller batch or input, or micro-batches", strips_ ? strips_->obstacle() : obstacle,
            whole.empty() ? "" : whole + "; ");
   }
-  while (!piece_sizes_.empty() && !split(piece_sizes_.front()).obstacle().empty())
+  while (!piece_sizes_.empty() && !(may_split(piece_sizes_[0]) && split(piece_sizes_[0]).obstacle().empty()))
     piece_sizes_.erase(piece_sizes_.begin());
+}
+
+void Chooser::search_ahead(std::optional<Bytes> budget) {
+  if (piece_sizes_.empty() || cpu::thread_count() == 1) return;
+  Split& coarsest = split(piece_sizes_.front());
+  Split& finest = split(piece_sizes_.back());
+  std::vector<std::function<void()>> jobs;
+  if (strips_) jobs.emplace_back([&] { strips_->smallest(); });
+  if (&finest != &coarsest) jobs.emplace_back([&] { finest.smallest(); });
+  jobs.emplace_back([&] {
+    if (budget) coarsest.best_within(*budget, INFINITY);
+    coarsest.peak_bytes(coarsest.fastest());
+  });
+  side_by_side(jobs);
 }
 
 Bytes Chooser::minimum_bytes() {
@@ -102,7 +132,7 @@ Bytes Chooser::own_minimum_bytes() {
   const Bytes in_strips = strips_ ? strips_->peak_bytes(strips_->smallest()) : INT64_MAX;
   if (piece_sizes_.empty()) return in_strips;
   Split& finest = split(piece_sizes_.back());
-  if (!finest.is_searched()) search_together({&finest, &split(piece_sizes_.front())});
+  if (finest.least_price(in_strips) == INFINITY) return in_strips;
   return std::min(in_strips, finest.peak_bytes(finest.smallest()));
 }
 
@@ -117,7 +147,10 @@ PlanImpl Chooser::choose(Bytes budget, bool again) {
   PlanImpl plan = sharded_->choose(budget, again);
   if (budget >= own_minimum_bytes()) {
     PlanImpl own = choose_own(budget, again);
-    if (own.summary.step_ms <= plan.summary.step_ms) plan = std::move(own);
+    const auto price = [&](const PlanSummary& one) {
+      return price_of(one.step_ms, one.offloaded_bytes, request_.device);
+    };
+    if (price(own.summary) <= price(plan.summary)) plan = std::move(own);
   }
   plan.request = request_;
   plan.summary.minimum_budget_bytes = minimum_bytes();
@@ -129,24 +162,30 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
   const Split::Rung unconstrained = whole.fastest();
   const Bytes unconstrained_bytes = whole.peak_bytes(unconstrained);
   Split* best = nullptr;
-  Split::Rung best_rung{.seconds = INFINITY};
-  const auto promising = [&](const Split& candidate) { return candidate.least_seconds(budget) < best_rung.seconds; };
+  Split::Rung best_rung{.price = INFINITY};
+  const auto promising = [&](const Split& candidate) { return candidate.least_price(budget) < best_rung.price; };
   for (auto size = piece_sizes_.begin(); size != piece_sizes_.end(); ++size) {
-    if (!again) std::erase_if(splits_, [&](const auto& known) { return known.first > *size && &known.second != best; });
+    if (!again)
+      std::erase_if(splits_, [&](const auto& known) { return known.first > *size && known.second.get() != best; });
+    if (!may_split(*size)) continue;
     Split& candidate = split(*size);
+    // More micro-batches do the same work in more launches, so after one that is far behind all are.
+    if (candidate.unpadded_seconds() > kFarBehind * best_rung.price) break;
     if (!promising(candidate)) continue;
-    if (!candidate.is_searched()) {
-      // The next one is usually needed too, and another core can search it meanwhile.
-      const bool more = cpu::thread_count() > 1 && size + 1 != piece_sizes_.end() && promising(split(size[1]));
-      search_together({&candidate, more ? &split(size[1]) : &candidate});
+    // The next one is usually needed too, and another core can search it meanwhile.
+    if (cpu::thread_count() > 1 && candidate.needs_search(budget) && size + 1 != piece_sizes_.end() &&
+        may_split(size[1])) {
+      Split& next = split(size[1]);
+      if (promising(next) && next.needs_search(budget))
+        side_by_side({[&] { candidate.search(); }, [&] { next.search(); }});
     }
-    const std::optional<Split::Rung> rung = candidate.fastest_within(budget, best_rung.seconds);
+    const std::optional<Split::Rung> rung = candidate.best_within(budget, best_rung.price);
     if (!rung) continue;
     best = &candidate;
     best_rung = *rung;
-    if (size == piece_sizes_.begin() && rung->seconds <= candidate.fastest().seconds) break;  // nothing was given up
+    if (size == piece_sizes_.begin() && rung->price <= candidate.fastest().price) break;  // nothing was given up
   }
-  if (const auto rung = strips_ ? strips_->fastest_within(budget, best_rung.seconds) : std::nullopt) {
+  if (const auto rung = strips_ ? strips_->best_within(budget, best_rung.price) : std::nullopt) {
     best = &*strips_;
     best_rung = *rung;
   }
@@ -154,7 +193,7 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
 
   PlanImpl plan = best->make_plan(best_rung);
   plan.request = request_;
-  plan.input_uses = input_uses_;
+  plan.input_uses = traces_->input_uses();
   plan.strips_for_budget = strips_ && best == &*strips_ && !piece_sizes_.empty();
   plan.summary.bit_equal &= !plan.strips_for_budget;
   if (strips_) plan.tiling = strips_->tiling();
@@ -167,8 +206,25 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
   return plan;
 }
 
+bool Chooser::may_split(int64_t piece_samples) {
+  // A model that is known to differ has only the sizes that the user asked for.
+  return !size_coupling_.empty() || traces_->difference_at(piece_samples).empty();
+}
+
+void Chooser::compile(std::map<int64_t, std::vector<StepGraphs>> traced) {
+  std::vector<std::function<void()>> jobs;
+  for (auto entry = traced.rbegin(); entry != traced.rend(); ++entry) {
+    std::unique_ptr<Split>& made = splits_[entry->first];
+    if (made) continue;
+    if (entry->second.empty()) entry->second = trace_steps(request_, entry->first);
+    jobs.emplace_back([&, entry] { made = std::make_unique<Split>(request_, entry->first, std::move(entry->second)); });
+  }
+  side_by_side(jobs);
+}
+
 Split& Chooser::split(int64_t piece_samples) {
-  return splits_.try_emplace(piece_samples, request_, piece_samples).first->second;
+  compile({{piece_samples, {}}});
+  return *splits_.at(piece_samples);
 }
 
 }  // namespace snug

@@ -71,7 +71,14 @@ search::Link link_of(const DeviceProfile& device, Bytes host_limit) {
           .duplex_share = 0.6,
           .drag_per_byte = 1 / device.bytes_per_second,
           .drag_per_copy = 2 * device.seconds_per_launch,
-          .host_bytes = host_limit};
+          .host_bytes = host_limit,
+          // Pinning is slow, and takes the memory from all else on the machine.
+          .share_per_host_byte = 0.0015 / static_cast<double>(1_GiB),
+          .unpriced_host_bytes = 4_GiB};
+}
+
+double price_of(double time, Bytes pinned, const DeviceProfile& device) {
+  return link_of(device, 0).price(time, pinned);
 }
 
 double host_state_seconds(Bytes bytes, const DeviceProfile& device) {

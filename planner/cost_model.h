@@ -18,6 +18,8 @@ Bytes traffic_bytes(const Node& node);
 double collective_seconds(const Collective& collective, int ranks, double link_rate);
 
 search::Link link_of(const DeviceProfile& device, Bytes host_limit);
+/// What plans are ranked by: a step's time, and a little more for each byte if it pins many.
+double price_of(double time, Bytes pinned, const DeviceProfile& device);
 
 /// What the update takes longer for state that its kernel reads and writes across the link.
 double host_state_seconds(Bytes bytes, const DeviceProfile& device);

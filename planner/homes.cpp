@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 #include <numbers>
-#include <set>
 #include <tuple>
+#include <unordered_set>
 
 namespace snug {
 namespace {
@@ -20,18 +20,19 @@ struct Mover {
   size_t slot;
   Use use;
   Bytes bytes;
+  double turn;
 };
 
-std::vector<Mover> list_movers(const Slots& resident, std::span<const Variant> variants, const Request& request) {
+std::vector<Mover> list_movers(const Slots& resident, const Variants& variants, const Request& request) {
   const std::vector<Slot>& slots = resident.all();
   std::vector<bool> fetched(slots.size());
   for (const Variant& variant : variants) {
     for (const search::Task& task : variant.searched().problem().tasks) {
       for (const search::StateUse& use : task.states)
-        fetched[resident.index_of(variant.searched().graph().states()[use.state])] = true;
+        fetched[resident.index_of(variant.searched().graph(), use.state)] = true;
     }
   }
-  std::set<std::string> trained;
+  std::unordered_set<std::string_view> trained;
   for (const Slot& slot : slots) {
     if (slot.role == Role::gradient) trained.insert(slot.name);
   }
@@ -40,7 +41,9 @@ std::vector<Mover> list_movers(const Slots& resident, std::span<const Variant> v
   for (size_t i = 0; i < slots.size(); ++i) {
     const Slot& slot = slots[i];
     const auto add = [&](Use use) {
-      movers.push_back({i, use, padded_bytes(slot.held_bytes(), request.options.check)});
+      // The golden ratio spreads any first part of a kind evenly over the layers, and with it the link's load.
+      const double turn = std::fmod(static_cast<double>(i) * std::numbers::phi, 1.0);
+      movers.push_back({i, use, padded_bytes(slot.held_bytes(), request.options.check), turn});
     };
     const bool weight = slot.role == Role::parameter || slot.role == Role::constant || slot.role == Role::copy;
     const bool updated = slot.role == Role::parameter && trained.contains(slot.name);
@@ -56,10 +59,7 @@ std::vector<Mover> list_movers(const Slots& resident, std::span<const Variant> v
       add(Use::summed);
     }
   }
-  // The golden ratio spreads any first part of a kind evenly over the layers, and with it the link's load.
-  std::ranges::sort(movers, {}, [](const Mover& mover) {
-    return std::tuple(mover.use, std::fmod(static_cast<double>(mover.slot) * std::numbers::phi, 1.0), mover.slot);
-  });
+  std::ranges::sort(movers, {}, [](const Mover& mover) { return std::tuple(mover.use, mover.turn, mover.slot); });
   return movers;
 }
 
@@ -81,7 +81,7 @@ std::array<std::vector<size_t>, 2> list_data(const Slots& resident, const Reques
 
 }  // namespace
 
-std::vector<Slots> list_homes(const Slots& resident, std::span<const Variant> variants, const Request& request) {
+std::vector<Slots> list_homes(const Slots& resident, const Variants& variants, const Request& request) {
   std::vector<Slots> homes{resident};
   if (!request.may_offload()) return homes;
   const std::vector<Mover> movers = list_movers(resident, variants, request);
@@ -90,9 +90,11 @@ std::vector<Slots> list_homes(const Slots& resident, std::span<const Variant> va
   std::vector<size_t> moved;
   for (std::vector<size_t> group : list_data(resident, request)) {
     group.insert(group.end(), moved.begin(), moved.end());
-    if (group.size() == moved.size() || resident.with_on_host(group).host_bytes() > limit) continue;
+    if (group.size() == moved.size()) continue;
+    Slots home = resident.with_on_host(group);
+    if (home.host_bytes() > limit) continue;
     moved = group;
-    homes.push_back(resident.with_on_host(moved));
+    homes.push_back(std::move(home));
   }
   Bytes bytes = homes.back().host_bytes();
   for (size_t i = 0; i < movers.size() && bytes + movers[i].bytes <= limit; ++i) {

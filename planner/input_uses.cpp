@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "snug/planner/same_model.h"
+#include "snug/runtime/ir/graph.h"
 
 namespace snug {
 namespace {
@@ -107,22 +107,10 @@ void add_sources(const Graph& graph, Value value, std::set<std::string>& names) 
 
 }  // namespace
 
-std::vector<InputUses> find_input_uses(const Request& request) {
-  std::vector<InputUses> all;
-  for (const Model& variant : request.model.variants()) {
-    InputUses& uses = all.emplace_back();
-    for (const bool training : {true, false}) {
-      if (training && !request.optimizer) continue;
-      // One sample is the cheapest to follow.
-      std::optional<Trace> trace = try_to_trace(variant, request, 1, training);
-      if (!trace) trace = trace_plainly(variant, request, request.rank_batch(), training);
-      add_label_rules(*trace->graph, uses);
-      if (training) continue;
-      for (const NamedValue& output : trace->result.outputs)
-        add_sources(*trace->graph, output.value, uses.sources[output.name]);
-    }
-  }
-  return all;
+void add_input_uses(const Graph& graph, const ModelResult& result, InputUses& uses) {
+  add_label_rules(graph, uses);
+  if (graph.settings.training) return;
+  for (const NamedValue& output : result.outputs) add_sources(graph, output.value, uses.sources[output.name]);
 }
 
 }  // namespace snug

@@ -23,7 +23,7 @@ struct InputUses {
   std::map<std::string, std::set<std::string>> sources;  // by output: the inputs that evaluation computes it from
 };
 
-/// For each variant of the model.
-std::vector<InputUses> find_input_uses(const Request& request);
+/// Adds what one call of a model shows. With one sample it is the cheapest to follow.
+void add_input_uses(const Graph& graph, const ModelResult& result, InputUses& uses);
 
 }  // namespace snug

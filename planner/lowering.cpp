@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
+#include <utility>
 
 #include "snug/planner/cost_model.h"
 #include "snug/runtime/ir/loop.h"
@@ -33,6 +33,8 @@ Lowering::Lowering(std::shared_ptr<const Graph> graph, const Request& request)
     }
   }
   problem_.states = static_cast<int>(is_written_.size());
+  problem_.bytes_per_run = request.device.overhead_bytes_per_launch;
+  problem_.tasks.reserve(graph_->nodes().size());
   problem_.tensor_bytes.resize(graph_->value_count());
   for (size_t index = 0; index < graph_->nodes().size(); ++index) {
     const Node& node = graph_->nodes()[index];
@@ -54,7 +56,7 @@ search::Task Lowering::make_task(const Node& node, const Request& request) const
   search::Task task{.cost = estimate_seconds(node, request.device), .repeatable = !traits.writes_state};
   std::vector<int> read_of_input;
   for (const Value input : node.inputs) {
-    read_of_input.push_back(static_cast<int>(task.reads.size()));
+    if (!traits.overwrites.empty()) read_of_input.push_back(static_cast<int>(task.reads.size()));
     if (is_made(input)) task.reads.push_back(Graph::id(graph_->storage(input)));
   }
   for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -100,14 +102,17 @@ double Lowering::seconds(const search::Order& order) const {
 
 Bytes Lowering::largest_task_bytes(const search::Streamed& streamed) const {
   Bytes largest = 0;
+  std::vector<const search::Task*> reader(problem_.tensor_bytes.size());  // the last, so that each counts once
+  std::vector<const search::Task*> user(streamed.size());
   for (const search::Task& task : problem_.tasks) {
     Bytes bytes = task.scratch_bytes;
-    for (const int tensor : std::set(task.reads.begin(), task.reads.end())) bytes += problem_.tensor_bytes[tensor];
+    for (const int tensor : task.reads)
+      bytes += std::exchange(reader[tensor], &task) == &task ? 0 : problem_.tensor_bytes[tensor];
     if (task.overwrites.empty()) {
       for (const int tensor : task.writes) bytes += problem_.tensor_bytes[tensor];
     }
-    std::set<int> states;
-    for (const search::StateUse& use : task.states) bytes += states.insert(use.state).second ? streamed[use.state] : 0;
+    for (const search::StateUse& use : task.states)
+      bytes += std::exchange(user[use.state], &task) == &task ? 0 : streamed[use.state];
     largest = std::max(largest, bytes);
   }
   return largest;
@@ -117,8 +122,8 @@ search::Streamed Lowering::streamed(const Slots& slots) const {
   search::Streamed streamed(problem_.states);
   for (size_t task = 0; task < problem_.tasks.size() && slots.host_bytes() > 0; ++task) {
     for (const search::StateUse& use : problem_.tasks[task].states) {
-      const State& state = graph_->states()[use.state];
-      if (slots.offset_of(state) >= kHostBase) streamed[use.state] = padded_bytes(state.held_type().bytes(), guarded_);
+      if (slots.offset_of(*graph_, use.state) >= kHostBase)
+        streamed[use.state] = padded_bytes(graph_->states()[use.state].held_type().bytes(), guarded_);
     }
   }
   return streamed;
@@ -129,9 +134,9 @@ Bytes Lowering::bytes_reached_on_host(const Slots& slots, bool fetches) const {
   for (size_t task = 0; task < problem_.tasks.size() && slots.host_bytes() > 0; ++task) {
     const Node& node = graph_->nodes()[node_of_task_[task]];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (is_transient(node.inputs[i]) || (fetches && !only_picks(node, i))) continue;
-      if (slots.offset_of(graph_->states()[state_of(node.inputs[i])]) >= kHostBase)
-        bytes += only_picks(node, i) ? picked_bytes(node, i) : type_of(node.inputs[i]).bytes();
+      const int state = state_of(node.inputs[i]);
+      if (state < 0 || slots.offset_of(*graph_, state) < kHostBase) continue;
+      bytes += only_picks(node, i) ? picked_bytes(node, i) : fetches ? 0 : type_of(node.inputs[i]).bytes();
     }
   }
   return bytes;
@@ -170,7 +175,7 @@ std::vector<Transfer> Lowering::make_transfers(const Layout& layout, const Slots
     const search::Absence& absence = layout.absences[i];
     const search::Move move = layout.lifetimes.moves[i];
     if (!absence.out && !absence.back) continue;
-    const Bytes host = absence.buffer < problem_.states ? slots.offset_of(graph_->states()[absence.buffer])
+    const Bytes host = absence.buffer < problem_.states ? slots.offset_of(*graph_, absence.buffer)
                                                         : slots.host_end() + absence.host_offset;
     // The last value that its buffer has held, or for a first fetch the first that it will.
     Value held;
@@ -187,13 +192,14 @@ std::vector<Transfer> Lowering::make_transfers(const Layout& layout, const Slots
 Program Lowering::make_program(const Layout& layout, const Slots& slots) const {
   const auto place = [&](int buffer) { return slots.end() + layout.packing.offsets[buffer]; };
   Program program{graph_, {}, make_transfers(layout, slots)};
+  program.launches.reserve(layout.order.size());
   for (int step = 0; step < std::ssize(layout.order); ++step) {
     const int task = layout.order[step];
     Launch& launch = program.launches.emplace_back(Launch{.node = node_of_task_[task]});
     const size_t inputs = node_at(layout, step).inputs.size();
     for_each_operand(layout, step, [&](Value value, int buffer) {
       (launch.inputs.size() < inputs ? launch.inputs : launch.outputs)
-          .push_back(buffer >= 0 ? place(buffer) : slots.offset_of(graph_->states()[state_of(value)]));
+          .push_back(buffer >= 0 ? place(buffer) : slots.offset_of(*graph_, state_of(value)));
     });
     if (const int scratch = layout.lifetimes.steps[step].scratch; scratch >= 0)
       launch.workspace = {place(scratch), workspace_of_task_[task]};

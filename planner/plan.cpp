@@ -47,6 +47,7 @@ Plan plan_request(const Request& request) {
   const auto started = Clock::now();
   Chooser chooser(request);
   const std::optional<Bytes> fixed = fixed_budget(request.options.budget, request.device);
+  chooser.search_ahead(fixed);
   const bool least = request.options.budget.kind == Budget::Kind::minimum;
   const Bytes budget = fixed ? *fixed : least ? chooser.minimum_bytes() : chooser.fastest_bytes();
   if (budget < chooser.minimum_bytes()) refuse(chooser.choose(chooser.minimum_bytes()), budget);

@@ -22,6 +22,7 @@ struct Request {
   PlanOptions options;
   DeviceProfile device;
   Strips strips = Strips::automatic;
+  uint32_t search_seed = 1;  // only a benchmark of the search changes it
 
   int ranks() const { return options.ranks > 1 ? options.ranks : 1; }
   /// The most samples of a batch that one rank takes.

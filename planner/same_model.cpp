@@ -3,27 +3,43 @@
 #include <algorithm>
 
 #include "snug/runtime/fail.h"
+#include "snug/runtime/ir/graph.h"
 
 namespace snug {
 namespace {
 
-// A state or an op, without its number of samples.
-struct Part {
-  std::string label;
-  std::string form;
-  size_t numbers = 0;  // a hash
-};
-using Outline = std::vector<Part>;
+using Part = SameModel::Part;
+using Outline = SameModel::Outline;
 
-template <typename Number>
-size_t hash_of(const std::vector<Number>& numbers) {
-  return std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Number)});
+// One call of a model, before any pass.
+struct Trace {
+  std::unique_ptr<Graph> graph;
+  ModelResult result;
+};
+
+Trace trace_plainly(const Model& variant, const Request& request, int64_t samples, bool training) {
+  Trace trace{
+      std::make_unique<Graph>(TraceSettings{samples, request.precision(), training, request.options.freeze_norm})};
+  trace.result = variant(trace.graph->root());
+  return trace;
 }
 
-std::string form_of(std::string_view name, Shape shape, bool per_sample) {
-  if (per_sample && !shape.empty()) shape.erase(shape.begin());
-  return fmt::format("{} {}", name, to_string(shape));
+// For a size that the user did not ask for, and that the model need not take.
+std::optional<Trace> try_to_trace(const Model& variant, const Request& request, int64_t samples, bool training) {
+  try {
+    return trace_plainly(variant, request, samples, training);
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+template <typename Number>
+size_t hash_of(std::span<const Number> numbers) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes()});
+}
+
+size_t form_of(std::string_view name, std::span<const int64_t> shape, bool per_sample) {
+  return 31 * std::hash<std::string_view>()(name) + hash_of(shape.subspan(per_sample && !shape.empty() ? 1 : 0));
 }
 
 Outline outline(const Trace& trace) {
@@ -33,15 +49,14 @@ Outline outline(const Trace& trace) {
     // A constant is named by its contents.
     const std::string name = state.role == Role::constant ? "a constant" : fmt::format("'{}'", state.name);
     parts.push_back({name, form_of(name, state.type.shape, state.role == Role::input),
-                     hash_of(state.init.given ? *state.init.given : std::vector{state.init.amount})});
+                     state.init.given ? hash_of<float>(*state.init.given) : hash_of<float>({&state.init.amount, 1})});
   }
   for (const Node& node : trace.graph->nodes()) {
     // Which of these a broadcast or a reshape needs does depend on the extents.
     if (const Traits traits = node.op->traits(); traits.view || traits.moves) continue;
-    const Value output = node.outputs[0];
-    parts.push_back({node.label(),
-                     form_of(node.op->name(), output.shape(), samples_of(output) == Samples::leading_axis),
-                     hash_of(node.op->numbers())});
+    const ValueInfo& output = trace.graph->info(node.outputs[0]);
+    parts.push_back({node.label(), form_of(node.op->name(), output.type.shape, output.samples == Samples::leading_axis),
+                     hash_of<double>(node.op->numbers())});
   }
   for (const NamedValue& output : trace.result.outputs) {
     const std::string name = fmt::format("the output '{}'", output.name);
@@ -81,41 +96,50 @@ std::string compare_sizes(const Outline& whole, const Outline& smaller) {
   return "";
 }
 
+void for_each_mode(const Request& request, const std::function<void(const Model& variant, bool training)>& visit) {
+  for (const Model& variant : request.model.variants()) {
+    if (request.optimizer) visit(variant, true);
+    visit(variant, false);
+  }
+}
+
+std::string as_coupling(const std::string& place) {
+  return place.empty() ? "" : place + ", which follows the batch's size";
+}
+
 }  // namespace
 
-Trace trace_plainly(const Model& variant, const Request& request, int64_t samples, bool training) {
-  Trace trace{
-      std::make_unique<Graph>(TraceSettings{samples, request.precision(), training, request.options.freeze_norm})};
-  trace.result = variant(trace.graph->root());
-  return trace;
-}
-
-std::optional<Trace> try_to_trace(const Model& variant, const Request& request, int64_t samples, bool training) {
-  try {
-    return trace_plainly(variant, request, samples, training);
-  } catch (const std::exception&) {
-    return std::nullopt;
-  }
-}
-
-std::string compare_traces(const Request& request, std::span<const int64_t> micro_batches) {
+SameModel::SameModel(const Request& request) : request_(request) {
   const int64_t batch = request.rank_batch();
-  std::string difference;
-  for (const Model& variant : request.model.variants()) {
-    for (const bool training : {true, false}) {
-      if (training && !request.optimizer) continue;
-      const auto outline_at = [&](int64_t size) { return outline(trace_plainly(variant, request, size, training)); };
-      const Outline whole = outline_at(batch);
-      check_repeatable(whole, outline_at(batch));
-      // Even with no split, a short batch and a rank's share are not what shape()[0] says.
-      if (const auto other = try_to_trace(variant, request, batch > 1 ? 1 : 2, training))
-        compare_sizes(whole, outline(*other));
-      for (const int64_t size : micro_batches) {
-        if (size != batch && difference.empty()) difference = compare_sizes(whole, outline_at(size));
-      }
-    }
-  }
-  return difference.empty() ? "" : difference + ", which follows the batch's size";
+  // Even with no split, a short batch and a rank's share are not what shape()[0] says.
+  const int64_t other_size = batch > 1 ? 1 : 2;
+  bool takes_other_size = true;
+  std::string place;
+  for_each_mode(request, [&](const Model& variant, bool training) {
+    const Outline& whole = wholes_.emplace_back(outline(trace_plainly(variant, request, batch, training)));
+    const Trace again = trace_plainly(variant, request, batch, training);
+    check_repeatable(whole, outline(again));
+    const std::optional<Trace> other = try_to_trace(variant, request, other_size, training);
+    takes_other_size &= other.has_value();
+    const std::string found = other ? compare_sizes(whole, outline(*other)) : "";
+    if (place.empty()) place = found;
+    const Trace& smallest = other && other_size < batch ? *other : again;
+    if (training || !request.optimizer) input_uses_.emplace_back();
+    add_input_uses(*smallest.graph, smallest.result, input_uses_.back());
+  });
+  differences_[batch] = "";
+  if (takes_other_size) differences_[other_size] = as_coupling(place);
+}
+
+const std::string& SameModel::difference_at(int64_t micro_batch) {
+  if (const auto known = differences_.find(micro_batch); known != differences_.end()) return known->second;
+  std::string place;
+  auto whole = wholes_.begin();
+  for_each_mode(request_, [&](const Model& variant, bool training) {
+    if (place.empty())
+      place = compare_sizes(*whole++, outline(trace_plainly(variant, request_, micro_batch, training)));
+  });
+  return differences_[micro_batch] = as_coupling(place);
 }
 
 }  // namespace snug

@@ -1,23 +1,35 @@
 #pragma once
 
-#include "snug/planner/request.h"
-#include "snug/runtime/ir/graph.h"
+#include "snug/planner/input_uses.h"
 
 // The planner calls a model once for each size of micro-batch, and the budget picks among the results. So they must all
 // be one model.
 namespace snug {
 
-/// One call of a model, before any pass.
-struct Trace {
-  std::unique_ptr<Graph> graph;
-  ModelResult result;
-};
-Trace trace_plainly(const Model& variant, const Request& request, int64_t samples, bool training);
-/// For a size that the user did not ask for, and that the model need not take.
-std::optional<Trace> try_to_trace(const Model& variant, const Request& request, int64_t samples, bool training);
+/// Compares the model's traces with that of the whole batch. The request must outlive it.
+class SameModel {
+ public:
+  /// A state or an op, without its number of samples.
+  struct Part {
+    std::string label;
+    size_t form = 0;  // both are hashes
+    size_t numbers = 0;
+  };
+  using Outline = std::vector<Part>;
 
-/// Throws InputError if the model differs from call to call, or if a number in it follows the batch's size. Otherwise
-/// it names the first op or tensor that is another at one of these sizes, which like batch norm forbids a split.
-std::string compare_traces(const Request& request, std::span<const int64_t> micro_batches);
+  /// Throws InputError if the model differs from call to call, or if a number in it follows the batch's size.
+  explicit SameModel(const Request& request);
+
+  /// By variant.
+  const std::vector<InputUses>& input_uses() const { return input_uses_; }
+  /// Names the first op or tensor that is another at this size, which like batch norm forbids that split.
+  const std::string& difference_at(int64_t micro_batch);
+
+ private:
+  const Request& request_;
+  std::vector<Outline> wholes_;  // by variant, and then by mode
+  std::vector<InputUses> input_uses_;
+  std::map<int64_t, std::string> differences_;
+};
 
 }  // namespace snug

@@ -16,8 +16,6 @@ constexpr bool is_data(Role role) {
   return role == Role::input || role == Role::piece_inbox || role == Role::batch_inbox || role == Role::output;
 }
 
-using StateKey = std::pair<Role, std::string>;
-
 /// Where the states lie, grouped by role: at the start of the arena, or on the host. Each has one place for all
 /// variants of the model, with room for its largest size.
 class Slots {
@@ -27,12 +25,14 @@ class Slots {
   /// The same, in the same order, with those at these indexes on the host.
   Slots with_on_host(std::span<const size_t> indexes) const;
 
-  /// At their largest sizes.
-  const std::vector<Slot>& all() const { return slots_; }
-  /// All of them, at this variant's sizes.
+  /// At their largest sizes, and at the offsets that they have when all are in the arena.
+  const std::vector<Slot>& all() const { return shared_->slots; }
+  /// All of them, at this variant's sizes and where they lie.
   std::vector<Slot> of_variant(size_t variant) const;
-  size_t index_of(const State& state) const { return shared_->indexes.at({state.role, state.name}); }
-  Bytes offset_of(const State& state) const { return slots_[index_of(state)].offset; }
+  /// Of a state that a graph of the variants uses.
+  size_t index_of(const Graph& graph, int state) const { return shared_->indexes.at(&graph)[state]; }
+  Bytes offset_of(const Graph& graph, int state) const { return offsets_[index_of(graph, state)]; }
+  bool is_on_host(size_t index) const { return offsets_[index] >= kHostBase; }
   /// Where the programs' own buffers begin.
   Bytes end() const { return end_; }
   Bytes host_end() const { return host_end_; }
@@ -41,14 +41,16 @@ class Slots {
 
  private:
   struct Shared {
-    std::vector<std::map<StateKey, State>> states;  // by variant
-    std::map<StateKey, size_t> indexes;
+    std::vector<Slot> slots;
+    std::vector<StepGraphs> variants;                     // which own the states
+    std::vector<std::vector<const State*>> declared;      // by variant and slot; null where it has none
+    std::map<const Graph*, std::vector<size_t>> indexes;  // by state
   };
 
   void place(const std::vector<bool>& on_host);
 
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
-  std::vector<Slot> slots_;
+  std::vector<Bytes> offsets_;
   bool guarded_;
   Bytes end_ = 0;
   Bytes host_end_ = 0;

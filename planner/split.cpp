@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 #include <utility>
 
 #include "snug/planner/cost_model.h"
@@ -63,17 +64,19 @@ void find_slow_ops(PlanImpl& plan) {
 
 Bytes data_on_host(const Slots& slots, const Request& request) {
   Bytes bytes = 0;
-  for (const Slot& slot : slots.all())
-    bytes +=
-        slot.offset >= kHostBase && is_data(slot.role) ? padded_bytes(slot.held_bytes(), request.options.check) : 0;
+  for (size_t i = 0; i < slots.all().size(); ++i) {
+    const Slot& slot = slots.all()[i];
+    if (slots.is_on_host(i) && is_data(slot.role)) bytes += padded_bytes(slot.held_bytes(), request.options.check);
+  }
   return bytes;
 }
 
 void describe_ranks(const StepPlan& step, PlanSummary& summary) {
   summary.ranks = step.ranks;
+  std::unordered_set<std::string_view> trained;
+  for (const Slot* gradient : step.slots_of(Role::gradient)) trained.insert(gradient->name);
   for (const Slot& slot : step.slots) {
-    const bool master =
-        slot.role == Role::optimizer || (slot.role == Role::parameter && step.find(Role::gradient, slot.name));
+    const bool master = slot.role == Role::optimizer || (slot.role == Role::parameter && trained.contains(slot.name));
     const Bytes own = master ? slot.held_bytes() / std::max(1, slot.shards.held) : 0;
     summary.master_and_optimizer_bytes += own;
     if (master || slot.role == Role::copy) summary.weight_copy_bytes += slot.held_bytes() - own;
@@ -84,11 +87,14 @@ void describe_ranks(const StepPlan& step, PlanSummary& summary) {
 }  // namespace
 
 Split::Split(const Request& request, int64_t piece_samples)
+    : Split(request, piece_samples, trace_steps(request, piece_samples)) {}
+
+Split::Split(const Request& request, int64_t piece_samples, std::vector<StepGraphs> graphs)
     : request_(request), piece_samples_(piece_samples), fixed_overhead_bytes_(request.device.overhead_bytes) {
-  const std::vector<StepGraphs> graphs = compile_step(request, piece_samples);
+  compile_steps(graphs, request, piece_samples);
+  for (const StepGraphs& step : graphs) std::ranges::for_each(step.graphs, &Graph::seal);
   const Slots resident(graphs, request.options.check);
   const auto count = static_cast<double>(graphs.size());
-  variants_.reserve(graphs.size());
   for (const StepGraphs& step : graphs) {
     variants_.emplace_back(step, request);
     if (coupling_.empty()) coupling_ = step.coupling;
@@ -103,12 +109,14 @@ Split::Split(const Request& request, int64_t piece_samples)
   for (Slots& home : list_homes(resident, variants_, request)) {
     Placing& placing = placings_.emplace_back(Placing{std::move(home)});
     const Slots& slots = placing.slots;
-    for (const Variant& variant : variants_)
+    std::vector<Variant::Bounds> bounds;
+    for (const Variant& variant : variants_) {
       placing.host_seconds += variant.host_seconds(slots, pieces(), request.device) / count;
-    placing.least_seconds = placing.host_seconds + step_seconds([&](size_t v) {
-                              return variants_[v].least_piece_seconds(slots, request.device);
-                            });
-    placing.least_bytes = peak_bytes(slots, together([&](size_t v) { return variants_[v].least_needs(slots); }));
+      bounds.push_back(variant.bounds(slots, request.device));
+    }
+    const double seconds = placing.host_seconds + step_seconds([&](size_t v) { return bounds[v].piece_seconds; });
+    placing.least_price = price_of(seconds, slots.host_bytes(), request.device);
+    placing.least_bytes = peak_bytes(slots, together([&](size_t v) { return bounds[v].needs; }));
   }
 }
 
@@ -125,30 +133,40 @@ Bytes Split::plain_peak_bytes() const {
                     }));
 }
 
-double Split::plain_seconds() const { return placings_.front().least_seconds; }
+double Split::plain_seconds() const { return placings_.front().least_price; }
 
-double Split::least_seconds(Bytes budget) const {
+double Split::least_price(Bytes budget) const {
   double least = INFINITY;
   for (const Placing& placing : placings_) {
-    if (placing.least_bytes <= budget) least = std::min(least, placing.least_seconds);
+    if (placing.least_bytes <= budget) least = std::min(least, placing.least_price);
   }
   return least;
 }
 
-void Split::search() {
-  if (std::exchange(is_searched_, true)) return;
-  cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) { variants_[v].search(request_); });
+double Split::unpadded_seconds() const {
+  return plain_seconds() * static_cast<double>(request_.rank_batch()) /
+         (static_cast<double>(pieces()) * static_cast<double>(piece_samples_));
 }
 
-std::optional<Split::Rung> Split::fastest_within(Bytes budget, double to_beat) {
+bool Split::needs_search(Bytes budget) { return !is_searched_ && !fits(fastest(), budget); }
+
+void Split::search() {
+  if (std::exchange(is_searched_, true)) return;
+  cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) { variants_[v].ladder().search(); });
+}
+
+Split::Rung Split::fastest() { return rung_of(placings_.front(), std::vector<size_t>(variants_.size())); }
+
+std::optional<Split::Rung> Split::best_within(Bytes budget, double to_beat) {
+  if (const Rung top = fastest(); fits(top, budget)) return top.price < to_beat ? std::optional(top) : std::nullopt;
   std::optional<Rung> best;
   for (Placing& placing : placings_) {
-    if (placing.least_bytes > budget || placing.least_seconds >= to_beat) continue;
+    if (placing.least_bytes > budget || placing.least_price >= to_beat) continue;
     for (const Rung& rung : rungs(placing)) {
-      if (rung.seconds >= to_beat) break;
-      if (peak_bytes(rung, false) > budget || peak_bytes(rung) > budget) continue;
+      if (rung.price >= to_beat) break;
+      if (!fits(rung, budget)) continue;
       best = rung;
-      to_beat = rung.seconds;
+      to_beat = rung.price;
     }
   }
   return best;
@@ -237,8 +255,8 @@ void Split::describe(const Rung& rung, PlanImpl& plan) {
   find_slow_ops(plan);
 
   Breakdown& parts = summary.breakdown;
-  for (const Slot& slot : slots.all()) {
-    if (slot.offset < kHostBase) part_for(parts, slot.role) += slot.held_bytes();
+  for (size_t i = 0; i < slots.all().size(); ++i) {
+    if (!slots.is_on_host(i)) part_for(parts, slots.all()[i].role) += slots.all()[i].held_bytes();
   }
   for (const LiveTensor& tensor : plan.peak_tensors)
     (tensor.role ? part_for(parts, *tensor.role) : parts.activations) += tensor.bytes;
@@ -248,22 +266,33 @@ void Split::describe(const Rung& rung, PlanImpl& plan) {
   parts.overhead = summary.peak_bytes - summary.arena_bytes;
 }
 
+bool Split::fits(const Rung& rung, Bytes budget) {
+  return peak_bytes(rung, false) <= budget && peak_bytes(rung) <= budget;
+}
+
+Split::Rung Split::rung_of(const Placing& placing, const std::vector<size_t>& orders) {
+  const auto cost = [&](size_t v) { return variants_[v].ladder().rung(placing.slots, orders[v]).cost; };
+  Rung rung{&placing.slots, orders, step_seconds(cost) + placing.host_seconds};
+  rung.price = price_of(rung.seconds, placing.slots.host_bytes() + needs(rung, false).host_bytes, request_.device);
+  return rung;
+}
+
 const std::vector<Split::Rung>& Split::rungs(Placing& placing) {
   std::vector<Rung>& rungs = placing.rungs;
   if (!rungs.empty()) return rungs;
   search();
-  const auto ladder = [&](size_t v) -> const auto& { return variants_[v].ladder(placing.slots); };
+  const auto ladder = [&](size_t v) -> const auto& { return variants_[v].ladder().rungs(placing.slots); };
   cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) { ladder(v); });
   // Only the fullest variant steps down its ladder, so a small one gives up nothing for a large one's sake.
   for (std::vector<size_t> orders(variants_.size());;) {
-    const double seconds = step_seconds([&](size_t v) { return ladder(v)[orders[v]].cost; });
-    rungs.push_back({&placing.slots, orders, seconds + placing.host_seconds});
+    rungs.push_back(rung_of(placing, orders));
     const auto peak = [&](size_t v) { return ladder(v)[orders[v]].peak_bytes; };
     size_t fullest = 0;
     for (size_t v = 1; v < variants_.size(); ++v) fullest = peak(v) > peak(fullest) ? v : fullest;
     if (++orders[fullest] == ladder(fullest).size()) break;
   }
-  // Each that stays is smaller than all the faster ones.
+  // Each that stays is smaller than all the better ones.
+  std::ranges::stable_sort(rungs, {}, &Rung::price);
   Bytes least = INT64_MAX;
   std::erase_if(rungs, [&](const Rung& rung) {
     const Bytes bytes = peak_bytes(rung, false);

@@ -12,13 +12,15 @@ class Split {
     const Slots* slots = nullptr;
     std::vector<size_t> orders;  // a rung of each variant's own ladder
     double seconds = 0;
+    double price = 0;  // the seconds, and more if it pins much of the host's memory
   };
 
   Split(const Request& request, int64_t piece_samples);
+  /// From what `trace_steps` gave. It does not call the model.
+  Split(const Request& request, int64_t piece_samples, std::vector<StepGraphs> graphs);
   Split(const Split&) = delete;
   Split& operator=(const Split&) = delete;
 
-  const std::string& coupling() const { return coupling_; }
   const Tiling& tiling() const { return tiling_; }
   /// Of one sample of the largest image.
   Bytes image_bytes() const { return image_bytes_; }
@@ -27,14 +29,18 @@ class Split {
   /// Of the graph's own order with perfect packing. They need no search.
   Bytes plain_peak_bytes() const;
   double plain_seconds() const;
-  /// No rung within the budget is faster. Infinite if none can fit. It needs no search.
-  double least_seconds(Bytes budget) const;
+  /// No rung within the budget has a lower one. Infinite if none can fit. It needs no search.
+  double least_price(Bytes budget) const;
+  /// Of the graph's own order, as if the last micro-batch were not padded.
+  double unpadded_seconds() const;
 
-  bool is_searched() const { return is_searched_; }
+  /// Whether `best_within` would have to call `search`.
+  bool needs_search(Bytes budget);
   void search();
-  Rung fastest() { return rungs(placings_.front()).front(); }
-  /// If one is faster than `to_beat`.
-  std::optional<Rung> fastest_within(Bytes budget, double to_beat);
+  /// It needs little search.
+  Rung fastest();
+  /// If one has a lower price than `to_beat`.
+  std::optional<Rung> best_within(Bytes budget, double to_beat);
   Rung smallest();
   Bytes peak_bytes(const Rung& rung, bool packed = true);
 
@@ -45,11 +51,13 @@ class Split {
   struct Placing {
     Slots slots;
     double host_seconds = 0;
-    double least_seconds = 0;
+    double least_price = 0;
     Bytes least_bytes = 0;
-    std::vector<Rung> rungs;  // from the fastest
+    std::vector<Rung> rungs;  // by rising price
   };
 
+  bool fits(const Rung& rung, Bytes budget);
+  Rung rung_of(const Placing& placing, const std::vector<size_t>& orders);
   const std::vector<Rung>& rungs(Placing& placing);
   /// What all the variants need, given what each does.
   Needs together(const std::function<Needs(size_t variant)>& needs) const;
@@ -65,7 +73,7 @@ class Split {
   Tiling tiling_;
   Bytes image_bytes_ = 0;
   Bytes fixed_overhead_bytes_;
-  std::vector<Variant> variants_;
+  Variants variants_;
   std::vector<Placing> placings_;     // the first has nothing on the host
   double communication_seconds_ = 0;  // that nothing hides
   bool is_searched_ = false;

@@ -14,7 +14,8 @@ namespace {
 std::string obstacle_of(const Node& node, const DeviceProfile& device) {
   if (std::string own = node.op->obstacle(device); !own.empty() || !device.gpu) return own;
   for (const std::vector<Value>* operands : {&node.inputs, &node.outputs}) {
-    for (const TensorType& type : types_of(*operands)) {
+    for (const Value operand : *operands) {
+      const TensorType& type = Graph::of(operand).info(operand).type;
       if (type.channels_last() && type.rows() > INT32_MAX)
         return fmt::format("a tensor of {} pixels is past the GPU's limit of 2^31", type.rows());
     }
@@ -25,7 +26,7 @@ std::string obstacle_of(const Node& node, const DeviceProfile& device) {
 constexpr std::array kPlainPhases{Phase::begin, Phase::receive, Phase::update};
 
 Needs needs_of(ProgramLadder& ladder, const Slots& slots, size_t rung, bool packed) {
-  const search::Offloading& found = ladder.rungs(slots)[rung];
+  const search::Offloading found = ladder.rung(slots, rung);
   return {packed ? ladder.layout(slots, rung).packing.height : found.peak_bytes,
           ladder.order(found).size() + static_cast<size_t>(found.copies), found.host_bytes};
 }
@@ -34,11 +35,10 @@ Needs needs_of(ProgramLadder& ladder, const Slots& slots, size_t rung, bool pack
 
 Variant::Variant(StepGraphs step, const Request& request)
     : step_(std::move(step)), searched_phase_(request.optimizer ? Phase::piece : Phase::evaluate) {
-  for (const Phase phase : kPhases) {
-    step_.graphs[phase]->seal();
-    lowerings_[phase].emplace(step_.graphs[phase], request);
-  }
+  for (const Phase phase : kPhases) lowerings_[phase].emplace(step_.graphs[phase], request);
   for (const Phase phase : kPlainPhases) plain_layouts_[phase] = lowering(phase).lay_out(lowering(phase).graph_order());
+  ladder_.emplace(searched(), request, request.options.recompute);
+  if (searched_phase_ != Phase::evaluate) evaluation_.emplace(lowering(Phase::evaluate), request, false);
 }
 
 std::string Variant::obstacle(const DeviceProfile& device) const {
@@ -50,11 +50,6 @@ std::string Variant::obstacle(const DeviceProfile& device) const {
   return "";
 }
 
-void Variant::search(const Request& request) {
-  ladder_.emplace(searched(), request, request.options.recompute);
-  if (searched_phase_ != Phase::evaluate) evaluation_.emplace(lowering(Phase::evaluate), request, false);
-}
-
 const Layout& Variant::layout(const Slots& slots, size_t rung, Phase phase) {
   if (phase == searched_phase_) return ladder_->layout(slots, rung);
   if (phase != Phase::evaluate) return plain_layouts_[phase];
@@ -63,11 +58,12 @@ const Layout& Variant::layout(const Slots& slots, size_t rung, Phase phase) {
 }
 
 size_t Variant::evaluation_rung(const Slots& slots, Bytes height, bool packed) {
-  const std::vector<search::Offloading>& rungs = evaluation_->rungs(slots);
+  const auto is_too_high = [&](size_t rung) {
+    return evaluation_->rung(slots, rung).peak_bytes > height ||
+           needs_of(*evaluation_, slots, rung, packed).height > height;
+  };
   size_t rung = 0;
-  while (rung + 1 < rungs.size() &&
-         (rungs[rung].peak_bytes > height || needs_of(*evaluation_, slots, rung, packed).height > height))
-    ++rung;
+  while (is_too_high(rung) && rung + 1 < evaluation_->rungs(slots).size()) ++rung;
   return rung;
 }
 
@@ -79,16 +75,11 @@ Needs Variant::needs(const Slots& slots, size_t rung, bool packed) {
 
 Needs Variant::resident_needs(const search::Order& order) const {
   const auto needs_in = [](const Lowering& program, const search::Order& steps) {
-    return Needs{search::trace_lifetimes(program.problem(), steps).peak_bytes, steps.size()};
+    return Needs{search::peak_of(program.problem(), steps), steps.size()};
   };
   const Lowering& evaluation = lowering(Phase::evaluate);
   const Needs needs = needs_in(searched(), order).with(plain_needs());
   return &evaluation == &searched() ? needs : needs.with(needs_in(evaluation, evaluation.graph_order()));
-}
-
-Needs Variant::least_needs(const Slots& slots) const {
-  return plain_needs().with(
-      {searched().largest_task_bytes(searched().streamed(slots)), searched().problem().tasks.size()});
 }
 
 Needs Variant::plain_needs() const {
@@ -97,13 +88,14 @@ Needs Variant::plain_needs() const {
   return needs;
 }
 
-double Variant::least_piece_seconds(const Slots& slots, const DeviceProfile& device) const {
+Variant::Bounds Variant::bounds(const Slots& slots, const DeviceProfile& device) const {
   const search::Streamed streamed = searched().streamed(slots);
+  const Needs needs = plain_needs().with({searched().largest_task_bytes(streamed), searched().problem().tasks.size()});
   const auto bytes = static_cast<double>(std::accumulate(streamed.begin(), streamed.end(), Bytes{0}));
   const double ops = searched().seconds(searched().graph_order());
-  if (bytes == 0) return ops;
+  if (bytes == 0) return {needs, ops};
   const search::Link link = link_of(device, 0);
-  return std::max(ops, bytes * link.cost_per_byte) + bytes * link.drag_per_byte;
+  return {needs, std::max(ops, bytes * link.cost_per_byte) + bytes * link.drag_per_byte};
 }
 
 double Variant::step_seconds(double piece_seconds, size_t pieces) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "snug/planner/program_ladder.h"
 
 namespace snug {
@@ -18,18 +20,25 @@ struct Needs {
 
 /// The programs for one of a model's input shapes at one size of piece. The one that takes the time is searched.
 /// Evaluation beside it sends to the host what it must to need no more, and the others run as their graphs list them.
-/// Once searched, it must stay where it is.
+/// It must stay where it is.
 class Variant {
  public:
+  /// No order needs less, and none is faster, in the searched program's copies alone or in its ops.
+  struct Bounds {
+    Needs needs;
+    double piece_seconds = 0;
+  };
+
   Variant(StepGraphs step, const Request& request);
+  Variant(const Variant&) = delete;
+  Variant& operator=(const Variant&) = delete;
 
   /// Names an op that the device cannot run at this size. Empty if there is none.
   std::string obstacle(const DeviceProfile& device) const;
   const Lowering& lowering(Phase phase) const { return *lowerings_[phase]; }
   const Lowering& searched() const { return lowering(searched_phase_); }
 
-  void search(const Request& request);
-  const std::vector<search::Offloading>& ladder(const Slots& slots) { return ladder_->rungs(slots); }
+  ProgramLadder& ladder() { return *ladder_; }
   /// Packs a rung when it is first asked for.
   const Layout& layout(const Slots& slots, size_t rung, Phase phase);
   const Layout& layout(const Slots& slots, size_t rung) { return layout(slots, rung, searched_phase_); }
@@ -38,10 +47,7 @@ class Variant {
   Needs needs(const Slots& slots, size_t rung, bool packed);
   /// With perfect packing for any order, and nothing on the host.
   Needs resident_needs(const search::Order& order) const;
-  /// No order needs less.
-  Needs least_needs(const Slots& slots) const;
-  /// No order is faster, in the searched program's copies alone or in its ops.
-  double least_piece_seconds(const Slots& slots, const DeviceProfile& device) const;
+  Bounds bounds(const Slots& slots, const DeviceProfile& device) const;
   /// Of a whole step in which the searched program takes so long.
   double step_seconds(double piece_seconds, size_t pieces) const;
   /// What a step gains in time as kernels reach for states on the host.
@@ -59,5 +65,7 @@ class Variant {
   std::optional<ProgramLadder> ladder_;
   std::optional<ProgramLadder> evaluation_;  // where that is not the searched program
 };
+
+using Variants = std::deque<Variant>;
 
 }  // namespace snug

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "snug/ops/elementwise/dropout.h"
@@ -77,6 +78,11 @@ class Absorber {
 
 }  // namespace
 
-void fuse_row_gradients(Graph& graph) { rewrite(graph, Absorber(graph)); }
+void fuse_row_gradients(Graph& graph) {
+  const auto is_norm = [](const Node& node) {
+    return dynamic_cast<const LayerNormGradient*>(node.op.get()) != nullptr;
+  };
+  if (std::ranges::any_of(graph.nodes(), is_norm)) rewrite(graph, Absorber(graph));
+}
 
 }  // namespace snug

@@ -1,8 +1,11 @@
 // The fuser. Every op that has a Loop starts as a group of its own, and groups are joined while that saves traffic.
 #include <algorithm>
+#include <bit>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -13,6 +16,39 @@
 namespace snug {
 namespace {
 
+bool are_equal(const Loop& a, const Loop& b) {
+  const auto instruction = [](const Instruction& i) {
+    return std::tuple(i.kind, i.arguments, std::bit_cast<uint32_t>(i.number), i.read);
+  };
+  const auto write = [](const Write& w) {
+    return std::tie(w.type.shape, w.type.dtype, w.type.order, w.value, w.strides, w.scale);
+  };
+  return a.extents == b.extents && a.reads == b.reads &&
+         std::ranges::equal(a.code, b.code, {}, instruction, instruction) &&
+         std::ranges::equal(a.writes, b.writes, {}, write, write);
+}
+
+// A network repeats its blocks, and these then hold one op for each kernel, with all that it works out on first use.
+class SharedKernels {
+ public:
+  Node share(Node node) {
+    constexpr size_t kMostCompared = 16;
+    const std::shared_ptr<const Loop> loop = node.op->loop({});
+    auto& alike = recent_[{std::string(node.op->name()), loop->points()}];
+    const auto known = std::ranges::find_if(alike, [&](const auto& op) { return are_equal(*op->loop({}), *loop); });
+    if (known != alike.end()) {
+      node.op = *known;
+    } else {
+      if (alike.size() == kMostCompared) alike.pop_back();
+      alike.insert(alike.begin(), node.op);
+    }
+    return node;
+  }
+
+ private:
+  std::map<std::pair<std::string, int64_t>, std::vector<std::shared_ptr<const Op>>> recent_;  // by name and size
+};
+
 class Fuser {
  public:
   explicit Fuser(Graph& graph)
@@ -21,6 +57,7 @@ class Fuser {
         gone_(nodes_.size()),
         makers_(graph.value_count(), -1),
         readers_(makers_.size()) {
+    groups_.reserve(nodes_.size());
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       groups_.push_back(LoopGroup::of(nodes_[i]));
       if (is_view(i)) continue;
@@ -43,18 +80,21 @@ class Fuser {
   void write_back() {
     std::vector<int> views(makers_.size(), -1);
     for (int i = 0; i < std::ssize(nodes_); ++i) {
-      if (is_view(i)) views[Graph::id(nodes_[i].outputs[0])] = i;
+      if (!is_view(i)) continue;
+      views[Graph::id(nodes_[i].outputs[0])] = i;
+      gone_[i] = true;
     }
+    std::vector<Node> nodes = graph_.take_nodes();
     // A group may have moved, so a view now stands just before its first reader.
-    const auto restore = [&](const auto& self, const Node& node) -> void {
+    const auto restore = [&](const auto& self, Node node) -> void {
       for (const Value input : node.inputs) {
-        if (const int view = std::exchange(views[Graph::id(input)], -1); view >= 0) self(self, nodes_[view]);
+        if (const int view = std::exchange(views[Graph::id(input)], -1); view >= 0) self(self, std::move(nodes[view]));
       }
-      graph_.restore(node);
+      graph_.restore(std::move(node));
     };
-    graph_.take_nodes();
-    for (int i = 0; i < std::ssize(nodes_); ++i) {
-      if (!gone_[i] && !is_view(i)) restore(restore, is_generated(i) ? groups_[i]->node() : nodes_[i]);
+    SharedKernels kernels;
+    for (int i = 0; i < std::ssize(nodes); ++i) {
+      if (!gone_[i]) restore(restore, is_generated(i) ? kernels.share(groups_[i]->node()) : std::move(nodes[i]));
     }
     prune(graph_);
   }
@@ -175,7 +215,7 @@ class Fuser {
   }
 
   Graph& graph_;
-  std::vector<Node> nodes_;
+  const std::vector<Node>& nodes_;
   std::vector<std::optional<LoopGroup>> groups_;  // by node
   std::vector<bool> gone_;
   std::vector<int> makers_;  // by value. Views are passed over here and in `readers_`.

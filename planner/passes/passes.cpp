@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <functional>
+#include <mutex>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -47,6 +48,15 @@ Work on_forward(GraphWork work) { return on({Phase::piece, Phase::evaluate}, std
 Work on_training(GraphWork work) { return on({Phase::piece}, std::move(work)); }
 Work on_all(GraphWork work) { return on({kPhases.begin(), kPhases.end()}, std::move(work)); }
 
+// Splits are compiled side by side, but a user's rule for a gradient or an update need not expect that.
+Work in_turn(Work work) {
+  return [work = std::move(work)](Steps steps) {
+    static std::mutex turn;
+    const std::lock_guard lock(turn);
+    work(steps);
+  };
+}
+
 Work tiling(std::function<void(Graph&, Tiling&)> work) {
   return on_each_variant([work = std::move(work)](StepGraphs& step) {
     for (const Phase phase : {Phase::piece, Phase::evaluate}) work(*step.graphs[phase], step.tiling);
@@ -75,7 +85,7 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
     if (step.tiling.tiles > 1) interleave_tiles(graph, graph.state(loss_scale_state(r)));
   };
   return {
-      {"trace", true, on_each_variant([&r, samples](StepGraphs& step) { trace_step(step, r, samples); })},
+      {"trace", true, [](Steps /*done by trace_steps*/) {}},
       {"fuse_attention", rewrite, on_forward(fuse_attention)},
       {"add_adapters", adapts, on_each_variant([&r](StepGraphs& step) { add_adapters(step, r.options.lora); })},
       {"store_frozen_weights", adapts || r.options.frozen != Frozen::automatic,
@@ -96,14 +106,14 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
       {"fold_convolutions", rewrite, on_forward([&r](Graph& g) { fold_convolutions(g, r); })},
       {"fuse_norm_pools", rewrite, on_forward(fuse_norm_pools)},
       {"share_statistics", rewrite, on_training(share_statistics)},
-      {"differentiate", trains, on_training([&r](Graph& g) { append_backward(g, r); })},
+      {"differentiate", trains, in_turn(on_training([&r](Graph& g) { append_backward(g, r); }))},
       {"interleave_tiles", trains, on_each_variant(interleave)},
       {"merge_sections", rewrite, on_training(merge_sections)},
       {"fuse_gradients", rewrite, on_training(fuse_gradients)},
       {"fuse_row_gradients", rewrite, on_training(fuse_row_gradients)},
       {"accumulate_in_place", rewrite, on_training(accumulate_in_place)},
       {"fuse_addends", rewrite, on_training(fuse_addends)},
-      {"complete_step", true, on_each_variant([&r](StepGraphs& step) { complete_step(step, r); })},
+      {"complete_step", true, in_turn(on_each_variant([&r](StepGraphs& step) { complete_step(step, r); }))},
       {"shard_parameters", r.shards(), [&r](Steps steps) { shard_parameters(steps, r.ranks()); }},
       {"cast_weights_once", split, on_each_variant(cast_once)},
       {"share_launches", rewrite, on_forward(share_launches)},
@@ -121,9 +131,13 @@ std::vector<std::shared_ptr<const Op>> ops_of(const Graph& graph) {
 
 }  // namespace
 
-std::vector<StepGraphs> compile_step(const Request& request, int64_t piece_samples) {
+std::vector<StepGraphs> trace_steps(const Request& request, int64_t piece_samples) {
   std::vector<StepGraphs> steps;
-  for (const Model& variant : request.model.variants()) steps.push_back(empty_step(variant, request.ranks()));
+  for (const Model& variant : request.model.variants()) steps.push_back(trace_step(variant, request, piece_samples));
+  return steps;
+}
+
+void compile_steps(std::span<StepGraphs> steps, const Request& request, int64_t piece_samples) {
   std::vector<ByPhase<std::vector<std::shared_ptr<const Op>>>> known(steps.size());
   const char* dumps = std::getenv("SNUG_DUMP_PASSES");
 
@@ -136,7 +150,8 @@ std::vector<StepGraphs> compile_step(const Request& request, int64_t piece_sampl
     for (size_t variant = 0; variant < steps.size(); ++variant) {
       for (const Phase phase : kPhases) {
         const Graph& graph = *steps[variant].graphs[phase];
-        if (std::exchange(known[variant][phase], ops_of(graph)) == known[variant][phase]) continue;
+        if (std::ranges::equal(known[variant][phase], graph.nodes(), {}, {}, &Node::op)) continue;
+        known[variant][phase] = ops_of(graph);
         if (const std::string flaw = find_flaw(graph); !flaw.empty()) fail("after the pass {}: {}", pass.name, flaw);
         if (dumps)
           text +=
@@ -150,7 +165,6 @@ std::vector<StepGraphs> compile_step(const Request& request, int64_t piece_sampl
     std::filesystem::create_directories(folder);
     AtomicFile(folder / fmt::format("{:02}-{}.txt", number, pass.name)).commit(text);
   }
-  return steps;
 }
 
 }  // namespace snug

@@ -6,17 +6,21 @@
 
 namespace snug {
 
-void prune(Graph& graph) {
-  std::vector<Node> nodes = graph.take_nodes();
+void prune(Graph& graph) { prune(graph, {}); }
+
+void prune(Graph& graph, std::span<const Value> wanted) {
   std::vector<bool> needed(graph.value_count());
-  std::vector<bool> kept(nodes.size());
-  for (size_t i = nodes.size(); i-- > 0;) {
-    const Node& node = nodes[i];
-    kept[i] = node.op->traits().writes_state ||
-              std::any_of(node.outputs.begin(), node.outputs.end(), [&](Value v) { return needed[Graph::id(v)]; });
+  for (const Value value : wanted) needed[Graph::id(value)] = true;
+  std::vector<bool> kept(graph.nodes().size());
+  for (size_t i = kept.size(); i-- > 0;) {
+    const Node& node = graph.nodes()[i];
+    kept[i] = std::ranges::any_of(node.outputs, [&](Value v) { return needed[Graph::id(v)]; }) ||
+              node.op->traits().writes_state;
     if (!kept[i]) continue;
     for (const Value input : node.inputs) needed[Graph::id(input)] = true;
   }
+  if (std::ranges::find(kept, false) == kept.end()) return;
+  std::vector<Node> nodes = graph.take_nodes();
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (kept[i]) graph.restore(std::move(nodes[i]));
   }
@@ -38,9 +42,10 @@ void Readers::hand_over(Value from, Value to) {
 void rewrite(Graph& graph, const RewriteRule& rule) {
   Readers readers(graph);
   std::vector<Value> replacement(graph.value_count());
+  bool changed = false;
   for (Node& node : graph.take_nodes()) {
     for (Value& input : node.inputs) {
-      if (replacement[Graph::id(input)]) input = replacement[Graph::id(input)];
+      if (changed && replacement[Graph::id(input)]) input = replacement[Graph::id(input)];
     }
     const std::vector<Value> results = rule(node, readers);
     for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
@@ -50,8 +55,9 @@ void rewrite(Graph& graph, const RewriteRule& rule) {
       readers.hand_over(node.outputs[i], result);
     }
     if (results.empty()) graph.restore(std::move(node));
+    changed |= !results.empty();
   }
-  prune(graph);
+  if (changed || graph.value_count() > std::ssize(replacement)) prune(graph);
 }
 
 }  // namespace snug

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "snug/runtime/ir/graph.h"
 
@@ -8,6 +9,8 @@ namespace snug {
 
 /// Drops the nodes that no state write depends on.
 void prune(Graph& graph);
+/// The same, but these values stay too.
+void prune(Graph& graph, std::span<const Value> wanted);
 
 /// How many operands read each value, by id.
 std::vector<int> count_readers(const Graph& graph);
@@ -27,7 +30,7 @@ class Readers {
 /// Either adds nodes and returns the values that replace the node's first outputs, or returns nothing to keep it.
 using RewriteRule = std::function<std::vector<Value>(const Node&, const Readers&)>;
 
-/// Offers each node in order to the rule, with its inputs already replaced, and then prunes.
+/// Offers each node in order to the rule, with its inputs already replaced, and prunes if that changes anything.
 void rewrite(Graph& graph, const RewriteRule& rule);
 
 }  // namespace snug

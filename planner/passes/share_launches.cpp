@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <functional>
 #include <iterator>
-#include <map>
 #include <memory>
 #include <set>
 #include <span>
@@ -23,11 +22,10 @@ constexpr Bytes kMostHeld = 1_MiB;
 // Has runs of the chosen nodes become one node each, where the first or the last of them stood.
 void join_runs(Graph& graph, bool at_first, const std::function<Bytes(const Node&)>& held,
                const std::function<Node(const Run&)>& join) {
-  const std::vector<Node> nodes = graph.nodes();
   std::vector<Run> runs(1);
   std::set<int> made;  // by the open run
   Bytes bytes = 0;
-  for (const Node& node : nodes) {
+  for (const Node& node : graph.nodes()) {
     const Bytes own = held(node);
     const bool chosen = own > 0 && 2 * own <= kMostHeld;
     const bool waits =
@@ -43,17 +41,18 @@ void join_runs(Graph& graph, bool at_first, const std::function<Bytes(const Node
     for (const Value output : node.outputs) made.insert(Graph::id(output));
   }
 
-  std::map<const Node*, const Run*> run_of;
+  std::erase_if(runs, [](const Run& run) { return run.size() < 2; });
+  if (runs.empty()) return;
+  std::vector<Node> nodes = graph.take_nodes();  // which stay where the runs point
+  std::vector<const Run*> run_of(nodes.size());
   for (const Run& run : runs) {
-    for (const Node* node : run.size() > 1 ? run : Run()) run_of[node] = &run;
+    for (const Node* node : run) run_of[node - nodes.data()] = &run;
   }
-  graph.take_nodes();
-  for (const Node& node : nodes) {
-    const auto found = run_of.find(&node);
-    if (found == run_of.end()) {
-      graph.restore(node);
-    } else if (&node == (at_first ? found->second->front() : found->second->back())) {
-      graph.restore(join(*found->second));
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (!run_of[i]) {
+      graph.restore(std::move(nodes[i]));
+    } else if (&nodes[i] == (at_first ? run_of[i]->front() : run_of[i]->back())) {
+      graph.restore(join(*run_of[i]));
     }
   }
 }

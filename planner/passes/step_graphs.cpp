@@ -20,14 +20,20 @@ std::set<std::string> names_used(std::span<Graph* const> graphs, Role role) {
   return names;
 }
 
-// Counts the losses' denominators over the whole batch, and starts the pending statistics from the committed ones.
-void build_begin(Graph& graph, const Request& request, const Graph& piece, std::span<Graph* const> readers) {
+void trace_totals(Graph& graph, const Request& request) {
   for (const bool training : {true, false}) {
     if (training && !request.optimizer) continue;
     graph.settings = {request.rank_batch(), request.precision(), training, true, Role::batch_inbox};
     graph.settings.ranks = request.ranks();
     request.model(graph.root());
   }
+  std::vector<Value> sources;
+  for (const BatchTotal& total : graph.batch_totals()) sources.push_back(total.source);
+  prune(graph, sources);
+}
+
+// Counts the losses' denominators over the whole batch, and starts the pending statistics from the committed ones.
+void build_begin(Graph& graph, const Request& request, const Graph& piece, std::span<Graph* const> readers) {
   // With several ranks, tracing has already written each total, since the ranks add them up in their states.
   const std::set<std::string> wanted = names_used(readers, Role::control);
   for (const BatchTotal& total : graph.batch_totals()) {
@@ -54,21 +60,31 @@ void build_receive(Graph& graph, const Graph& begin, std::span<Graph* const> rea
 
 }  // namespace
 
-std::vector<State> used_states(const Graph& graph) {
-  std::set<int> used;
+std::vector<int> used_state_numbers(const Graph& graph) {
+  std::vector<bool> used(graph.states().size());
   for (const Node& node : graph.nodes()) {
-    for (const Value input : node.inputs) used.insert(graph.info(input).state);
+    for (const Value input : node.inputs) {
+      if (const int state = graph.info(input).state; state >= 0) used[state] = true;
+    }
   }
+  std::vector<int> numbers;
+  for (int state = 0; state < std::ssize(used); ++state) {
+    if (used[state]) numbers.push_back(state);
+  }
+  return numbers;
+}
+
+std::vector<State> used_states(const Graph& graph) {
   std::vector<State> states;
-  for (const int index : used) {
-    if (index >= 0) states.push_back(graph.states()[index]);
-  }
+  for (const int state : used_state_numbers(graph)) states.push_back(graph.states()[state]);
   return states;
 }
 
 std::vector<State> used_with_role(const Graph& graph, Role role) {
-  std::vector<State> states = used_states(graph);
-  std::erase_if(states, [&](const State& state) { return state.role != role; });
+  std::vector<State> states;
+  for (const int state : used_state_numbers(graph)) {
+    if (graph.states()[state].role == role) states.push_back(graph.states()[state]);
+  }
   return states;
 }
 
@@ -90,14 +106,10 @@ void copy_states(Graph& graph, const std::vector<State>& states, Role from, Role
   emit_all(Assign(), inputs);
 }
 
-StepGraphs empty_step(const Model& variant, int ranks) {
-  StepGraphs step{.ranks = ranks, .model = variant};
+StepGraphs trace_step(const Model& variant, Request request, int64_t piece_samples) {
+  request.model = variant;
+  StepGraphs step{.ranks = request.ranks()};
   for (std::shared_ptr<Graph>& graph : step.graphs) graph = std::make_shared<Graph>();
-  return step;
-}
-
-void trace_step(StepGraphs& step, Request request, int64_t piece_samples) {
-  request.model = step.model;
   if (request.optimizer) {
     check_optimizer(*request.optimizer);
     const Forward training = trace_forward(request, piece_samples, true);
@@ -107,10 +119,11 @@ void trace_step(StepGraphs& step, Request request, int64_t piece_samples) {
   const Forward evaluation = trace_forward(request, piece_samples, false);
   step.graphs[Phase::evaluate] = evaluation.graph;
   if (step.coupling.empty()) step.coupling = evaluation.coupling;
+  trace_totals(*step.graphs[Phase::begin], request);
+  return step;
 }
 
-void complete_step(StepGraphs& step, Request request) {
-  request.model = step.model;
+void complete_step(StepGraphs& step, const Request& request) {
   Graph& piece = *step.graphs[Phase::piece];
   const std::array readers{&piece, step.graphs[Phase::evaluate].get()};
   if (request.optimizer) build_update(*step.graphs[Phase::update], request, *request.optimizer, piece);

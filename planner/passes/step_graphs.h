@@ -11,17 +11,16 @@ struct StepGraphs {
   ByPhase<std::shared_ptr<Graph>> graphs;
   std::string coupling;  // the first op that makes a split change the mathematics, or empty
   int ranks = 1;
-  Model model;  // the variant
   Tiling tiling;
 };
 
-StepGraphs empty_step(const Model& variant, int ranks);
-/// Makes the forward passes of training and of evaluation.
-void trace_step(StepGraphs& step, Request request, int64_t piece_samples);
+/// Makes the forward passes of training and of evaluation, and the sums over the whole batch that they divide by.
+StepGraphs trace_step(const Model& variant, Request request, int64_t piece_samples);
 /// Makes the other programs, which follow from the states that those two use.
-void complete_step(StepGraphs& step, Request request);
+void complete_step(StepGraphs& step, const Request& request);
 
-/// The states that a graph's nodes read or write.
+/// The states that a graph's nodes read or write, in the order of their numbers.
+std::vector<int> used_state_numbers(const Graph& graph);
 std::vector<State> used_states(const Graph& graph);
 std::vector<State> used_with_role(const Graph& graph, Role role);
 /// Appends to `values` the states of these names, plus `suffix`, and types that have `role`.

@@ -27,20 +27,22 @@ class HostPlaces {
     if (!places.empty() && places.top().first < begin) {
       offset = places.top().second;
       places.pop();
-    } else if (bytes > limit_ - height_) {
-      return -1;
     }
+    wanted_ = std::max(wanted_, offset + bytes);
+    if (offset + bytes > limit_) return -1;
     height_ = std::max(height_, offset + bytes);
     places.emplace(end, offset);
     return offset;
   }
   int64_t height() const { return height_; }
+  int64_t wanted() const { return wanted_; }
 
  private:
   using Place = std::pair<int, int64_t>;  // its last step, and its offset
   std::map<int64_t, std::priority_queue<Place, std::vector<Place>, std::greater<>>> by_size_;
   int64_t limit_;
   int64_t height_ = 0;
+  int64_t wanted_ = 0;
 };
 
 /// Bytes that are away over ranges of steps, read from the first step to the last.
@@ -103,7 +105,7 @@ class Sweep {
     }
     return leaves;
   }
-  int64_t host_bytes() const { return host_.height(); }
+  const HostPlaces& host() const { return host_; }
 
  private:
   using Queue = std::priority_queue<std::pair<int, int>>;  // a rank, and an index in `idle`
@@ -210,7 +212,8 @@ Absences choose_absences(const IdleTimes& times, const Streamed& streamed, const
   sweep.run(cap);
   Absences absences =
       time_flights(times, sweep.leaves(), std::accumulate(streamed.begin(), streamed.end(), int64_t{0}), link, cap);
-  absences.host_bytes = sweep.host_bytes();
+  absences.host_bytes = sweep.host().height();
+  absences.wanted_host_bytes = sweep.host().wanted();
   return absences;
 }
 

@@ -15,6 +15,7 @@ struct Absences {
   std::vector<Absence> list;  // by rising `after`
   int64_t peak_bytes = 0;
   int64_t host_bytes = 0;
+  int64_t wanted_host_bytes = 0;  // above the limit if that held it back
   int64_t copies = 0;
   double added_cost = 0;
 };

@@ -142,6 +142,7 @@ int64_t ConeFinder::bytes_freed(int task, Run reader) const {
   const std::vector<int>& outputs = graph.nodes[task].writes;
   if (outputs.size() == 1) return graph.bytes[outputs[0]];
   const std::vector<int>& in_use = timeline_.node(peak_).reads;
+  timeline_.add_work(2 * std::ssize(outputs));
   int64_t freed = 0;
   for (int tensor : outputs) {
     const Run next = timeline_.next_reader(tensor, peak_);

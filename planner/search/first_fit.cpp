@@ -41,24 +41,27 @@ class Taken {
   bool empty() const { return ranges_.empty(); }
 
   void add(int64_t bottom, int64_t top) {
-    const auto first = std::ranges::lower_bound(ranges_, bottom, {}, &Range::second);
-    const auto last = std::ranges::upper_bound(first, ranges_.end(), top, {}, &Range::first);
+    const auto first = std::ranges::lower_bound(ranges_, bottom, {}, &Range::top);
+    const auto last = std::ranges::upper_bound(first, ranges_.end(), top, {}, &Range::bottom);
     if (first == last) {
       ranges_.insert(first, {bottom, top});
       return;
     }
-    *first = {std::min(bottom, first->first), std::max(top, last[-1].second)};
+    *first = {std::min(bottom, first->bottom), std::max(top, last[-1].top)};
     ranges_.erase(first + 1, last);
   }
 
   int64_t lowest_gap(int64_t offset, int64_t bytes) const {
-    auto range = std::ranges::upper_bound(ranges_, offset, {}, &Range::second);
-    for (; range != ranges_.end() && range->first < offset + bytes; ++range) offset = range->second;
+    auto range = std::ranges::upper_bound(ranges_, offset, {}, &Range::top);
+    for (; range != ranges_.end() && range->bottom < offset + bytes; ++range) offset = range->top;
     return offset;
   }
 
  private:
-  using Range = std::pair<int64_t, int64_t>;
+  struct Range {
+    int64_t bottom;
+    int64_t top;
+  };
   std::vector<Range> ranges_;
 };
 

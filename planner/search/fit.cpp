@@ -9,7 +9,8 @@
 namespace snug::search {
 namespace {
 
-constexpr int64_t kMostSlowdown = 8;  // past this nobody would wait for the step, or for the search
+constexpr int64_t kMostSlowdown = 8;    // past this nobody would wait for the step, or for the search
+constexpr int64_t kFirstTryFactor = 8;  // one repair of a large graph takes more than all the retries may
 constexpr int64_t kWalkWorkPerPair = 100;
 
 int64_t cost_limit(const Timeline& timeline) { return kMostSlowdown * timeline.graph().base_cost; }
@@ -93,7 +94,7 @@ bool fit_budget(Timeline& timeline, Random& random, int64_t budget, int64_t work
   Repairer repairer(timeline, random);
   timeline.commit();
   for (const ConeStyle& style : {ConeStyle{}, ConeStyle{.longest = 1024, .patience = 100}}) {
-    if (repairer.repair(budget, style, cost_limit(timeline))) return true;
+    if (repairer.repair(budget, style, cost_limit(timeline), timeline.work() + kFirstTryFactor * work)) return true;
     timeline.undo();
   }
   return retry_in_place(timeline, repairer, random, budget, timeline.work() + work * 6 / 10) ||

@@ -1,7 +1,6 @@
 #include "snug/planner/search/idle_times.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace snug::search {
 namespace {
@@ -10,36 +9,28 @@ constexpr int64_t kSmallestShareOfLargest = 256;  // smaller tensors are not wor
 
 }  // namespace
 
-IdleTimes::IdleTimes(const Problem& problem, const Order& order)
-    : states(problem.states), starts{0}, live(order.size() + 1) {
-  Lifetimes lifetimes = trace_lifetimes(problem, order);
-  buffers = std::move(lifetimes.buffers);
-  int64_t largest = 0;
-  for (const Buffer& buffer : buffers) {
-    live[buffer.begin] += buffer.bytes;
-    live[buffer.end] -= buffer.bytes;
-    largest = std::max(largest, buffer.bytes);
-  }
-  live.pop_back();
-  std::partial_sum(live.begin(), live.end(), live.begin());
-
-  std::vector<Idle> open(buffers.size());
+IdleTimes::IdleTimes(const Problem& problem, const Order& order) : states(problem.states), starts{0} {
+  std::vector<Idle> open(states);
   const auto touch = [&](int buffer, int step, bool writes) {
+    if (buffer >= std::ssize(open)) open.resize(buffer + 1);
     Idle& since = open[buffer];
-    const bool counts = buffer < states ? since.after < 0 || step - since.after > 1
-                                        : since.after >= 0 && step - since.after > 1 &&
-                                              buffers[buffer].bytes > largest / kSmallestShareOfLargest;
-    if (counts) idle.push_back({buffer, since.written, since.after, step});
+    if (since.after < 0 ? buffer < states : step - since.after > 1)
+      idle.push_back({buffer, since.written, since.after, step});
     since.after = step;
     if (writes) since.written = step;
   };
-  for (int step = 0; step < steps(); ++step) {
+  starts.reserve(order.size() + 1);
+  buffers = assign_buffers(problem, order, [&](int step, const StepBuffers& touched) {
     const Task& task = problem.tasks[order[step]];
     starts.push_back(starts.back() + task.cost);
-    for (const int buffer : lifetimes.steps[step].reads) touch(buffer, step, false);
-    for (const int buffer : lifetimes.steps[step].writes) touch(buffer, step, true);
+    for (const int buffer : touched.reads) touch(buffer, step, false);
+    for (const int buffer : touched.writes) touch(buffer, step, true);
     for (const StateUse& use : task.states) touch(use.state, step, use.writes);
-  }
+  });
+  live = live_bytes(buffers, order.size());
+  const int64_t largest = buffers.empty() ? 0 : std::ranges::max(buffers, {}, &Buffer::bytes).bytes;
+  const int64_t small = std::max(largest / kSmallestShareOfLargest, 2 * problem.bytes_per_run);
+  std::erase_if(idle, [&](const Idle& one) { return one.buffer >= states && buffers[one.buffer].bytes <= small; });
   for (int state = 0; state < states; ++state) idle.push_back({state, open[state].written, open[state].after, steps()});
   std::ranges::stable_sort(idle, {}, &Idle::after);
 }

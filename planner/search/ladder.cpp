@@ -12,6 +12,8 @@ namespace snug::search {
 namespace {
 
 constexpr size_t kRungsPerFreshStart = 4;
+constexpr int kMostPolished = 20'000;  // tasks
+constexpr int kRungsInVain = 3;        // in a row, whose repeats take more memory than they free
 
 /// It grows with a small graph, more slowly from about 600 tasks on, and hardly at all from 1,500.
 int64_t work_for(int tasks) {
@@ -24,23 +26,40 @@ int64_t steps_per_peak(int tasks) { return std::clamp<int64_t>(std::llround(1600
 
 class LadderBuilder {
  public:
-  explicit LadderBuilder(const Problem& problem)
+  LadderBuilder(const Problem& problem, uint64_t seed)
       : problem_(problem),
         graph_(problem),
+        random_(seed),
         timeline_(graph_, graph_.given_order()),
         repairer_(timeline_, random_),
         work_(work_for(graph_.size())) {}
 
-  std::vector<Rung> build() {
-    lower_by_reordering(timeline_, random_, work_ / 10);
-    found_.push_back(snapshot());
+  /// Cones that only move runs are free too.
+  Rung find_first() {
+    lower_by_reordering(timeline_, random_, polishes() ? work_ / 10 : 0);
+    for (Rung first = snapshot();; first = snapshot()) {
+      repairer_.repair(next_budget(), {}, graph_.base_cost);
+      if (timeline_.size() > graph_.size() || timeline_.peak() >= first.peak_bytes) return first;
+      tidy(timeline_);
+    }
+  }
+
+  std::vector<Rung> build(const Rung& first) {
+    timeline_.assign(first.order);
+    found_.push_back(first);
     descend();
-    ascend();
+    if (polishes()) ascend();
     return undominated();
   }
 
  private:
+  /// In a larger graph, all the work would be a few random moves among thousands of repeats.
+  bool polishes() const { return graph_.size() <= kMostPolished; }
   int64_t repeats_in(const Rung& rung) const { return std::ssize(rung.order) - graph_.size(); }
+
+  int64_t next_budget() {
+    return std::max(graph_.least_peak, step_below(problem_, timeline_.peak(), steps_per_peak(graph_.size())));
+  }
 
   Rung snapshot() {
     Rung rung{timeline_.order(), timeline_.peak(), 0};
@@ -55,18 +74,23 @@ class LadderBuilder {
   void descend() {
     const int64_t deadline = work_ * 3;  // a very deep model could go on trading time for memory for minutes
     int64_t work_for_misses = work_ * 3 / 10;
-    while (timeline_.peak() > graph_.least_peak && work_for_misses > 0 && timeline_.work() < deadline) {
+    const auto all_bytes = [&] { return timeline_.peak() + timeline_.size() * problem_.bytes_per_run; };
+    int64_t least_bytes = all_bytes();
+    for (int in_vain = 0; in_vain < kRungsInVain && timeline_.peak() > graph_.least_peak && work_for_misses > 0 &&
+                          timeline_.work() < deadline;) {
       const int64_t peak = timeline_.peak();
       const int64_t start = timeline_.work();
-      const int64_t budget = std::max(graph_.least_peak, peak - peak / steps_per_peak(graph_.size()) - 1);
+      const int64_t budget = next_budget();
       if (!fit_budget(timeline_, random_, budget, work_ / 16)) work_for_misses -= timeline_.work() - start;
       if (timeline_.peak() == peak) continue;
       const int64_t reached = std::max(budget, timeline_.peak());
       repairer_.prune(reached);
-      repairer_.improve(reached, work_ / 500);
+      if (polishes()) repairer_.improve(reached, work_ / 500);
       tidy(timeline_);
       found_.push_back(snapshot());
       budgets_.push_back(reached);
+      in_vain = all_bytes() < least_bytes ? 0 : in_vain + 1;
+      least_bytes = std::min(least_bytes, all_bytes());
     }
   }
 
@@ -103,17 +127,14 @@ class LadderBuilder {
     const auto rank = [](const Rung& rung) { return std::tuple(rung.cost, rung.peak_bytes, rung.order.size()); };
     std::stable_sort(found_.begin(), found_.end(), [&](const Rung& a, const Rung& b) { return rank(a) < rank(b); });
     for (Rung& rung : found_) {
-      if (rung.peak_bytes >= rungs.back().peak_bytes) continue;
-      // A lower order with no repeats replaces the first rung.
-      if (rungs.size() == 1 && repeats_in(rung) == 0) rungs.clear();
-      rungs.push_back(std::move(rung));
+      if (rung.peak_bytes < rungs.back().peak_bytes) rungs.push_back(std::move(rung));
     }
     return rungs;
   }
 
   const Problem& problem_;
   TaskGraph graph_;
-  Random random_{1};
+  Random random_;
   Timeline timeline_;
   Repairer repairer_;
   int64_t work_;
@@ -124,6 +145,17 @@ class LadderBuilder {
 
 }  // namespace
 
-std::vector<Rung> build_ladder(const Problem& problem) { return LadderBuilder(problem).build(); }
+Rung find_first_rung(const Problem& problem, uint64_t seed) { return LadderBuilder(problem, seed).find_first(); }
+
+std::vector<Rung> build_ladder(const Problem& problem, const Rung& first, uint64_t seed) {
+  return LadderBuilder(problem, seed).build(first);
+}
+
+std::vector<Rung> build_ladder(const Problem& problem) { return build_ladder(problem, find_first_rung(problem)); }
+
+int64_t step_below(const Problem& problem, int64_t peak, int64_t parts) {
+  const int64_t least = std::min(peak / 2, std::ssize(problem.tasks) * problem.bytes_per_run / 8);
+  return peak - std::max(peak / parts, least) - 1;
+}
 
 }  // namespace snug::search

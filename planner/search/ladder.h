@@ -10,8 +10,15 @@ struct Rung {
   double cost = 0;
 };
 
-/// The trade of memory against time: peaks strictly fall and costs never do. The first rung repeats nothing, and the
-/// last is the least memory found. It depends on no budget, so a larger budget can never get a slower order.
+/// The order of least memory found that repeats nothing.
+Rung find_first_rung(const Problem& problem, uint64_t seed = 1);
+
+/// The trade of memory against time: peaks strictly fall and costs never do. It starts with `first`, and the last is
+/// the least memory found. It depends on no budget, so a larger budget can never get a slower order.
+std::vector<Rung> build_ladder(const Problem& problem, const Rung& first, uint64_t seed = 1);
 std::vector<Rung> build_ladder(const Problem& problem);
+
+/// A `parts`-th below `peak`, or more where that would be nothing beside the memory that the runs themselves take.
+int64_t step_below(const Problem& problem, int64_t peak, int64_t parts);
 
 }  // namespace snug::search

@@ -4,26 +4,25 @@
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 
 #include "snug/planner/search/task_graph.h"
 
 namespace snug::search {
 namespace {
 
-/// For each step, the reads whose copy is not read again.
-std::vector<std::vector<int>> find_last_reads(const TaskGraph& graph, const Order& order) {
-  std::vector<std::vector<int>> last_reads(order.size());
-  std::vector<bool> read_later(graph.bytes.size());
+/// For each read of each step, from the last to the first: whether its copy is not read again at a later step.
+std::vector<bool> find_last_reads(const Problem& problem, const Order& order) {
+  std::vector<bool> last_reads;
+  std::vector<bool> read_later(problem.tensor_bytes.size());
   for (size_t step = order.size(); step-- > 0;) {
-    if (order[step] < 0 || order[step] >= graph.size()) {
+    if (order[step] < 0 || order[step] >= std::ssize(problem.tasks)) {
       throw std::invalid_argument("the order names task " + std::to_string(order[step]) + ", which does not exist");
     }
-    const Node& node = graph.nodes[order[step]];
-    for (int tensor : node.writes) read_later[tensor] = false;
-    for (int tensor : node.reads) {
-      if (!read_later[tensor]) last_reads[step].push_back(tensor);
-      read_later[tensor] = true;
-    }
+    const Task& task = problem.tasks[order[step]];
+    for (int tensor : task.writes) read_later[tensor] = false;
+    for (int tensor : task.reads) last_reads.push_back(!read_later[tensor]);
+    for (int tensor : task.reads) read_later[tensor] = true;
   }
   if (std::find(read_later.begin(), read_later.end(), true) != read_later.end()) {
     throw std::invalid_argument("the order reads a tensor before it is written");
@@ -55,58 +54,80 @@ void cut_out(std::span<const Absence> absences, Lifetimes& lifetimes) {
   }
 }
 
-void find_peak(Lifetimes& lifetimes) {
-  std::vector<int64_t> change(lifetimes.steps.size() + 1);
-  for (const Buffer& buffer : lifetimes.buffers) {
-    change[buffer.begin] += buffer.bytes;
-    change[buffer.end] -= buffer.bytes;
-  }
-  int64_t live = 0;
-  for (int step = 0; step < std::ssize(lifetimes.steps); ++step) {
-    live += change[step];
-    if (live <= lifetimes.peak_bytes) continue;
-    lifetimes.peak_bytes = live;
-    lifetimes.peak_step = step;
-  }
+/// Its bytes, and its first step.
+std::pair<int64_t, int> find_peak(std::span<const Buffer> buffers, size_t steps) {
+  const std::vector<int64_t> live = live_bytes(buffers, steps);
+  const auto peak = std::ranges::max_element(live);
+  return {peak == live.end() ? 0 : *peak, static_cast<int>(peak - live.begin())};
 }
 
 }  // namespace
 
-Lifetimes trace_lifetimes(const Problem& problem, const Order& order, const Streamed& streamed,
-                          std::span<const Absence> absences) {
-  const TaskGraph graph(problem);
-  const std::vector<std::vector<int>> last_reads = find_last_reads(graph, order);
-  Lifetimes lifetimes;
-  lifetimes.buffers.resize(problem.states);
-  for (size_t state = 0; state < streamed.size(); ++state)
-    lifetimes.buffers[state] = {0, static_cast<int>(order.size()), streamed[state]};
-  lifetimes.steps.reserve(order.size());
-  std::vector<int> buffer_of(graph.bytes.size(), -1);
+std::vector<int64_t> live_bytes(std::span<const Buffer> buffers, size_t steps) {
+  std::vector<int64_t> live(steps + 1);
+  for (const Buffer& buffer : buffers) {
+    live[buffer.begin] += buffer.bytes;
+    live[buffer.end] -= buffer.bytes;
+  }
+  live.pop_back();
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return live;
+}
+
+std::vector<Buffer> assign_buffers(const Problem& problem, const Order& order,
+                                   const std::function<void(int, const StepBuffers&)>& visit) {
+  std::vector<bool> last_reads = find_last_reads(problem, order);
+  std::vector<Buffer> buffers(problem.states);
+  std::vector<int> buffer_of(problem.tensor_bytes.size(), -1);
+  std::vector<int> dies_at(buffer_of.size(), -1);
+  std::vector<Overwrite> overwrites;  // by tensor number
+  StepBuffers touched;
   for (int step = 0; step < std::ssize(order); ++step) {
     const Task& task = problem.tasks[order[step]];
     const auto new_buffer = [&](int64_t bytes) {
-      lifetimes.buffers.push_back({step, step + 1, bytes});
-      return static_cast<int>(lifetimes.buffers.size()) - 1;
+      buffers.push_back({step, step + 1, bytes});
+      return static_cast<int>(buffers.size()) - 1;
     };
-    StepBuffers& touched = lifetimes.steps.emplace_back();
+    for (std::vector<int>* list : {&touched.reads, &touched.writes, &touched.states}) list->clear();
+    size_t read = last_reads.size() - task.reads.size();
     for (int tensor : task.reads) {
       touched.reads.push_back(buffer_of[tensor]);
-      lifetimes.buffers[buffer_of[tensor]].end = step + 1;
+      buffers[buffer_of[tensor]].end = step + 1;
+      if (last_reads[read++]) dies_at[tensor] = step;
     }
+    last_reads.resize(last_reads.size() - task.reads.size());
     for (int tensor : task.writes) buffer_of[tensor] = -1;
+    overwrites.clear();
+    for (const Overwrite& pair : task.overwrites)
+      overwrites.push_back({task.writes[pair.write], task.reads[pair.read]});
     choose_overwrites(
-        graph.nodes[order[step]].overwrites,
-        [&](int tensor) { return std::binary_search(last_reads[step].begin(), last_reads[step].end(), tensor); },
+        overwrites, [&](int tensor) { return dies_at[tensor] == step; },
         [&](const Overwrite& pair) { buffer_of[pair.write] = buffer_of[pair.read]; });
     for (int tensor : task.writes) {
-      if (buffer_of[tensor] < 0) buffer_of[tensor] = new_buffer(graph.bytes[tensor]);
+      if (buffer_of[tensor] < 0) buffer_of[tensor] = new_buffer(problem.tensor_bytes[tensor]);
       touched.writes.push_back(buffer_of[tensor]);
     }
     for (const StateUse& use : task.states) touched.states.push_back(use.state);
-    if (task.scratch_bytes > 0) touched.scratch = new_buffer(task.scratch_bytes);
+    touched.scratch = task.scratch_bytes > 0 ? new_buffer(task.scratch_bytes) : -1;
+    visit(step, touched);
   }
+  return buffers;
+}
+
+int64_t peak_of(const Problem& problem, const Order& order) {
+  return find_peak(assign_buffers(problem, order, [](int, const StepBuffers&) {}), order.size()).first;
+}
+
+Lifetimes trace_lifetimes(const Problem& problem, const Order& order, const Streamed& streamed,
+                          std::span<const Absence> absences) {
+  Lifetimes lifetimes;
+  lifetimes.steps.reserve(order.size());
+  lifetimes.buffers =
+      assign_buffers(problem, order, [&](int, const StepBuffers& touched) { lifetimes.steps.push_back(touched); });
+  for (size_t state = 0; state < streamed.size(); ++state)
+    lifetimes.buffers[state] = {0, static_cast<int>(order.size()), streamed[state]};
   if (!absences.empty()) cut_out(absences, lifetimes);
-  find_peak(lifetimes);
+  std::tie(lifetimes.peak_bytes, lifetimes.peak_step) = find_peak(lifetimes.buffers, order.size());
   return lifetimes;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -46,8 +47,16 @@ struct Lifetimes {
   int peak_step = 0;
 };
 
-/// Gives every copy of every tensor a buffer, in place wherever the task allows it. A streamed state has one for the
-/// whole order. Then it cuts the absences, whose `after` must not fall, out of those buffers.
+/// By step.
+std::vector<int64_t> live_bytes(std::span<const Buffer> buffers, size_t steps);
+
+/// Gives every copy of every tensor a buffer, in place wherever the task allows it, and shows `visit` each step's.
+std::vector<Buffer> assign_buffers(const Problem& problem, const Order& order,
+                                   const std::function<void(int step, const StepBuffers&)>& visit);
+int64_t peak_of(const Problem& problem, const Order& order);
+
+/// The same buffers, and for a streamed state one for the whole order. Then it cuts the absences, whose `after` must
+/// not fall, out of them.
 Lifetimes trace_lifetimes(const Problem& problem, const Order& order, const Streamed& streamed = {},
                           std::span<const Absence> absences = {});
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <span>
 
@@ -14,6 +15,13 @@ struct Link {
   double drag_per_byte = 0;  // what a copy costs the tasks that it runs beside
   double drag_per_copy = 0;
   int64_t host_bytes = 0;  // the most that may wait there, besides the states
+  double share_per_host_byte = 0;
+  int64_t unpriced_host_bytes = 0;
+
+  /// What choices go by: the cost, and a share more for each byte on the host past the unpriced ones.
+  double price(double cost, int64_t bytes) const {
+    return cost * (1 + share_per_host_byte * static_cast<double>(std::max<int64_t>(0, bytes - unpriced_host_bytes)));
+  }
 };
 
 /// The times at which one direction of the link is taken.

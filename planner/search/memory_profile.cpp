@@ -55,10 +55,11 @@ int64_t MemoryProfile::excess(int64_t budget, int64_t enough) {
   };
   std::array<Visit, 34> pending;  // one for each level of the tree
   pending[0] = {1, budget};
+  const int terms = std::min(slots_, kMostTerms);
   int64_t total = 0;
   for (int count = 1; count > 0 && total <= enough; work_ += 2) {
     const Visit visit = pending[--count];
-    if (visit.node >= slots_) {
+    if (visit.node >= terms) {
       total += tree_[visit.node].high - visit.room;
       continue;
     }

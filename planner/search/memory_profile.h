@@ -23,13 +23,15 @@ class MemoryProfile {
   int64_t peak();
   int peak_slot();
 
-  /// The sum over all slots of the bytes above `budget`. It stops counting once past `enough`.
+  /// The sum over all slots of the bytes above `budget`. It stops counting once past `enough`. In a long row,
+  /// neighbours count as one, by their highest, so that the time is bounded.
   int64_t excess(int64_t budget, int64_t enough);
 
   /// Tree nodes visited so far.
   int64_t work() const { return work_; }
 
  private:
+  static constexpr int kMostTerms = 4096;
   static constexpr int64_t kNothing = INT64_MIN / 2;
 
   void refresh();

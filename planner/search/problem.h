@@ -33,6 +33,7 @@ struct Problem {
   std::vector<Task> tasks;
   std::vector<int64_t> tensor_bytes;
   int states = 0;
+  int64_t bytes_per_run = 0;  // what each run of a task, and each copy, takes beside the buffers
 };
 
 /// By state: the bytes of one that lives on the host and is fetched for its tasks, and 0 for any other.

@@ -75,7 +75,7 @@ TaskGraph::TaskGraph(const Problem& problem) : bytes(problem.tensor_bytes), writ
     for (int tensor : node.reads) is_read[tensor] = true;
   }
   for (int tensor = 0; tensor < std::ssize(bytes); ++tensor) {
-    if (is_read[tensor] && bytes[tensor] > 0) largest_first.push_back(tensor);
+    if (is_read[tensor] && bytes[tensor] > problem.bytes_per_run) largest_first.push_back(tensor);
   }
   std::stable_sort(largest_first.begin(), largest_first.end(), [&](int a, int b) { return bytes[a] > bytes[b]; });
 }

@@ -28,7 +28,7 @@ struct TaskGraph {
   std::vector<Node> nodes;
   std::vector<int64_t> bytes;      // by tensor
   std::vector<int> writer;         // by tensor
-  std::vector<int> largest_first;  // the tensors that are read and take memory
+  std::vector<int> largest_first;  // the tensors that are read, and take more memory than a repeat would
   int64_t base_cost = 0;           // of running every task once
   int64_t least_peak = 0;          // what the hungriest task needs by itself
 };

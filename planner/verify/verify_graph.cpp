@@ -7,6 +7,7 @@ namespace snug {
 
 std::string find_flaw(const Graph& graph) {
   std::vector<bool> made(graph.value_count());
+  const auto type = [&](Value value) -> const TensorType& { return graph.info(value).type; };
   for (const Node& node : graph.nodes()) {
     const std::vector<TensorType> inputs = types_of(node.inputs);
     for (const Value input : node.inputs) {
@@ -16,7 +17,8 @@ std::string find_flaw(const Graph& graph) {
       if (!info.type.order.empty() && !node.op->traits().any_order)
         return node.label() + " reads a value in an order that it does not take";
     }
-    if (node.op->infer(inputs) != types_of(node.outputs)) return node.label() + " does not make the types that it had";
+    if (!std::ranges::equal(node.op->infer(inputs), node.outputs, {}, {}, type))
+      return node.label() + " does not make the types that it had";
     for (const Value output : node.outputs) {
       if (made[Graph::id(output)]) return node.label() + " makes a value for the second time";
       made[Graph::id(output)] = true;

@@ -113,7 +113,8 @@ std::vector<Value> Graph::add(std::shared_ptr<const Op> op, std::vector<Value> i
       fail("{}: output {} replaces a value that is not a state's latest", node.label(), i);
     }
     const Samples samples = traits.writes_state ? info(node.inputs[i]).samples : traits.samples.value_or(inherited);
-    node.outputs.push_back(add_value({.type = types[i], .samples = samples, .state = state, .block = block}));
+    node.outputs.push_back(
+        add_value({.type = std::move(types[i]), .samples = samples, .state = state, .block = block}));
     if (state >= 0) latest_[state] = node.outputs.back();
   }
   restore(std::move(node));
@@ -147,6 +148,15 @@ Value Graph::state(const State& state) {
   latest_.push_back(add_value(
       {.type = state.held_type(), .samples = per_sample ? Samples::leading_axis : Samples::none, .state = index}));
   return latest_.back();
+}
+
+void Graph::seal() {
+  sealed_ = true;
+  state_by_name_.clear();
+  latest_ = std::vector<Value>();
+  nodes_.shrink_to_fit();
+  values_.shrink_to_fit();
+  states_.shrink_to_fit();
 }
 
 Value Graph::piece_info() {
@@ -194,7 +204,9 @@ std::vector<Node> Graph::take_nodes() {
   for (ValueInfo& value : values_) value.producer = -1;
   casts_.clear();
   standard_copies_.clear();
-  return std::exchange(nodes_, {});
+  std::vector<Node> nodes = std::exchange(nodes_, {});
+  nodes_.reserve(nodes.size());
+  return nodes;
 }
 
 void Graph::restore(Node node) {
@@ -233,8 +245,9 @@ std::string Graph::landmark_before(const std::vector<Value>& inputs) const {
 TensorType type_of(Value value) { return Graph::of(value).info(value).type; }
 
 std::vector<TensorType> types_of(const std::vector<Value>& values) {
-  std::vector<TensorType> types(values.size());
-  std::transform(values.begin(), values.end(), types.begin(), type_of);
+  std::vector<TensorType> types;
+  types.reserve(values.size());
+  for (const Value value : values) types.push_back(Graph::of(value).info(value).type);
   return types;
 }
 

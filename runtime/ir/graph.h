@@ -67,8 +67,9 @@ class Graph {
 
   Scope root() { return {value_at(-1), ""}; }
   bool owns(Value value) const { return value == value_at(id(value)); }
-  /// From now on it refuses new nodes and states, which only a Value that the model has kept could bring.
-  void seal() { sealed_ = true; }
+  /// From now on it refuses new nodes and states, which only a Value that the model has kept could bring. It frees what
+  /// adding them took.
+  void seal();
 
   /// Appends a node. With no scope given it takes its inputs' block. Inputs are put in the order that the op needs.
   std::vector<Value> add(std::shared_ptr<const Op> op, std::vector<Value> inputs, const std::string& given = "");

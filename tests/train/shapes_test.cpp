@@ -118,7 +118,7 @@ TEST(ShapePlans, TheArenaIsTheWorstVariantsAndMoreBudgetIsNeverSlower) {
   EXPECT_TRUE(contains(report(plan), "the fullest has inputs [16,3,640,384]"));
   EXPECT_TRUE(contains(html_report(plan), "[16,8,640,384]"));
 
-  const std::vector<Plan> plans = sweep(networks(true, 16), {}, h100, options, 12);
+  const std::vector<Plan> plans = sweep(networks(true, 16), {}, h100, {.batch = 16, .offload = false}, 12);
   ASSERT_GT(plans.size(), 2U);
   for (size_t i = 1; i < plans.size(); ++i) EXPECT_LE(plans[i].summary().step_ms, plans[i - 1].summary().step_ms);
   const auto launches = [](const Plan& one, size_t variant) {

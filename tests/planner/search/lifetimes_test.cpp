@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "snug/planner/search/ladder.h"
+
 namespace snug::search {
 namespace {
 
@@ -48,10 +50,10 @@ TEST(Lifetimes, RefusesBadOrdersAndProblems) {
   EXPECT_THROW(trace_lifetimes(skip_connection(), {0, 1, 3}), std::invalid_argument);
   Problem other_size = skip_connection();
   other_size.tensor_bytes[1] = 9;
-  EXPECT_THROW(trace_lifetimes(other_size, {0, 1, 2}), std::invalid_argument);
+  EXPECT_THROW(build_ladder(other_size), std::invalid_argument);
   Problem two_writers = skip_connection();
   two_writers.tasks[2].writes = {1};
-  EXPECT_THROW(trace_lifetimes(two_writers, {0, 1, 2}), std::invalid_argument);
+  EXPECT_THROW(build_ladder(two_writers), std::invalid_argument);
 }
 
 }  // namespace
