@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "snug/runtime/ir/tensor_type.h"
 #include "snug/runtime/ir/value.h"
@@ -62,6 +63,7 @@ struct State {
   Tuning tuning = Tuning::plain;
   bool inputs_first = false;  // for a weight with an adapter: whether it is [inputs, outputs], as GPT-2's are
   bool nf4 = false;
+  std::vector<std::string> other_names;  // of a tied weight, which a weights file holds under each
 
   /// As ops see it.
   TensorType held_type() const {

@@ -204,7 +204,7 @@ void write_merged(const std::filesystem::path& path, const PlanImpl& plan, const
     stored.prefix = scope_in(*stored.file);
   });
   std::vector<SlotGroup> groups{{.adjust = Merger(plan, &stored)}, {.stored = &stored}};
-  for (const auto& named : all_weight_slots(plan.step)) {
+  for (const auto& named : under_every_name(plan.step, all_weight_slots(plan.step))) {
     if (named.second->tuning != Tuning::adapter)
       groups[named.second->tuning == Tuning::base ? 0 : 1].slots.push_back(named);
   }

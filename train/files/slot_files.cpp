@@ -59,6 +59,8 @@ Mismatch::Mismatch(const SafetensorsFile& file, const NamedSlots& slots) {
   std::set<std::string> known;
   for (const auto& [name, slot] : slots) {
     known.insert(name);
+    const size_t prefix = name.ends_with(slot->name) ? name.size() - slot->name.size() : 0;
+    for (const std::string& tied : slot->other_names) known.insert(name.substr(0, prefix) + tied);
     const auto entry = file.entries().find(name);
     const bool counter = slot->type.host_dtype() == DType::i64;
     if (entry == file.entries().end()) {

@@ -34,7 +34,13 @@ std::vector<std::pair<std::string, const Weight*>> asked_of(const SafetensorsFil
     if (const auto theirs = renamed(weight->name, prefixes)) asked.emplace_back(names.emplace_back(*theirs), weight);
   }
   names = spelled_as_in(file, names, !asked.empty() && names[0] == asked[0].second->name);
-  for (size_t i = 0; i < names.size(); ++i) asked[i].first = names[i];
+  for (size_t i = 0; i < names.size(); ++i) {
+    asked[i].first = names[i];
+    for (const std::string& tied : asked[i].second->other_names) {
+      const std::string theirs = renamed(tied, prefixes).value_or("");
+      if (!file.entries().contains(asked[i].first) && file.entries().contains(theirs)) asked[i].first = theirs;
+    }
+  }
   return asked;
 }
 
@@ -150,6 +156,17 @@ NamedSlots weight_slots(const StepPlan& plan, const std::string& prefix) {
   NamedSlots slots;
   for (const auto& [name, slot] : all_weight_slots(plan)) {
     if (slot->tuning != Tuning::base) slots.emplace_back(prefix + name, slot);
+  }
+  return slots;
+}
+
+NamedSlots under_every_name(const StepPlan& plan, NamedSlots slots) {
+  for (const auto& [name, weight] : all_weight_slots(plan)) {
+    if (weight->other_names.empty()) continue;
+    const auto found = std::ranges::find(slots, name, &NamedSlots::value_type::first);
+    if (found == slots.end()) continue;
+    const Slot* contents = found->second;
+    for (const std::string& tied : weight->other_names) slots.emplace_back(tied, contents);
   }
   return slots;
 }

@@ -15,6 +15,9 @@ NamedSlots weight_slots(const StepPlan& plan, const std::string& prefix = "");
 /// What goes before their names in a weights file: under adapters, the scope in which PEFT wraps a model.
 std::string weights_prefix(const StepPlan& plan);
 
+/// As a weights file holds them, which has a tied weight under each of its names.
+NamedSlots under_every_name(const StepPlan& plan, NamedSlots slots);
+
 /// By their exact names. Passes over what else a state file holds.
 Mismatch compare_weights(const SafetensorsFile& file, const StepPlan& plan);
 

@@ -119,7 +119,8 @@ void RunFiles::choose_places(bool goes_on) {
 // Each save is written beside the one before it.
 void RunFiles::check_room() const {
   constexpr Bytes kText = 256_KiB;
-  const Bytes weights = file_bytes({{weight_slots(plan_, weights_prefix(plan_))}}, to_metadata(info_));
+  const Bytes weights =
+      file_bytes({{under_every_name(plan_, weight_slots(plan_, weights_prefix(plan_)))}}, to_metadata(info_));
   const Bytes best = keeps_best_ ? weights : 0;
   const Bytes state = options_.state.empty() ? 0 : state_bytes(plan_) + best + kText;
   const Bytes held = saved_step_ && !finished_state_ ? std::min<Bytes>(state, fs::file_size(options_.state)) : 0;
@@ -163,8 +164,8 @@ void RunFiles::add_score(const EpochScore& score) {
 void RunFiles::write_weights(const fs::path& path, const StoredSlots* stored) const {
   const std::lock_guard turn(parts_.mutex);
   const std::string prefix = weights_prefix(plan_);
-  write_slots(path, {{stored ? weight_slots(plan_, prefix) : averaged_weight_slots(plan_, parts_.io, prefix), stored}},
-              to_metadata(info_), parts_.io);
+  const NamedSlots slots = stored ? weight_slots(plan_, prefix) : averaged_weight_slots(plan_, parts_.io, prefix);
+  write_slots(path, {{under_every_name(plan_, slots), stored}}, to_metadata(info_), parts_.io);
 }
 
 void RunFiles::save_weights(const StoredSlots* stored) {

@@ -209,7 +209,7 @@ void Trainer::load_weights(const std::filesystem::path& path, const Prefixes& pr
 
 void Trainer::save_weights(const std::filesystem::path& path, const WeightsInfo& info) const {
   const Turn self(impl_);
-  write_slots(path, {{weight_slots(self->plan, weights_prefix(self->plan))}},
+  write_slots(path, {{under_every_name(self->plan, weight_slots(self->plan, weights_prefix(self->plan)))}},
               to_metadata(self->provenance.complete(info, self->fields)), self->io);
 }
 
