@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "snug/ops/elementwise/elementwise.h"
+#include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
@@ -36,18 +37,21 @@ class Narrower {
     const bool is_activation = std::ranges::any_of(node.outputs, [&](Value v) { return activations_[Graph::id(v)]; });
     const bool keeps_operands = traits.fits_half && traits.linearity != Linearity::all_inputs &&
                                 !(traits.linearity == Linearity::one_input && node.inputs.size() == 1);
+    const bool goes_on = is_activation && goes_on_from_narrowed(node);
     std::vector<Value> inputs = node.inputs;
     for (Value& input : std::span(inputs).first(!is_activation ? 0 : traits.any_float ? 1 : inputs.size())) {
       const auto found = widened_.find(Graph::id(input));
       // A gradient works a value out again from a single source, and so keeps no copy of it.
-      if (found == widened_.end() || !(traits.any_float || (keeps_operands && !found->second.source))) continue;
+      if (found == widened_.end() || !(traits.any_float || goes_on || (keeps_operands && !found->second.source)))
+        continue;
       input = narrowed(input);
     }
     if (inputs == node.inputs) {
       note(node.outputs[0], traits, inputs);
       return {};
     }
-    std::vector<Value> results = graph_.add(node.op, inputs, node.scope);
+    std::vector<Value> results =
+        goes_on ? std::vector{emit_add(inputs[0], inputs[1], node.scope)} : graph_.add(node.op, inputs, node.scope);
     note(results[0], traits, inputs);
     for (size_t i = 0; i < results.size(); ++i) {
       const Value narrow = results[i];
@@ -64,8 +68,25 @@ class Narrower {
     Value source;  // the one 16-bit tensor that it is made from, if there is only one
   };
 
-  // One copy serves all readers.
-  Value narrowed(Value x) const { return cast_source(x) ? cast_source(x) : cast(x, widened_.at(Graph::id(x)).dtype); }
+  // One copy serves all readers, also those that read it through a view.
+  Value narrowed(Value x) {
+    Value& copy = narrowed_[Graph::id(x)];
+    if (copy) return copy;
+    const Node maker = *graph_.producer(x);
+    if (made_by<View>(x) && widened_.contains(Graph::id(maker.inputs[0])))
+      return copy = graph_.add(maker.op, {narrowed(maker.inputs[0])}, maker.scope)[0];
+    return copy = cast_source(x) ? cast_source(x) : cast(x, widened_.at(Graph::id(x)).dtype);
+  }
+
+  // Whether it adds to a value that another op has read narrowed. A residual stream would otherwise stay in FP32 from
+  // its first scaled branch on, and be kept in both types.
+  bool goes_on_from_narrowed(const Node& node) const {
+    const auto fits = [&](Value x) {
+      return x.shape() == node.outputs[0].shape() && (is_half(x.dtype()) || widened_.contains(Graph::id(x)));
+    };
+    return node.op->traits().adds && node.inputs.size() == 2 && std::ranges::all_of(node.inputs, fits) &&
+           std::ranges::any_of(node.inputs, [&](Value x) { return narrowed_.contains(Graph::id(x)); });
+  }
 
   void note(Value output, const Traits& traits, const std::vector<Value>& inputs) {
     if (!(traits.fits_half || traits.view || (traits.moves && !traits.casts))) return;
@@ -86,6 +107,7 @@ class Narrower {
   Graph& graph_;
   std::vector<bool> activations_;
   std::map<int, Widened> widened_;
+  std::map<int, Value> narrowed_;
 };
 
 }  // namespace
