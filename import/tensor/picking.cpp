@@ -165,7 +165,7 @@ Tensor gather(Tensor x, int axis, Tensor index) {
   const Tensor alarm = range_alarm(index, x.extent(axis));
   pair_up(x, index, axis);
   if (x.numbers) return gather_constants(x, axis, index);
-  const Value picked = snug::gather(around_axis(x, axis), axis_around(x, axis), around_axis(index, axis));
+  const Value picked = gather_unwatched(around_axis(x, axis), axis_around(x, axis), around_axis(index, axis));
   index.kind = x.kind;
   return with_alarm(with_value(index, picked), alarm);
 }

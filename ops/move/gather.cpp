@@ -1,6 +1,7 @@
 #include "snug/ops/move/gather.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
@@ -18,6 +19,22 @@ Value as_index(Value labels, const LabelRange& range, std::string_view name) {
   }
   Graph::of(labels).limit_labels(labels, range, true);
   return detach(cast(whole(labels, name), DType::f32));
+}
+
+// Whether it is only integer inputs, moved about. The check of each batch covers those.
+bool is_given(Value labels) {
+  if (labels.dtype() == DType::i32) return true;
+  const Node* node = Graph::of(labels).producer(labels);
+  return node && (node->op->traits().view || node->op->traits().moves) && std::ranges::all_of(node->inputs, is_given);
+}
+
+// NaN where a computed index is out of range. No kernel can throw, but a step that is not finite changes no weight.
+Value with_range_alarm(Value picked, Value labels, const Shape& shape, const LabelRange& range) {
+  if (is_given(labels)) return picked;
+  const ElementwiseOp alarm{.name = "index_out_of_range", .value = [](const Scalars& x) {
+                              return where((x[0] >= 0) * (x[0] < x[1]) + equal(x[0], x[2]), 0, NAN);
+                            }};
+  return picked + alarm({reshape(detach(labels), shape), range.classes, range.ignored});
 }
 
 }  // namespace
@@ -57,7 +74,7 @@ Gather::Element Gather::element(const Call& call) const {
           index.as<float>()};
 }
 
-Value gather(Value x, int axis, Value index) {
+Value gather_unwatched(Value x, int axis, Value index) {
   const Shape shape = x.shape();
   checked("", "gather", {x, index}, [&] {
     axis = axis_within_sample(x, axis);
@@ -69,6 +86,12 @@ Value gather(Value x, int axis, Value index) {
   });
   index = as_index(index, {shape[axis], CrossEntropyOptions().ignored_label}, "gather");
   return emit(Gather(axis_of({shape}, axis), index.shape(), false), {cast(whole(x, "gather"), DType::f32), index});
+}
+
+Value gather(Value x, int axis, Value index) {
+  const Value picked = gather_unwatched(x, axis, index);
+  return with_range_alarm(picked, index, index.shape(),
+                          {x.shape()[axis_index(x.shape(), axis)], CrossEntropyOptions().ignored_label});
 }
 
 Value one_hot(Value labels, int64_t classes, int axis, int64_t ignored_label) {
@@ -84,7 +107,8 @@ Value one_hot(Value labels, int64_t classes, int axis, int64_t ignored_label) {
   shape.insert(shape.begin() + axis, 1);
   index = reshape(index, shape);
   shape[axis] = classes;
-  return emit(Gather(axis_of({shape}, axis), shape, true), {index});
+  return with_range_alarm(emit(Gather(axis_of({shape}, axis), shape, true), {index}), labels, index.shape(),
+                          {classes, ignored_label});
 }
 
 }  // namespace snug

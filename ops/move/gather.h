@@ -58,4 +58,9 @@ class Gather final : public Op {
   bool scatters_;
 };
 
+class Value;
+
+/// `gather` for a caller that watches the indices' range itself. One that is out of range picks 0.
+Value gather_unwatched(Value x, int axis, Value index);
+
 }  // namespace snug

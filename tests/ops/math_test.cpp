@@ -111,6 +111,21 @@ TEST_P(Math, ClampAndItsKinLetNaNThrough) {
   EXPECT_TRUE(std::isnan(make_trainer(model, {}, {.batch = 1}).step(column_of({NAN})).loss()));
 }
 
+TEST_P(Math, AComputedIndexOutOfRangeGivesNaNAndChangesNoWeight) {
+  for (const bool by_one_hot : {false, true}) {
+    Trainer trainer =
+        make_trainer(model_of([&](const Scope& s, Value x, Value w) {
+                       const Value table = s.constant({3}, {10, 20, 30});
+                       return sum(w) * sum(by_one_hot ? one_hot(x - 1, 3) * table : gather(table, 0, x - 1));
+                     }),
+                     Sgd{.lr = 1e-3}, {.batch = 4});
+    const float weight = trainer.weight("w").values[0];
+    EXPECT_EQ(trainer.evaluate(column_of({1, 3, -99})).loss, weight * 40);  // -100 is ignored
+    for (const float outside : {0.F, 4.F}) EXPECT_TRUE(std::isnan(trainer.step(column_of({2, outside})).loss()));
+    EXPECT_EQ(trainer.weight("w").values[0], weight);
+  }
+}
+
 TEST(MathErrors, NameTheOpAndTheCause) {
   const std::vector<std::pair<std::function<Value(const Scope&, Value)>, std::string>> cases{
       {[](const Scope&, Value x) {
