@@ -42,7 +42,12 @@ void adopt_adapters(Arguments& a) {
   if (a.lora.rank == 0) a.lora.rank = saved.lora.rank;
   if (a.lora.alpha == 0) a.lora.alpha = saved.lora.alpha;
   if (a.lora.targets.empty()) a.lora.targets = saved.lora.targets;
+  if (a.typed.contains("--train-head") && a.lora.trains_head != saved.lora.trains_head) {
+    reject("--train-head does not apply to the adapters in '{}', which were trained {} the head",
+           resumes ? a.state : a.adapter, saved.lora.trains_head ? "with" : "without");
+  }
   a.lora.trains_head = saved.lora.trains_head;
+  if (saved.base_in_nf4 && !a.given.contains("--quantize")) a.frozen = Frozen::nf4;
   if (!a.weights.empty() || (has_config(a.model) && !(resumes && is_there(saved.base)))) return;
   if (!saved.base.empty() && !is_there(saved.base)) {
     reject("the adapters in '{}' lie on '{}', which is no file or folder here; name a decoder's folder with --model",
@@ -74,6 +79,7 @@ void adopt_decoder(Arguments& a, bool only_plans) {
   a.decoder = models::read_decoder_config(a.model);
   if (a.classes.value_or(a.decoder->vocabulary) != a.decoder->vocabulary)
     reject("--classes does not apply to a decoder, whose config.json sets its vocabulary");
+  if (a.typed.contains("--tile")) reject("--tile does not apply to a decoder, which the planner cuts along its tokens");
   const bool state_has_them = a.resumed && a.lora.rank == 0;
   if (a.weights.empty() && !state_has_them && holds_weights(a.model, only_plans)) a.weights = a.model;
   if (a.decoder->tied && !a.weights.empty()) check_tied(SafetensorsFile(a.weights));

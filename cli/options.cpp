@@ -188,7 +188,8 @@ void add_adapter_options(CLI::App& command, Arguments& a) {
           ->delimiter(','));
   command.add_flag("--train-head", a.lora.trains_head,
                    "Also train the linear layers after the blocks, as built-in models do");
-  add_choice<Frozen>(command, "--quantize", a.frozen, {{"nf4", Frozen::nf4}}, "Keep frozen linear weights in 4 bits");
+  add_choice<Frozen>(command, "--quantize", a.frozen, {{"nf4", Frozen::nf4}, {"none", Frozen::automatic}},
+                     "Keep frozen linear weights in 4 bits [as the adapters were trained, else none]");
   command.add_flag("--merge", a.merge, "Save the whole model with the adapters added in");
 }
 

@@ -52,6 +52,12 @@ void prepare_folder(const Arguments& arguments, const Job& job) {
   }
   spare_inputs(outputs, {arguments.weights}, job.data);
   std::error_code error;
+  // The user named only the folder, which may hold masks that were painted by hand.
+  for (const fs::path& output : outputs) {
+    if (fs::is_regular_file(output, error) && !images::PngWriter::wrote(output))
+      reject("cannot write '{}': the picture there is not a prediction; name another folder with --out",
+             output.string());
+  }
   fs::create_directories(arguments.out, error);
   if (error) reject("--out: cannot make the folder '{}': {}", arguments.out, error.message());
   const AtomicFile writable(outputs[0]);

@@ -104,6 +104,10 @@ std::vector<std::string> recall_options(Arguments& arguments) {
     refuse_to_resume(arguments.state, fmt::format("its {} is '{}', not '{}'", name, fmt::join(options[name], " "),
                                                   fmt::join(arguments.typed.at(name), " ")));
   }
+  const std::string& model = resumed.info.model;
+  if (std::error_code ignored;
+      model.starts_with('/') && !arguments.typed.contains("--model") && !fs::exists(model, ignored))
+    reject("cannot resume from '{}': its model '{}' is gone; say where it is now with --model", arguments.state, model);
   OptionValues kept = options;
   for (const auto& [typed, dropped] : kRivals) {
     if (arguments.changes(typed)) kept.erase(dropped);

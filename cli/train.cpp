@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "snug/cli/interrupt.h"
 #include "snug/cli/ranks.h"
@@ -66,6 +67,16 @@ void check_length(const Arguments& arguments, int64_t steps) {
   }
 }
 
+// The formula is timm's, whose decays suit runs of many thousand steps.
+void note_short_average(const Arguments& arguments, int64_t steps) {
+  const double share = std::pow(arguments.ema, steps - 1);
+  if (steps < 2 || share < 0.5 || !leads(arguments)) return;
+  print_note(
+      fmt::format("with --ema {} and {} steps, {:.0f}% of the saved average is still the first step's weights; a decay "
+                  "of {:.6g} would forget them",
+                  arguments.ema, steps, 100 * share, std::exp(-10.0 / static_cast<double>(steps))));
+}
+
 void train_as(Arguments arguments) {
   const bool needs_folder = RunFolder::is_needed(arguments);
   if (arguments.typed.contains("--save-every") && arguments.state.empty() && !needs_folder)
@@ -84,6 +95,7 @@ void train_as(Arguments arguments) {
   const Optimizer optimizer = optimizer_of(arguments, steps);
   Trainer trainer(make_plan(job.model, optimizer, job.device, job.options), job.device, job.start);
   check_learns(arguments, optimizer, trainer);
+  note_short_average(arguments, steps);
 
   if (needs_folder) {
     folder.emplace(arguments);

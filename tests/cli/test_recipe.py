@@ -77,6 +77,42 @@ def test_signals_train_score_and_predict_from_tensor_files(small, tmp_path):
     assert small.run("predict", "new.safetensors", device="cpu", weights="w", out="new.safetensors").returncode == 2
 
 
+def test_rows_keep_their_side_of_the_split_in_a_file_that_has_changed(small, tmp_path):
+    torch.manual_seed(0)
+    tensors = {"inputs": torch.randn(60, 2, 1500), "labels": torch.randn(60, 3)}
+    save_file(tensors, tmp_path / "first")
+    job = {"device": "cpu", "batch": 16}
+    end = small.json("train", model="signal_net", data="first", val_split=0.2, save_weights="w", **job)[-1]
+    save_file({name: tensor.flip(0).double() for name, tensor in tensors.items()}, tmp_path / "sorted")
+    (score,) = small.json("eval", weights="w", data="sorted", **job)
+    assert score["samples"] == 12 and score["loss"] == pytest.approx(end["epochs"][0]["loss"])
+    tensors["inputs"][1:] = 0
+    save_file(tensors, tmp_path / "other")
+    assert not small.json("eval", weights="w", data="other", **job)[0]["held_out"]
+    assert small.json("eval", weights="w", data="other", val_split=0.2, **job)[0]["samples"] == 12
+
+
+@pytest.mark.parametrize("spoilt", ["inputs", "labels", "held_out.labels"])
+def test_a_nan_in_the_data_is_named_and_the_run_goes_on_without_it(small, tmp_path, spoilt):
+    tensors = {"inputs": torch.randn(20, 2, 9), "labels": torch.randn(20, 3)}
+    tensors |= {"held_out." + name: tensor.clone() for name, tensor in tensors.items()}
+    tensors[spoilt][7, 1] = torch.nan
+    save_file(tensors, tmp_path / "data")
+    done = small.run("train", model="signal_net", data="data", device="cpu", batch=4, epochs=2, state="state")
+    assert done.returncode == 2 and f"holds nan in row 7 of '{spoilt}'" in done.stderr, done.stderr
+    save_file({name: tensor.nan_to_num() for name, tensor in tensors.items()}, tmp_path / "data")
+    *steps, _ = small.json("train", state="state")
+    assert 1 < steps[0]["step"] <= 7 and steps[-1]["step"] == 10
+
+
+def test_a_new_run_does_not_hide_an_earlier_ones_events(small, photos, tmp_path):
+    for state in ["first", "second"]:
+        small.json("train", state=state, tensorboard="board", **JOB)
+    small.json("train", state="first", epochs=2)
+    for folder, steps in [("board", 6), ("board/run-2", 3)]:
+        assert len(EventAccumulator(str(tmp_path / folder)).Reload().Scalars("train/loss")) == steps
+
+
 def test_a_tensor_file_names_its_classes_and_its_held_out_part(small, tmp_path):
     tensors = {"inputs": torch.randn(6, 3, 8, 8), "labels": torch.arange(6, dtype=torch.uint8) % 2}
     tensors |= {"held_out." + name: tensor[:4].clone() for name, tensor in tensors.items()}
@@ -144,6 +180,8 @@ def test_predicted_masks_are_upright_and_score_as_eval_says(snug, tmp_path, resi
     for words, cause in [
         (["d/masks/0.png", "--out", "d/masks"], "0.png"),
         ([files[0], "d/masks/0.png", "--out", "o"], "both"),
+        ([files[0], "--out", "d/masks"], "not a prediction"),
     ]:
         done = snug.run("predict", *words, device="cpu", weights="w")
         assert done.returncode == 2 and cause in done.stderr
+    assert snug.json("predict", files[0], device="cpu", weights="w", out="out", overlay=True) == lines[:1]

@@ -30,6 +30,7 @@ def test_a_bad_size_or_source_is_named(snug, tmp_path, words, message):
     [
         ({"inputs": IDS * 30522}, "'inputs' holds 30522, but the model takes only 0 to 30521"),
         ({"inputs": IDS.astype(np.float32)}, "'inputs' must hold integers"),
+        ({"inputs": IDS, "mask": IDS * -1e4}, "'mask' holds -10000, but must be 1 for a token and 0 for padding"),
         ({"inputs": IDS, "mask": np.ones((2, 5), np.int64)}, "'mask' is [2,5], but the token ids are [2,4]"),
         ({"inputs": IDS, "attention_mask": IDS[:1]}, "'attention_mask' is [1,4], but the token ids are [2,4]"),
     ],

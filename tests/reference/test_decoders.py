@@ -200,6 +200,22 @@ def test_nf4_trains_on_the_rounded_weights(snug, tmp_path, rows, device):
     assert_same_weights(load(tmp_path / "merged"), model.merge_and_unload())
 
 
+def test_adapters_remember_their_rounded_base_and_a_run_finds_its_moved_model(snug, tmp_path, rows):
+    save_model(tmp_path / "base")
+    job = {"model": "base", "lora": 2, "quantize": "nf4", "val_split": 0.25} | RUN | SGD
+    whole = snug.json("train", epochs=2, no_save=True, **job)[-1]
+    (first,) = snug.json("train", save_weights="adapter", state="state", **job)[-1]["epochs"]
+    assert snug.json("eval", weights="adapter", **RUN)[0]["loss"] == pytest.approx(first["loss"], rel=1e-6)
+    assert snug.json("eval", weights="adapter", quantize="none", **RUN)[0]["loss"] != pytest.approx(first["loss"])
+    assert "trained without the head" in refusal(snug, "train", weights="adapter", train_head=True, **RUN)
+
+    (tmp_path / "base").rename(tmp_path / "moved")
+    save_model(tmp_path / "other", seed=1)
+    assert "say where it is now with --model" in refusal(snug, "train", state="state", epochs=2)
+    assert "lie on other weights" in refusal(snug, "train", state="state", epochs=2, model="other")
+    assert snug.json("train", state="state", epochs=2, model="moved")[-1]["epochs"] == whole["epochs"][1:]
+
+
 def test_frozen_weights_are_held_once_in_16_bits_or_in_4(snug, tmp_path):
     sizes = {"vocab_size": 512, "hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 2}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", "num_attention_heads": 4} | sizes))
@@ -232,6 +248,9 @@ def test_bad_input_is_named_before_training(snug, tmp_path, rows):
     assert "use_dora is true, but snug has only plain LoRA" in refusal(snug, "train", weights="dora", **options)
     assert "cannot be both a model and adapters" in refusal(snug, "train", **options | {"save_weights": "dora"})
 
+    for mask in ((1 - rows["attention_mask"].flip(0)) * -1e4, rows["attention_mask"] * 2):
+        save_file(rows | {"attention_mask": mask}, tmp_path / "rows")
+        assert "must be 1 for a token and 0 for padding" in refusal(snug, "train", **options)
     rows["labels"][5] = -100
     save_file(rows, tmp_path / "rows")
     assert "row 5 of 'input_ids' has nothing to learn from" in refusal(snug, "train", **options)

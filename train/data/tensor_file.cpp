@@ -1,19 +1,19 @@
 #include "snug/train/data/tensor_file.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "snug/runtime/ir/limits.h"
-#include "snug/train/data/hold_out.h"
+#include "snug/train/data/row_set.h"
 #include "snug/train/data/token_fields.h"
 #include "snug/train/files/json_input.h"
-#include "snug/train/files/safetensors.h"
 
 namespace snug {
 namespace {
 
 constexpr const char* kHeldOutPrefix = "held_out.";
 
-class TensorFile final : public Dataset {
+class TensorFile final : public RowSet {
  public:
   TensorFile(std::shared_ptr<const SafetensorsFile> file, std::string prefix, bool may_lack = false)
       : file_(std::move(file)), prefix_(std::move(prefix)), may_lack_(may_lack), lead_(&choose_lead()) {
@@ -29,8 +29,9 @@ class TensorFile final : public Dataset {
     const Entry* labels = find("labels");
     if (!labels || labels->is_float()) return {};
     std::vector<int64_t> counts(classes_);
-    for_each_integer(*labels, [&](int64_t label) {
-      if (label >= 0) ++counts[label];
+    const int64_t each = element_count(labels->shape) / labels->shape[0];
+    for_each_value<int64_t>(*labels, [&](int64_t place, int64_t label) {
+      if (label >= 0 && has_row(place / each)) ++counts[label];
     });
     return counts;
   }
@@ -60,24 +61,37 @@ class TensorFile final : public Dataset {
                      : field.dtype == DType::u8 ? static_cast<void*>(sample.bytes(field.name).data())
                                                 : sample.floats(field.name).data();
       const int64_t count = element_count(field.sample_shape);
-      file_->read(*source, (rows_.empty() ? index : rows_[index]) * count, count, target, field.dtype);
+      file_->read(*source, row_of(index) * count, count, target, field.dtype);
     }
+  }
+
+  uint64_t row_key(int64_t index) const override { return key_in(*file_, *lead_, row_of(index)); }
+
+  std::string find_non_finite(const std::vector<Field>& fields) const override {
+    std::string found;
+    for (const Field& field : fields) {
+      const Entry* source = source_of(field);
+      if (!source || !source->is_float() || !found.empty()) continue;
+      const int64_t each = element_count(field.sample_shape);
+      for_each_value<float>(*source, [&](int64_t place, float value) {
+        if (!std::isfinite(value) && found.empty() && has_row(place / each))
+          found = fmt::format("'{}' holds {} in row {} of '{}'", file_->name(), value, place / each, source->name);
+      });
+    }
+    return found;
   }
 
   bool holds(const std::string& input) const { return find(input) || input == kAttentionMask || input == kTokenTypes; }
 
   /// Each class is split by itself, if there is one label for each sample.
   Data split(const ValSplit& asked) const {
-    const ImageOptions options{.val_split = asked.share, .seed = asked.seed, .split_cuts = asked.cuts};
-    check_options(options);
     const Entry* labels = find("labels");
     const bool by_class = labels && !labels->is_float() && element_count(labels->shape) == size() &&
                           least_label_ >= 0 && classes_ > 0 && size() >= 2 * classes_;
     std::vector<int64_t> classes(size());
     if (by_class) file_->read(*labels, 0, size(), classes.data(), DType::i64);
-    const HeldOut out = hold_out(
-        size(), by_class ? classes_ : 1, [&](int64_t i) { return std::max<int64_t>(0, classes[i]); },
-        [](int64_t i) { return std::to_string(i); }, options, file_->name());
+    const HeldOut out = hold_out_rows(
+        by_class ? classes_ : 1, [&](int64_t i) { return std::max<int64_t>(0, classes[i]); }, asked, file_->name());
     const auto train = std::make_shared<TensorFile>(*this);
     const auto held = std::make_shared<TensorFile>(*this);
     for (int64_t i = 0; i < size(); ++i) (out.held[i] ? held : train)->rows_.push_back(i);
@@ -87,6 +101,9 @@ class TensorFile final : public Dataset {
 
  private:
   using Entry = SafetensorsFile::Entry;
+
+  int64_t row_of(int64_t index) const { return rows_.empty() ? index : rows_[index]; }
+  bool has_row(int64_t row) const { return rows_.empty() || std::ranges::binary_search(rows_, row); }
 
   static Shape sample_shape_of(const Entry& entry) { return {entry.shape.begin() + 1, entry.shape.end()}; }
 
@@ -123,7 +140,7 @@ class TensorFile final : public Dataset {
       classes_ = labels.shape.size() == 2 ? labels.shape[1] : 0;
       return;
     }
-    for_each_integer(labels, [&](int64_t label) {
+    for_each_value<int64_t>(labels, [&](int64_t /*place*/, int64_t label) {
       if (label >= kMostClasses) refuse_label(label, kIgnored);
       if (label != kIgnored) least_label_ = std::min(least_label_, label);
       classes_ = std::max(classes_, label + 1);
@@ -144,13 +161,15 @@ class TensorFile final : public Dataset {
     classes_ = std::ssize(names_);
   }
 
-  void for_each_integer(const Entry& entry, const std::function<void(int64_t)>& visit) const {
+  template <typename Number>
+  void for_each_value(const Entry& entry, const std::function<void(int64_t place, Number)>& visit) const {
     const int64_t total = element_count(entry.shape);
-    std::vector<int64_t> values;
+    std::vector<Number> values;
     for (int64_t first = 0; first < total; first += std::ssize(values)) {
       values.resize(std::min<int64_t>(total - first, 1 << 16));
-      file_->read(entry, first, std::ssize(values), values.data(), DType::i64);
-      std::ranges::for_each(values, visit);
+      file_->read(entry, first, std::ssize(values), values.data(),
+                  std::is_integral_v<Number> ? DType::i64 : DType::f32);
+      for (int64_t i = 0; i < std::ssize(values); ++i) visit(first + i, values[i]);
     }
   }
 
@@ -182,6 +201,12 @@ class TensorFile final : public Dataset {
       reject("'{}': '{}' must hold {}, not {}", file_->name(), entry.name, kind, entry.dtype);
     };
     if (field.dtype == DType::i64 && entry.is_float() && field.name != kAttentionMask) refuse("integers");
+    if (field.dtype == DType::i64 && field.name == kAttentionMask && entry.is_float()) {
+      for_each_value<float>(entry, [&](int64_t /*place*/, float value) {
+        if (!(value >= 0))
+          reject("'{}': '{}' holds {}, but must be 1 for a token and 0 for padding", file_->name(), entry.name, value);
+      });
+    }
     if (field.dtype == DType::u8 && entry.dtype != "U8" && entry.dtype != "BOOL") refuse("bytes");
     const bool photos = field.name == "inputs" && entry.shape.size() == 4 && entry.shape[1] == 3;
     if (field.dtype == DType::f32 && photos && entry.dtype == "U8") refuse("floats that are normalised for the model");

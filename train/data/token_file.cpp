@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "snug/runtime/fail.h"
-#include "snug/train/data/hold_out.h"
+#include "snug/train/data/row_set.h"
 #include "snug/train/data/token_fields.h"
-#include "snug/train/files/safetensors.h"
 
 namespace snug {
 namespace {
@@ -46,6 +45,7 @@ class TokenPart {
   const std::string& name() const { return file->name(); }
   int64_t rows() const { return ids_->shape[0]; }
   int64_t tokens() const { return ids_->shape[1]; }
+  const SafetensorsFile::Entry& ids() const { return *ids_; }
 
   TokenRow row(int64_t index) const {
     TokenRow row{read(*ids_, index), mask_ ? read(*mask_, index) : Tokens(tokens(), 1), Tokens(tokens()),
@@ -93,6 +93,10 @@ class TokenPart {
     bool past_padding = false;
     for (int64_t t = 0; t < tokens(); ++t) check_token(ids_, t, own.ids[t]);
     for (int64_t t = 0; t < tokens(); ++t) {
+      if (own.mask[t] != 0 && own.mask[t] != 1) {
+        reject("'{}': {}[{},{}] is {}, but must be 1 for a token and 0 for padding; 'position_ids' mark packed texts",
+               name(), mask_->name, index, t, own.mask[t]);
+      }
       past_padding = past_padding || own.mask[t] == 0;
       if (own.targets[t] == kIgnoredToken) continue;
       check_token(labels_ ? labels_ : ids_, t + 1, own.targets[t]);
@@ -115,7 +119,7 @@ class TokenPart {
   const Entry* positions_;
 };
 
-class TokenRows final : public Dataset {
+class TokenRows final : public RowSet {
  public:
   /// With no `rows`, it has all of the part's.
   explicit TokenRows(TokenPart part, std::vector<int64_t> rows = {}, ValSplit split = {})
@@ -148,14 +152,29 @@ class TokenRows final : public Dataset {
   }
 
   void read(int64_t index, const Sample& sample) const override {
-    const TokenRow row = part.row(rows_.empty() ? index : rows_[index]);
+    const TokenRow row = part.row(row_of(index));
     for (const Field& field : sample.fields())
       std::ranges::copy(row.*member_for(field.name), sample.integers(field.name).begin());
+  }
+
+  uint64_t row_key(int64_t index) const override { return key_in(*part.file, part.ids(), row_of(index)); }
+
+  Data split(const ValSplit& asked) const {
+    if (size() < 2) reject("'{}' has one row, so none can be held out", part.name());
+    const HeldOut chosen = hold_out_rows(
+        1, [](int64_t /*row*/) { return 0; }, asked, part.name());
+    std::vector<int64_t> kept;
+    std::vector<int64_t> held;
+    for (int64_t row = 0; row < size(); ++row) (chosen.held[row] ? held : kept).push_back(row);
+    return {std::make_shared<TokenRows>(part, kept, chosen.split),
+            std::make_shared<TokenRows>(part, held, chosen.split)};
   }
 
   const TokenPart part;
 
  private:
+  int64_t row_of(int64_t index) const { return rows_.empty() ? index : rows_[index]; }
+
   static Tokens TokenRow::*member_for(const std::string& field) {
     if (field == "inputs") return &TokenRow::ids;
     if (field == kAttentionMask) return &TokenRow::mask;
@@ -167,26 +186,13 @@ class TokenRows final : public Dataset {
   ValSplit split_;
 };
 
-Data split_rows(const TokenPart& part, const ValSplit& split) {
-  const ImageOptions options{.val_split = split.share, .seed = split.seed, .split_cuts = split.cuts};
-  check_options(options);
-  if (part.rows() < 2) reject("'{}' has one row, so none can be held out", part.name());
-  const HeldOut chosen = hold_out(
-      part.rows(), 1, [](int64_t /*row*/) { return 0; }, [](int64_t row) { return std::to_string(row); }, options,
-      part.name());
-  std::vector<int64_t> kept;
-  std::vector<int64_t> held;
-  for (int64_t row = 0; row < part.rows(); ++row) (chosen.held[row] ? held : kept).push_back(row);
-  return {std::make_shared<TokenRows>(part, kept, chosen.split), std::make_shared<TokenRows>(part, held, chosen.split)};
-}
-
 }  // namespace
 
 Data token_file(const std::filesystem::path& path, const TokenFileOptions& options) {
   const auto file = std::make_shared<const SafetensorsFile>(path);
   const TokenPart train(file, "", options.vocabulary);
   if (std::ranges::none_of(file->entries(), [](const auto& named) { return named.first.starts_with("held_out."); }))
-    return options.split.share != 0 ? split_rows(train, options.split) : Data{std::make_shared<TokenRows>(train)};
+    return options.split.share != 0 ? TokenRows(train).split(options.split) : Data{std::make_shared<TokenRows>(train)};
   const TokenPart held_out(file, "held_out.", options.vocabulary);
   if (held_out.tokens() != train.tokens())
     reject("'{}' has rows of {} tokens, but held-out rows of {}", file->name(), train.tokens(), held_out.tokens());

@@ -121,7 +121,7 @@ NamedSlots match_adapters(const SafetensorsFile& file, const StepPlan& plan) {
 SavedAdapters read_adapters(const std::filesystem::path& path) {
   const SafetensorsFile file(path);
   const WeightsInfo info = read_weights_info(path);
-  SavedAdapters saved{{.alpha = info.lora_alpha}, info.base};
+  SavedAdapters saved{{.alpha = info.lora_alpha}, info.base, info.base_in_nf4};
   const size_t scope = scope_in(file).size();
   for (const auto& [name, entry] : file.entries()) {
     if (name.starts_with(kStatePrefix) || name.ends_with(kUp)) continue;

@@ -20,6 +20,7 @@ NamedSlots match_adapters(const SafetensorsFile& file, const StepPlan& plan);
 struct SavedAdapters {
   Lora lora;
   std::string base;  // a path or a hub's name, if it is known
+  bool base_in_nf4 = false;
 };
 /// Throws InputError for a variant of LoRA with other mathematics.
 SavedAdapters read_adapters(const std::filesystem::path& path);

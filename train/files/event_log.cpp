@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <chrono>
 
@@ -58,6 +59,21 @@ EventLog::EventLog(const std::filesystem::path& folder, int64_t resumed_steps)
   constexpr int64_t kStart = 1;
   add_event(0, field(3, std::string("brain.Event:2")));
   add_event(resumed_steps + 1, field(7, field(1, kStart)));
+}
+
+std::filesystem::path EventLog::folder_of_run(const std::filesystem::path& folder, int64_t run) {
+  return run == 1 ? folder : folder / fmt::format("run-{}", run);
+}
+
+int64_t EventLog::runs_in(const std::filesystem::path& folder) {
+  const auto is_events = [](const std::filesystem::path& file) {
+    return file.filename().native().find("tfevents") != std::string::npos;
+  };
+  for (int64_t runs = 0;; ++runs) {
+    std::error_code absent;
+    if (std::none_of(std::filesystem::directory_iterator(folder_of_run(folder, runs + 1), absent), {}, is_events))
+      return runs;
+  }
 }
 
 void EventLog::add(int64_t step, const Step& result) const {

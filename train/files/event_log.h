@@ -11,6 +11,10 @@ class EventLog {
   /// It tells TensorBoard to drop what the folder's earlier files hold beyond `resumed_steps`.
   EventLog(const std::filesystem::path& folder, int64_t resumed_steps);
 
+  /// TensorBoard shows a folder as one run. So the first run has `folder` itself, and the next "run-2" inside it.
+  static std::filesystem::path folder_of_run(const std::filesystem::path& folder, int64_t run);
+  static int64_t runs_in(const std::filesystem::path& folder);
+
   void add(int64_t step, const Step& result) const;
   void add(const EpochScore& score) const;
 

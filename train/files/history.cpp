@@ -101,7 +101,8 @@ History from_version_2(const Json& fields) {
           .started_from = checksum_from_json(fields.at("started_from")),
           .weights = written_from_json(fields.at("weights")),
           .log = written_from_json(fields.at("log")),
-          .curve = written_from_json(fields.at("curve"))};
+          .curve = written_from_json(fields.at("curve")),
+          .events_run = whole_number(fields.value("events_run", Json(0)), kMostCount)};
 }
 
 }  // namespace
@@ -143,7 +144,8 @@ std::string History::to_text() const {
               {"started_from", checksum_to_json(started_from)},
               {"weights", written_to_json(weights)},
               {"log", written_to_json(log)},
-              {"curve", written_to_json(curve)}};
+              {"curve", written_to_json(curve)},
+              {"events_run", events_run}};
   if (kept) {
     const Metrics& metrics = kept->metrics;
     fields["kept"] = {{"epoch", kept->epoch},

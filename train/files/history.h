@@ -36,6 +36,7 @@ struct History {
   /// The checksum of the weights file that it started from, or 0 for none.
   std::optional<uint32_t> started_from;
   Written weights, log, curve;
+  int64_t events_run = 0;  // see `EventLog::folder_of_run`; 0 if it has written none
   /// A state of version 1 has only a key for the name of the file with the best weights.
   std::optional<uint64_t> kept_in;
 

@@ -15,6 +15,7 @@ class Provenance {
   std::filesystem::path start;  // the weights file, if any
   double lora_alpha = 0;
   uint32_t base_checksum = 0;
+  bool base_in_nf4 = false;
 
  private:
   std::weak_ptr<const Dataset> data_;
@@ -22,7 +23,8 @@ class Provenance {
   std::optional<Resize> resize_;
 };
 
-/// Whether the data holds one of the files in `WeightsInfo::trained_on`, wherever it has been moved.
+/// Whether the data holds one of the files in `WeightsInfo::trained_on`, or many of its rows, wherever it has been
+/// moved.
 bool was_trained_on(const WeightsInfo& info, const Dataset& data);
 
 }  // namespace snug

@@ -41,7 +41,11 @@ void check_same_model(const SafetensorsFile& file, const WeightsInfo& saved, con
     for (const Size2 size : info.sizes()) text += fmt::format(",{}x{}", size.height, size.width);
     return info.size == Size2() ? "" : text.substr(1);
   };
-  compare("model", saved.model, ours.model);
+  // A folder or file may have moved, and then its tensors tell whether it is the same model.
+  std::error_code ignored;
+  const bool has_moved =
+      saved.model.starts_with('/') && ours.model.starts_with('/') && !std::filesystem::exists(saved.model, ignored);
+  if (!has_moved) compare("model", saved.model, ours.model);
   if (saved.lora_alpha > 0 && ours.lora_alpha > 0) {
     compare("LoRA alpha", fmt::to_string(saved.lora_alpha), fmt::to_string(ours.lora_alpha));
     if (saved.base_checksum != ours.base_checksum)

@@ -55,6 +55,7 @@ Metadata to_metadata(const WeightsInfo& info) {
     fields["split"].update({{"seed", info.split->seed}, {"cuts", info.split->cuts}, {"trained_on", info.trained_on}});
   if (info.lora_alpha > 0)
     fields["lora"] = {{"alpha", info.lora_alpha}, {"base", text_to_json(info.base)}, {"checksum", info.base_checksum}};
+  if (info.lora_alpha > 0 && info.base_in_nf4) fields["lora"]["nf4"] = true;
   return {{kInfoKey, dump_within_limits(fields, "the class names")}};
 }
 
@@ -76,6 +77,7 @@ WeightsInfo read_weights_info(const std::filesystem::path& path) {
       info.lora_alpha = fields["lora"].at("alpha");
       info.base = text_from_json(fields["lora"].at("base"));
       info.base_checksum = whole_number(fields["lora"].at("checksum"), UINT32_MAX);
+      info.base_in_nf4 = fields["lora"].value("nf4", false);
     }
     return info;
   });

@@ -19,13 +19,15 @@ struct WeightsInfo {
   bool raw_inputs = false;
   /// What training held out of its data. The share is 0 if it did not split the data.
   std::optional<ValSplit> split;
-  /// With a split, a few of the files that it trained on: checksums of their contents, by keys of their names.
+  /// With a split, a few of the files that it trained on: checksums of their contents, by keys of their names. Of a
+  /// tensor file, the keys are those of a few rows.
   std::map<uint64_t, uint32_t> trained_on;
   NormalizeOptions normalization;
   /// For adapters: their alpha, and the weights that they lie on, by path and by a checksum of a sample of them.
   double lora_alpha = 0;
   std::string base;
   uint32_t base_checksum = 0;
+  bool base_in_nf4 = false;
 
   std::vector<Size2> sizes() const;
 };

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "snug/ops/optimizer/loss_scale.h"
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
 #include "snug/train/data/data_checks.h"
+#include "snug/train/data/row_set.h"
 #include "snug/train/loop/run_files.h"
 #include "snug/train/loop/step_queue.h"
 
@@ -107,10 +109,20 @@ class Run {
   void finish_step(int64_t number, const Step& step) {
     const bool smaller_scale_may_help =
         PlanImpl::of(trainer_.plan()).request.precision() == DType::f16 && step.loss_scale() > kMinLossScale;
-    sound_ = std::isfinite(step.loss()) && (!step.skipped() || smaller_scale_may_help);
+    const bool sound = std::isfinite(step.loss()) && (!step.skipped() || smaller_scale_may_help);
     files_.add_step(number, step);
+    if (!sound && !failed_ && !std::exchange(has_searched_data_, true))
+      blame_non_finite(*data_.train, fmt::format("step {}", number));
+    sound_ = sound;
     if (options_.on_step && !failed_)
       options_.on_step({number, total_, step, training_seconds_ > 0 ? loader_seconds_ / training_seconds_ : 0});
+  }
+
+  // A model may handle such values, as missing targets. One that does not would lose a batch in each epoch.
+  void blame_non_finite(const Dataset& data, const std::string& spoilt) const {
+    const auto* rows = dynamic_cast<const RowSet*>(&data);
+    const std::string found = rows ? rows->find_non_finite(trainer_.fields()) : "";
+    if (!found.empty()) reject("{}, and {} is not finite; fill in such values, or remove their rows", found, spoilt);
   }
 
   Metrics measure() {
@@ -132,6 +144,7 @@ class Run {
     const Metrics metrics = measure();
     const EpochScore score{ceil_div(trainer_.steps(), per_epoch_), trainer_.steps(), metrics};
     std::optional<EpochScore>& kept = files_.history.kept;
+    if (sound_ && !std::isfinite(metrics.loss)) blame_non_finite(*data_.held_out, "the held-out loss");
     sound_ = std::isfinite(metrics.loss);
     if (!keeps_best_) kept = sound_ ? std::optional(score) : std::nullopt;
     if (keeps_best_ && sound_ && (!kept || merit(metrics) > merit(kept->metrics))) files_.keep_best(score);
@@ -192,6 +205,7 @@ class Run {
   double training_seconds_ = 0;
   bool sound_ = true;  // whether the latest step or score was finite
   bool failed_ = false;
+  bool has_searched_data_ = false;
   std::string aftermath_;
 };
 

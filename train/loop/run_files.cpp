@@ -54,7 +54,12 @@ RunFiles::RunFiles(Trainer& trainer, const Data& data, const RunOptions& options
     const AtomicFile writable(output.place());
   }
   check_room();
-  if (!options.tensorboard.empty()) events_.emplace(options.tensorboard, trainer.steps());
+  if (options.tensorboard.empty()) return;
+  if (history.events_run == 0) {
+    const int64_t earlier = EventLog::runs_in(options.tensorboard);
+    history.events_run = !resumes && trainer.steps() > 0 ? std::max<int64_t>(earlier, 1) : earlier + 1;
+  }
+  events_.emplace(EventLog::folder_of_run(options.tensorboard, history.events_run), trainer.steps());
 }
 
 void RunFiles::resume() {

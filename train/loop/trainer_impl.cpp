@@ -72,6 +72,7 @@ void Trainer::Impl::initialise(const std::optional<SafetensorsFile>& weights, co
   provenance.start = options.weights;
   const Lora& lora = whole().request.options.lora;
   provenance.lora_alpha = lora.alpha > 0 ? lora.alpha : lora.scale() * static_cast<double>(lora.rank);
+  provenance.base_in_nf4 = whole().request.options.frozen == Frozen::nf4;
   provenance.base_checksum = checksum_of_base(plan, weights, given, options.seed);
 }
 

@@ -2,9 +2,19 @@
 
 #include <png.h>
 
+#include <algorithm>
+
 #include "snug/runtime/fail.h"
+#include "snug/train/files/input_file.h"
 
 namespace snug::images {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::string_view kMakersMark = "Software\0snug"sv;
+
+}  // namespace
 
 Colour colour_of_class(int64_t label) {
   Colour colour{};
@@ -43,7 +53,16 @@ PngWriter::PngWriter(const std::filesystem::path& path, Size2 size, Kind kind) :
     png_set_PLTE(png_, info_, palette.data(), PNG_MAX_PALETTE_LENGTH);
   }
   png_write_info(png_, info_);
+  png_write_chunk(png_, reinterpret_cast<const uint8_t*>("tEXt"), reinterpret_cast<const uint8_t*>(kMakersMark.data()),
+                  kMakersMark.size());
   rows_left_ = size.height;
+}
+
+bool PngWriter::wrote(const std::filesystem::path& path) {
+  const InputFile file = InputFile::open(path);
+  std::string start(std::min(file.size(), 1_KiB), 0);  // the mark follows the palette
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  return start.find(kMakersMark) != std::string::npos;
 }
 
 PngWriter::~PngWriter() { png_destroy_write_struct(&png_, &info_); }

@@ -31,6 +31,9 @@ class PngWriter {
 
   void add_row(std::span<const uint8_t> row);
 
+  /// Whether the file is one of this class's.
+  static bool wrote(const std::filesystem::path& path);
+
  private:
   explicit PngWriter(const std::filesystem::path& path) : file_(path) {}
 
