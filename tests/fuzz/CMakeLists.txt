@@ -8,7 +8,7 @@ target_link_options(snug_fuzz PRIVATE -fsanitize=fuzzer)
 if(SNUG_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID MATCHES Clang)
   target_compile_options(snug_train PRIVATE -fsanitize=fuzzer-no-link)
   target_compile_options(snug_import PRIVATE -fsanitize=fuzzer-no-link)
-  foreach(parser cli/values.cpp planner/budget.cpp runtime/exec/tuning_cache.cpp)
+  foreach(parser cli/values.cpp models/decoder_config.cpp planner/budget.cpp runtime/exec/tuning_cache.cpp)
     set_property(SOURCE ${PROJECT_SOURCE_DIR}/${parser} TARGET_DIRECTORY snug_planner snug_command
                  APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   endforeach()

@@ -30,6 +30,41 @@ def tensor_files():
         yield json.dumps(header).encode() + bytes(1 + end)
 
 
+def token_files():
+    ids = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0, 0]
+    more = {"attention_mask": [1] * 10 + [0, 0], "labels": [-100, *ids[1:]], "position_ids": [0, 1] * 6}
+    for tensors in ({}, more, {"held_out.input_ids": ids}):
+        header, data = {}, b""
+        for name, values in ({"input_ids": ids} | tensors).items():
+            header[name] = {"dtype": "I16", "shape": [3, 4], "data_offsets": [len(data), len(data) + 24]}
+            data += struct.pack("<12h", *values)
+        yield from (json.dumps(header).encode() + end + data for end in (b"\0", b" \0"))
+
+
+def coco_files():
+    box = {"id": 1, "image_id": 1, "category_id": 3, "bbox": [1, 2.5, 8, 6], "iscrowd": 0, "segmentation": [[1, 2]]}
+    text = json.dumps(
+        {
+            "images": [{"id": 1, "file_name": "1.png", "width": 12, "height": 9}, {"id": "2", "file_name": "2.png"}],
+            "annotations": [box, box | {"id": 2, "image_id": "2", "bbox": ["0", "0", "13", "9"], "iscrowd": True}],
+            "categories": [{"id": 3, "name": "cat"}, {"id": 1.0, "name": "dog"}],
+        }
+    )
+    yield from (text.encode() + b" " * spaces for spaces in range(6))  # the length chooses the options
+
+
+def decoder_configs():
+    sizes = {"vocab_size": 9, "hidden_size": 8, "intermediate_size": 6, "num_hidden_layers": 2, "pad_token_id": -1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 4, "attention_dropout": 0.1}
+    slowed = {"factor": 4, "original_max_position_embeddings": 16, "low_freq_factor": 1, "high_freq_factor": 4}
+    window = {"sliding_window": 2, "use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention"]}
+    for family, scaling in {"llama": "llama3", "mistral": "default", "qwen2": "yarn", "qwen3": "linear"}.items():
+        own = {"model_type": family, "rope_parameters": {"rope_type": scaling, "rope_theta": 100} | slowed}
+        yield json.dumps(
+            own | sizes | heads | ({"tie_word_embeddings": True} if family == "llama" else window)
+        ).encode()
+
+
 def idx_files():
     for pack in (bytes, gzip.compress):
         labels = pack(struct.pack(">2I", 0x801, 2) + b"\1\7")
@@ -95,6 +130,9 @@ SEEDS = {
     "weights": [STATE, unframed(STATE), *tensor_files()],
     "state": [unframed(STATE)],
     "tensors": tensor_files(),
+    "tokens": token_files(),
+    "coco": coco_files(),
+    "config": decoder_configs(),
     "idx": idx_files(),
     "cifar": [bytes(3073), b"\t" * 2 * 3073],
     "picture": pictures(),

@@ -12,9 +12,11 @@
 
 #include "snug/cli/values.h"
 #include "snug/runtime/exec/tuning_cache.h"
+#include "snug/runtime/ir/graph.h"
 #include "snug/snug.h"
 #include "snug/train/data/images/legend.h"
 #include "snug/train/data/images/picture.h"
+#include "snug/train/data/images/png_writer.h"
 #include "snug/train/files/weights.h"
 
 namespace snug::fuzz {
@@ -90,12 +92,31 @@ const Plan& small_plan() {
   return plan;
 }
 
-void read_samples(const Data& data) {
-  static const Trainer trainer(make_evaluation_plan(small_model({3, 2, 2}), cpu(), {.batch = 4}), cpu());
+Trainer reader_for(const Model& model) { return {make_evaluation_plan(model, cpu(), {.batch = 4}), cpu()}; }
+
+// A model that does nothing but take these inputs.
+Model taking(const std::vector<Field>& fields) {
+  return Model([=](const Scope& s) {
+    ModelResult result;
+    for (const Field& field : fields)
+      result.losses.push_back({field.name, mean(s.input(field.name, field.sample_shape, field.dtype))});
+    return result;
+  });
+}
+
+void read_samples(const Data& data, const Trainer& trainer) {
   data.train->class_counts();
   data.train->working_bytes(1);
   for (const Batch& batch : Loader(data.train, trainer, {.batches = 2})) batch.at("inputs");
 }
+
+void read_samples(const Data& data) {
+  static const Trainer trainer = reader_for(small_model({3, 2, 2}));
+  read_samples(data, trainer);
+}
+
+// Every other input is split.
+double share_for(const std::string& input) { return input.size() % 2 == 0 ? 0 : 0.4; }
 
 // An input's last bytes, which most formats ignore, choose how it is shown.
 struct Showing {
@@ -131,7 +152,40 @@ void state(const std::string& input) {
                {.steps = reader.steps() + 1, .state = path, .log = scratch() / "log", .curve = scratch() / "curve"});
 }
 
-void tensors(const std::string& input) { read_samples(tensor_file(write_safetensors(input))); }
+void tensors(const std::string& input) { read_samples(tensor_file(write_safetensors(input), {share_for(input)})); }
+
+void tokens(const std::string& input) {
+  static const Trainer trainer = reader_for(taking({{"inputs", {4}, DType::i64},
+                                                    {"attention_mask", {4}, DType::i64},
+                                                    {"segments", {4}, DType::i64},
+                                                    {"shift_labels", {4}, DType::i64}}));
+  read_samples(token_file(write_safetensors(input), {.vocabulary = 100, .split = {share_for(input)}}), trainer);
+}
+
+// The input is the annotations of "1.png" and "2.png", which are 12 pixels wide and 9 high.
+void coco(const std::string& input) {
+  static const Trainer trainer = reader_for(
+      taking({{"inputs", {3, 32, 32}, DType::f32}, {"labels", {23}, DType::i64}, {"box_sides", {4, 23}, DType::f32}}));
+  for (const char* name : {"1.png", "2.png"}) {
+    images::PngWriter picture(scratch() / name, {9, 12}, images::PngWriter::Kind::classes);
+    for (int row = 0; row < 9; ++row) picture.add_row(std::vector<uint8_t>(12, row));
+  }
+  write("instances.json", input);
+  ImageOptions options{.augment = Augment::flip, .val_split = share_for(input)};
+  options.labels_are_ids = input.size() % 3 == 0;
+  if (input.size() % 5 == 0) options.on_bad_image = [](const std::string& /*message*/) {};
+  read_samples(coco_folder(scratch(), options), trainer);
+}
+
+void config(const std::string& input) {
+  write("config.json", input);
+  models::DecoderOptions options = models::read_decoder_config(scratch());
+  // A trace computes the table of angles, and repeats each layer.
+  if (options.layers > 2 || std::max(options.head_features, options.features / options.heads) > 4096) return;
+  options.tokens = 4;
+  Graph graph({.samples = 2});
+  models::decoder(options)(graph.root());
+}
 
 // The first byte is the length of the labels' file, and the images' follows it.
 void idx(const std::string& input) {
@@ -242,7 +296,8 @@ using Target = void (*)(const std::string&);
 Target start() {
   const std::map<std::string, Target> targets{
       {"weights", weights}, {"state", state}, {"tensors", tensors}, {"idx", idx},     {"cifar", cifar},
-      {"picture", picture}, {"mask", mask},   {"budget", budget},   {"cache", cache}, {"pt2", pt2}};
+      {"picture", picture}, {"mask", mask},   {"budget", budget},   {"cache", cache}, {"pt2", pt2},
+      {"tokens", tokens},   {"coco", coco},   {"config", config}};
   set_thread_count(1);
   setenv("SNUG_CACHE_DIR", scratch().c_str(), 1);
   const char* name = std::getenv("SNUG_FUZZ");
