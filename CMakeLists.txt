@@ -50,7 +50,8 @@ target_link_libraries(snug_library PUBLIC $<BUILD_INTERFACE:snug_public_headers>
 snug_add_layer(runtime)
 include(cmake/ranks.cmake)
 snug_add_layer(ops USES runtime)
-set(mma_sources arguments.h instructions.cuh tiles.cuh rules.cuh block.cuh kernels.cuh)
+set(mma_sources arguments.h instructions.cuh hopper_instructions.cuh tiles.cuh products.cuh rules.cuh feeders.cuh
+                block.cuh kernels.cuh)
 list(TRANSFORM mma_sources PREPEND ops/attention/mma/)
 snug_embed_sources(snug_ops mma_attention.inc ops/attention/score_axes.h ${mma_sources})
 snug_add_layer(planner USES runtime ops)
@@ -67,9 +68,6 @@ string(REGEX REPLACE ".*/(.*\\.so\\.[0-9]+)[.0-9]*$" "\\1" magick_library ${magi
 set_source_files_properties(train/data/images/bmp.cpp PROPERTIES COMPILE_OPTIONS "${magick_includes}"
                             COMPILE_DEFINITIONS SNUG_MAGICK_LIBRARY="${magick_library}" SKIP_UNITY_BUILD_INCLUSION ON)
 snug_add_layer(models PUBLIC_API_ONLY)
-if(SNUG_WITH_CUDA)
-  snug_add_hopper_kernels(snug_library)
-endif()
 
 add_subdirectory(cli)
 if(SNUG_SANITIZE)

@@ -16,8 +16,7 @@ namespace snug {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceProfile, gpu, description, total_bytes, free_bytes, overhead_bytes,
                                    overhead_bytes_per_launch, overhead_known, startup_bytes, workspace_limit,
                                    bytes_per_second, fp16_flops_per_second, fp32_flops_per_second, seconds_per_launch,
-                                   link_bytes_per_second, ranks_overhead_bytes, ranks_bytes_per_second, architecture,
-                                   cudnn_version)
+                                   link_bytes_per_second, ranks_overhead_bytes, ranks_bytes_per_second, architecture)
 
 namespace {
 

@@ -13,7 +13,6 @@ struct DeviceProfile {
   Bytes total_bytes = 0;
   Bytes free_bytes = 0;
   int architecture = 0;   // a GPU's, as 10 * major + minor
-  int cudnn_version = 0;  // as 91400 for 9.14.0; 0 in a profile, which takes it for a recent one
 
   Bytes overhead_bytes = 0;  // what snug holds outside the arena: context, library code, threads
   Bytes overhead_bytes_per_launch = 0;

@@ -5,23 +5,10 @@
 #include "snug/runtime/ir/backprop.h"
 
 namespace snug {
-namespace {
 
-constexpr Bytes kPortionBytes = 32_MiB;
-
-// What cuDNN's gradient needs for each head: FP16 scores in whole tiles, and FP32 rows.
-Bytes cudnn_head_bytes(const AttentionForm& form) {
-  constexpr int64_t kTile = 128;
-  return round_up(form.queries, kTile) * (2 * round_up(form.keys, kTile) + kAttentionRowBytes);
-}
-
-}  // namespace
-
-Bytes AttentionOp::workspace(Types inputs, const DeviceProfile& device) const {
-  const bool backward = pass == AttentionPass::gradient;
-  const Bytes own = backward ? form.query_rows() * (device.gpu ? kAttentionRowBytes : size_of(DType::f32)) : 0;
-  const bool cudnn = device.gpu && suits_cudnn(form, inputs[0].dtype, device.architecture);
-  return cudnn ? std::max(own, cudnn_attention_bytes(form, backward)) : own;
+Bytes AttentionOp::workspace(Types /*inputs*/, const DeviceProfile& device) const {
+  if (pass != AttentionPass::gradient) return 0;
+  return form.query_rows() * (device.gpu ? kAttentionRowBytes : size_of(DType::f32));
 }
 
 std::vector<TensorType> Attention::infer(Types inputs) const {
@@ -105,26 +92,6 @@ AttentionData attention_data(const AttentionForm& form, const Call& call) {
     data.dv = operand(call.outputs, 2);
   }
   return data;
-}
-
-AttentionPortion cudnn_portion(const AttentionForm& form, bool backward) {
-  if (!backward && form.dropout == 0) return {form.samples, form.heads};
-  const auto even_share = [](int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); };
-  const int64_t heads = std::max<int64_t>(1, kPortionBytes / cudnn_head_bytes(form));
-  if (heads >= form.heads) {
-    // cuDNN's mask depends on a sample's place in the call, so with dropout each sample has a call and a seed.
-    return {form.dropout > 0 ? 1 : even_share(form.samples, heads / form.heads), form.heads};
-  }
-  int64_t divisor = heads;
-  while (form.heads % divisor != 0) --divisor;
-  return {1, divisor};
-}
-
-Bytes cudnn_attention_bytes(const AttentionForm& form, bool backward) {
-  // The mask as a bias, a seed for each head, and a little for the library itself.
-  const Bytes setup = 64_KiB + form.samples * (2 * round_up(form.keys, 8) + 32 * form.heads);
-  const AttentionPortion portion = cudnn_portion(form, backward);
-  return setup + (backward ? portion.samples * portion.heads * cudnn_head_bytes(form) : 0);
 }
 
 }  // namespace snug

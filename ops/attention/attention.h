@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -75,25 +74,14 @@ Value emit_attention(Value queries, Value keys, Value values, const AttentionOpt
 /// What a GPU's gradient kernels keep in the workspace for each query of each head.
 inline constexpr Bytes kAttentionRowBytes = 16;
 
-/// cuDNN's deterministic gradient passes the scores' gradients through its workspace, so it is called for this much of
-/// a piece at a time.
-struct AttentionPortion {
-  int64_t samples = 0;
-  int64_t heads = 0;
-};
-AttentionPortion cudnn_portion(const AttentionForm& form, bool backward);
-Bytes cudnn_attention_bytes(const AttentionForm& form, bool backward);
-/// Whether cuDNN's fused attention may run it, if its version allows.
-bool suits_cudnn(const AttentionForm& form, DType dtype, int architecture);
-
-/// The widest heads that tensor cores take, and that our own kernels for Hopper's instructions do.
+/// The widest heads that tensor cores take.
 inline constexpr int64_t kWidestHead = 256;
-inline constexpr int64_t kHopperHeadSize = 64;
 
-enum class AttentionKernel : uint8_t { hopper, cudnn, mma, plain };
-/// It follows from the form and the card, and is never timed, because cuDNN draws another dropout than our kernels do:
-/// the two directions must agree on it. `cudnn_version` is as in DeviceProfile, or none to leave cuDNN out.
-AttentionKernel attention_kernel(const AttentionForm& form, DType dtype, bool backward, int architecture,
-                                 std::optional<int> cudnn_version);
+#ifdef SNUG_WITH_CUDA
+namespace cuda {
+/// Any type, size and card, without tensor cores.
+void plain_attention(Context& context, const AttentionForm& form, const Call& call);
+}  // namespace cuda
+#endif
 
 }  // namespace snug

@@ -57,8 +57,6 @@ struct AttentionForm {
   int operands() const { return packed ? 1 : 3; }
   int bias_input() const { return operands() + (masked ? 1 : 0) + (segmented ? 1 : 0); }
   int inputs() const { return bias_input() + (biased ? 1 : 0) + (dropout > 0 ? 1 : 0); }
-  /// Whether it has none of the options that only some kernels take.
-  bool basic() const { return sharing == 1 && window == 0 && !segmented && !biased && !written.drops; }
 
   constexpr uint32_t dropout_threshold() const {
     return static_cast<uint32_t>(std::min(dropout * 0x1p32F, 0x1.fffffep31F));

@@ -1,6 +1,6 @@
 #include <cfloat>
 
-#include "snug/ops/attention/attention_sources.h"
+#include "snug/ops/attention/attention.h"
 #include "snug/ops/cuda/block_reduce.cuh"
 
 // A block makes 32 tokens and 64 features of a result, and meets the other side's tokens 32 at a time. Each warp has

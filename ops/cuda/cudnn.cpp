@@ -36,26 +36,21 @@ bool compiles_itself(const Descriptor& engine) {
   return std::count(habits.begin(), habits.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
 }
 
-void execute(cudnnHandle_t handle, const Descriptor& plan, std::vector<void*> addresses, void* workspace) {
+void execute(cudnnHandle_t handle, const Descriptor& plan, const Call& call) {
   std::vector<int64_t> ids;
-  for (int64_t id = 0; id < std::ssize(addresses); ++id) {
-    if (addresses[id]) ids.push_back(id);
+  std::vector<void*> addresses;
+  for (const auto* tensors : {&call.inputs, &call.outputs}) {
+    for (const Tensor& tensor : *tensors) {
+      ids.push_back(std::ssize(ids));
+      addresses.push_back(tensor.data);
+    }
   }
-  std::erase(addresses, nullptr);
   Descriptor memory(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   memory.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
-      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, std::vector{workspace})
+      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, std::vector<void*>{call.workspace.data()})
       .finalize();
   check(cudnnBackendExecute(handle, plan.raw(), memory.raw()), "launch a kernel");
-}
-
-void run_once(const Call& call, const EngineRun& run) {
-  std::vector<void*> addresses;
-  for (const auto* tensors : {&call.inputs, &call.outputs}) {
-    for (const Tensor& tensor : *tensors) addresses.push_back(tensor.data);
-  }
-  run(addresses, call.workspace.data());
 }
 
 // A kernel's name is "cudnn", the engine's number, and each knob's number and value.
@@ -91,20 +86,12 @@ class Engines final : public KernelSource {
   }
 
   Kernel build(const std::string& name, Bytes workspace) override {
-    // Compiling would cost about a second for each candidate, and again at every start.
-    EngineRun run = prepare(name, workspace, false);
-    return run ? [run](const Call& call) { run_once(call, run); } : Kernel();
-  }
-
-  EngineRun prepare(const std::string& name, Bytes workspace, bool may_compile) {
     if (!name.starts_with("cudnn ") || !graph()) return {};
     try {
-      const Descriptor plan = make_plan(name, may_compile);
+      const Descriptor plan = make_plan(name);
       const auto needed = plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64).at(0);
       if (needed > workspace) return {};
-      return [handle = handle(), plan](const std::vector<void*>& addresses, std::byte* scratch) {
-        execute(handle, plan, addresses, scratch);
-      };
+      return [handle = handle(), plan](const Call& call) { execute(handle, plan, call); };
     } catch (const Error&) {
       return {};
     }
@@ -124,7 +111,7 @@ class Engines final : public KernelSource {
     return supported_ ? &*graph_ : nullptr;
   }
 
-  Descriptor make_plan(const std::string& name, bool may_compile) const {
+  Descriptor make_plan(const std::string& name) const {
     std::istringstream numbers(name.substr(name.find(' ')));
     int64_t index = -1;
     numbers >> index;
@@ -133,7 +120,8 @@ class Engines final : public KernelSource {
         .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, {index})
         .finalize();
     if (!is_exact(engine, dtype_)) fail("the engine is not deterministic and exact");
-    if (compiles_itself(engine) && !may_compile) fail("the engine would have to be compiled");
+    // Compiling would cost about a second for each candidate, and again at every start.
+    if (compiles_itself(engine)) fail("the engine would have to be compiled");
 
     std::vector<Descriptor> knobs;
     int knob = 0;
@@ -226,15 +214,6 @@ Descriptor describe_tensor(int64_t id, const Shape& shape, int64_t pitch, DType 
 std::unique_ptr<KernelSource> cudnn_engines(Context& context, std::function<std::vector<Descriptor>()> operations,
                                             DType dtype, bool fallback) {
   return std::make_unique<Engines>(context, std::move(operations), dtype, fallback);
-}
-
-EngineRun compile_fusion(Context& context, std::function<std::vector<Descriptor>()> operations, DType dtype,
-                         Bytes workspace) {
-  Engines engines(context, std::move(operations), dtype, false);
-  for (const std::string& name : engines.candidates()) {
-    if (EngineRun run = engines.prepare(name, workspace, true)) return run;
-  }
-  return {};
 }
 
 }  // namespace snug::cuda

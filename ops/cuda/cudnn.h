@@ -70,12 +70,4 @@ Descriptor describe_tensor(int64_t id, const Shape& shape, int64_t pitch, DType 
 std::unique_ptr<KernelSource> cudnn_engines(Context& context, std::function<std::vector<Descriptor>()> operations,
                                             DType dtype, bool fallback);
 
-/// Runs an engine on the tensors whose ids number these addresses. A null address is an id that the graph lacks.
-using EngineRun = std::function<void(const std::vector<void*>& addresses, std::byte* workspace)>;
-
-/// cuDNN's first deterministic choice for a fusion, or nothing. Such engines compile themselves, so rivals are not
-/// timed.
-EngineRun compile_fusion(Context& context, std::function<std::vector<Descriptor>()> operations, DType dtype,
-                         Bytes workspace);
-
 }  // namespace snug::cuda

@@ -45,7 +45,6 @@ class GpuDevice final : public DeviceImpl {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, index), "describe the card");
     base_ = profile_for(describe(index, properties), options);
-    base_.cudnn_version = static_cast<int>(cudnnGetVersion());
     if (properties.integrated != 0) base_.link_bytes_per_second = 0;  // offloading would free nothing
     uuid_.assign(properties.uuid.bytes, sizeof(properties.uuid.bytes));
     const MemoryMeter meter(index);

@@ -67,17 +67,19 @@ class EmulatedAttention {
     return {inputs_.back().as<float>(), static_cast<size_t>(count)};
   }
 
+  int64_t stretch() const { return std::max<int64_t>(90, form_.keys * 3 / 8); }
+
   // Holes in some sequences, and stretches long enough to hide whole steps.
   void add_mask() {
     const std::span<float> mask = add_floats(form_.samples * form_.keys);
     for (int64_t i = 0; i < std::ssize(mask); ++i) {
       const bool hole = i / form_.keys % 2 == 1 && mask[i] < -1;
-      mask[i] = hole || (i + seed_ * 37) / 90 % 2 == 1 ? 0 : 1;
+      mask[i] = hole || (i + seed_ * 37) / stretch() % 2 == 1 ? 0 : 1;
     }
   }
   void add_segments() {
     const std::span<float> segments = add_floats(form_.samples * form_.keys);
-    for (int64_t i = 0; i < std::ssize(segments); ++i) segments[i] = static_cast<float>((i + seed_) / 75 % 3 - 1.0);
+    for (int64_t i = 0; i < std::ssize(segments); ++i) segments[i] = static_cast<float>((i + seed_) / (stretch() - 15) % 3 - 1.0);
   }
   // Also some whole rows that are hidden or swallowed.
   void add_bias() {
@@ -101,7 +103,9 @@ class EmulatedAttention {
   std::vector<Tensor> compare(const AttentionOp& op) {
     const Call emulated = call_of(op);
     for (const mma::Spec& spec : mma::specs_for(form_, op.pass, dtype_, architecture_)) {
-      const mma::Launch launch = mma::launch_for(spec, form_, emulated);
+      mma::Launch launch = mma::launch_for(spec, form_, emulated);
+      for (size_t i = 0; i < launch.tensors.size(); ++i)
+        std::memcpy(&launch.arguments.maps[i], &launch.tensors[i], sizeof(mma::TiledTensor));
       const mma::Emulation run =
           mma::emulate(spec, launch.blocks, memory_, seed_ % 3 == 1, [&] { mma::run_block(launch.arguments); });
       EXPECT_EQ(run.fault, "") << op.name();
@@ -136,11 +140,11 @@ class EmulatedAttention {
 };
 
 class EmulatedCard : public ::testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Architectures, EmulatedCard, ::testing::Values(75, 86), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Architectures, EmulatedCard, ::testing::Values(75, 86, 90), ::testing::PrintToStringParamName());
 
 TEST_P(EmulatedCard, AttentionMatchesTheCpuWithCrossedOptions) {
   const uint64_t count = setting("SNUG_ATTENTION_CASES", 16);
-  const uint64_t first = GetParam() == 75 ? count : 0;
+  const uint64_t first = GetParam() == 75 ? count : GetParam() == 90 ? 2 * count : 0;
   for (uint64_t seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const AttentionForm form = CrossedAttention(seed).form();
@@ -170,7 +174,7 @@ TEST_P(EmulatedCard, EveryHeadHasKernelsThatFitTheSharedMemory) {
     for (form.head_size = 8; form.head_size <= kWidestHead; form.head_size += 8) {
       for (const AttentionPass pass : {AttentionPass::forward, AttentionPass::gradient, AttentionPass::bias_gradient}) {
         for (const mma::Spec& spec : mma::specs_for(form, pass, DType::f16, GetParam()))
-          ASSERT_LE(spec.shared_bytes(), GetParam() == 75 ? 64_KiB : 99_KiB);
+          ASSERT_LE(spec.shared_bytes(), GetParam() == 75 ? 64_KiB : GetParam() == 90 ? 227_KiB : 99_KiB);
       }
     }
   }

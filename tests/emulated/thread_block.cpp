@@ -5,58 +5,14 @@
 #include <ucontext.h>
 
 #include <algorithm>
-#include <array>
-#include <csetjmp>
+#include <utility>
 
 #include "snug/runtime/cpu/convert.h"
+#include "tests/emulated/machine.h"
 
 namespace snug::mma {
 
 Spec emulated_spec;
-
-namespace {
-
-constexpr int kLanes = 32;
-
-enum class Meeting : uint8_t { warp, vote, shuffle, matrices, product, block, end };
-
-struct PendingCopy {
-  void* target;
-  std::array<std::byte, 16> bytes;
-};
-
-// What a lane hands to an instruction of its whole warp.
-struct Offer {
-  uint32_t word;
-  std::array<float, 8> a;
-  std::array<float, 4> b;
-};
-using Offers = std::array<Offer, kLanes>;
-
-// `swapcontext` makes a system call, so it only starts a thread. Later switches are jumps.
-struct Thread {
-  std::vector<std::byte> stack = std::vector<std::byte>(size_t{128} << 10);
-  std::jmp_buf paused{};
-  Meeting meeting = Meeting::end;
-  int meetings = 0;
-  std::vector<PendingCopy> copies;
-};
-
-struct Machine {
-  std::vector<Thread> threads = std::vector<Thread>(4 * kLanes);
-  std::jmp_buf host{};
-  int current = 0;
-  unsigned block = 0;
-  int warp_step = 1;
-  int first_warp = 0;
-  std::vector<std::byte> shared;
-  std::vector<std::span<std::byte>> memory;
-  std::function<void()> kernel;
-  // Two sets, as lane 0 offers to the next instruction before lane 31 has read this one's.
-  std::array<Offers, 2> offers{};
-  std::array<std::vector<float>, 2> halves;  // the value of each FP16 and BF16
-  Emulation result;
-};
 
 Machine& machine() {
   static Machine only;
@@ -67,34 +23,52 @@ void note_fault(const std::string& fault) {
   if (machine().result.fault.empty()) machine().result.fault = fault;
 }
 
+namespace {
+
+// The next warp that may run, or -1 when all have ended.
+int next_warp(int warp) {
+  Machine& m = machine();
+  for (int i = 0; i < spec().warps; ++i) {
+    warp = (warp + m.warp_step + spec().warps) % spec().warps;
+    if (m.stops[warp] == Meeting::pause) return warp;
+  }
+  if (std::ranges::count(m.stops, Meeting::end) == spec().warps) return -1;
+  if (std::ranges::count(m.stops, Meeting::block) < spec().warps) note_fault("a warp missed a barrier");
+  std::ranges::fill(m.stops, Meeting::pause);
+  return m.first_warp;
+}
+
+}  // namespace
+
 // NOLINTBEGIN(*-setjmp-longjmp): nothing is unwound, as each thread goes on where it paused
-// Pauses this thread until the others have come here too.
 void meet(Meeting meeting) {
   Machine& m = machine();
-  Thread& own = m.threads[m.current];
+  Thread& own = m.own();
   own.meeting = meeting;
   ++own.meetings;
-  const int warp = m.current / kLanes;
+  int warp = m.current / kLanes;
   if (meeting != m.threads[warp * kLanes].meeting) note_fault("a warp's lanes went different ways");
   std::jmp_buf* next = &m.host;
   if (m.current % kLanes < kLanes - 1) {
     next = &m.threads[++m.current].paused;
-  } else if (meeting < Meeting::block) {
-    next = &m.threads[m.current = warp * kLanes].paused;
   } else {
-    if (meeting != m.threads[m.first_warp * kLanes].meeting) note_fault("a warp missed a barrier");
-    const int next_warp = (warp + m.warp_step + spec().warps) % spec().warps;
-    m.current = next_warp * kLanes;
-    if (meeting == Meeting::block || next_warp != m.first_warp) next = &m.threads[m.current].paused;
+    if (meeting >= Meeting::pause) {
+      m.stops[warp] = meeting;
+      warp = next_warp(warp);
+    }
+    if (warp >= 0 && m.result.fault.empty()) next = &m.threads[m.current = warp * kLanes].paused;
   }
   if (_setjmp(own.paused) == 0) _longjmp(*next, 1);
 }
+
+namespace {
 
 void run_thread() {
   if (_setjmp(machine().threads[machine().current].paused) == 0) _longjmp(machine().host, 1);
   for (;;) {
     machine().kernel();
-    if (!machine().threads[machine().current].copies.empty()) note_fault("a copy was never waited for");
+    if (!machine().own().copies.empty()) note_fault("a copy was never waited for");
+    if (!machine().own().sums.empty()) note_fault("a product was never waited for");
     meet(Meeting::end);
   }
 }
@@ -113,18 +87,6 @@ void run_threads() {
   if (_setjmp(machine().host) == 0) _longjmp(machine().threads[machine().current].paused, 1);
 }
 // NOLINTEND(*-setjmp-longjmp)
-
-Offer& own_offer() {
-  Machine& m = machine();
-  return m.offers[m.threads[m.current].meetings % 2][m.current % kLanes];
-}
-
-const Offers& all_offers(Meeting meeting) {
-  Machine& m = machine();
-  const Offers& offers = m.offers[m.threads[m.current].meetings % 2];
-  meet(meeting);
-  return offers;
-}
 
 void* harmless_place(const std::string& fault) {
   alignas(16) static std::array<std::byte, 16> bytes;
@@ -157,6 +119,22 @@ void multiply(float* upper, float* lower, std::span<const uint32_t> a, std::span
 
 }  // namespace
 
+Offer& own_offer() { return machine().offers[machine().own().meetings % 2][machine().current % kLanes]; }
+
+const Offers& all_offers(Meeting meeting) {
+  const Offers& offers = machine().offers[machine().own().meetings % 2];
+  meet(meeting);
+  return offers;
+}
+
+PendingCopy pending_copy(int address, const void* source, size_t size) {
+  if (spec().turing) note_fault("Turing has no asynchronous copies");
+  PendingCopy copy{shared_place(address, size), size, {}};
+  if (source) std::memcpy(copy.bytes.data(), global_place(source, size), size);
+  std::memset(copy.target, 0xff, size);
+  return copy;
+}
+
 Emulation emulate(const Spec& spec, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
                   bool last_warp_first, const std::function<void()>& kernel) {
   Machine& m = machine();
@@ -175,8 +153,13 @@ Emulation emulate(const Spec& spec, int64_t blocks, const std::vector<std::span<
   for (m.block = 0; m.block < blocks && m.result.fault.empty(); ++m.block) {
     m.shared.assign(spec.shared_bytes(), std::byte{0xff});
     for (Thread& thread : m.threads) thread.meetings = 0;
+    m.stops.assign(spec.warps, Meeting::pause);
+    m.barriers.clear();
     m.current = m.first_warp * kLanes;
     run_threads();
+    for (const auto& [address, barrier] : m.barriers) {
+      if (!barrier.copies.empty()) note_fault("a tile was never waited for");
+    }
   }
   return m.result;
 }
@@ -222,17 +205,13 @@ void* shared_place(int address, size_t bytes) {
 }
 
 void start_copy(int address, const void* source, bool real) {
-  if (spec().turing) note_fault("Turing has no asynchronous copies");
-  PendingCopy copy{shared_place(address, 16), {}};
-  if (real) std::memcpy(copy.bytes.data(), global_place(source, 16), 16);
-  std::memset(copy.target, 0xff, 16);
-  machine().threads[thread_index()].copies.push_back(copy);
+  machine().own().copies.push_back(pending_copy(address, real ? source : nullptr, 16));
 }
 
+void start_word(int address, const void* source) { machine().own().copies.push_back(pending_copy(address, source, 4)); }
+
 void finish_copies() {
-  std::vector<PendingCopy>& copies = machine().threads[thread_index()].copies;
-  for (const PendingCopy& copy : copies) std::memcpy(copy.target, copy.bytes.data(), 16);
-  copies.clear();
+  for (const PendingCopy& copy : std::exchange(machine().own().copies, {})) copy.land();
 }
 
 // Lanes 8i to 8i + 7 name the rows of matrix i. Lane 4g + t gets row g's elements 2t and 2t + 1, or column g's.

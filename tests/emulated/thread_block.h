@@ -9,11 +9,12 @@
 
 #include "snug/ops/attention/mma/arguments.h"
 
-// A GPU's thread block on the CPU, in the place of ops/attention/mma/instructions.cuh. Fragments lie as in the PTX
-// manual.
+// A GPU's thread block on the CPU, in the place of the two files of instructions in ops/attention/mma. Fragments lie as
+// in the PTX manual.
 //
-// Each warp runs alone up to the next barrier, an asynchronous copy spoils its target until it is waited for, and
-// shared memory starts as NaN. So a missing barrier or wait gives a wrong result.
+// Each warp runs alone until it must wait for another, an asynchronous copy spoils its target until it is waited for, a
+// team's product gives its sums only then, and shared memory starts as NaN. So a missing barrier or wait gives a wrong
+// result.
 namespace snug::mma {
 
 struct Emulation {
@@ -35,6 +36,7 @@ extern Spec emulated_spec;
 inline const Spec& spec() { return emulated_spec; }
 
 int thread_index();
+inline int uniform(int number) { return number; }
 unsigned block_index();
 void sync_block();
 void sync_warp();
@@ -82,9 +84,28 @@ void store_shared(int address, const T& value) {
 }
 
 void start_copy(int address, const void* source, bool real);
+void start_word(int address, const void* source);
 void finish_copies();
 void load_matrices(uint32_t (&to)[4], int address, bool transposed);
 void multiply_16(float* upper, float* lower, const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 void multiply_8(float* upper, float* lower, uint32_t a0, uint32_t a1, uint32_t b);
+
+// Hopper's. A TensorMap holds a TiledTensor here.
+inline uint32_t in_window(int address) { return address; }
+inline bool elected() { return thread_index() % 32 == 0; }
+void make_barrier(int barrier, int arrivals);
+inline void publish_barriers() {}
+void arrive(int barrier);
+void expect_bytes(int barrier, int bytes);
+void expect_words(int barrier);
+void await_phase(int barrier, int parity);
+void start_tile(int address, const TensorMap& map, int feature, int head, int token, int sample, int barrier);
+inline void pin(float& /*sum*/) {}
+inline void pin(uint32_t& /*pair*/) {}
+inline void open_products() {}
+void close_products();
+void await_products(bool but_last);
+void start_product(float* upper, float* lower, int columns, uint32_t a, uint32_t b, bool adds);
+void start_product(float* upper, float* lower, int columns, const uint32_t (&a)[4], uint32_t b);
 
 }  // namespace snug::mma

@@ -86,8 +86,7 @@ GPU_KERNELS = [(0, "bf16", 3e-2), (0, "fp16", 4e-3), (86, "fp16", 4e-3), (75, "f
 )
 def test_crossed_options_match_pytorch(device: str, architecture: int, precision: str, tolerance: float) -> None:
     command = [str(word) for word in (BUILD / "tests" / "dump_op_cases", COUNT, device, architecture, precision)]
-    # cuDNN would draw another dropout.
-    lines = subprocess.check_output(command, text=True, env=os.environ | {"SNUG_OWN_KERNELS": "1"}).splitlines()
+    lines = subprocess.check_output(command, text=True).splitlines()
     assert len(lines) == COUNT
     for case in map(json.loads, lines):
         inputs, weights = (

@@ -16,9 +16,11 @@ constexpr Spec spec() {
   return s;
 }
 
-extern __shared__ __align__(128) char shared_memory[];
+extern __shared__ __align__(1024) char shared_memory[];
 
 SNUG_INLINE int thread_index() { return threadIdx.x; }
+/// For a number that is the same in all lanes. It tells the compiler so, which then keeps it once for the warp.
+SNUG_INLINE int uniform(int number) { return __shfl_sync(~0U, number, 0); }
 SNUG_INLINE unsigned block_index() { return blockIdx.x; }
 SNUG_INLINE void sync_block() { __syncthreads(); }
 SNUG_INLINE void sync_warp() { __syncwarp(); }
@@ -78,6 +80,10 @@ SNUG_INLINE void start_copy(int address, const void* source, bool real) {
                  "r"(real ? 16 : 0)
                  : "memory");
   }
+}
+SNUG_INLINE void start_word(int address, const void* source) {
+  if constexpr (!spec().turing)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(in_window(address)), "l"(source) : "memory");
 }
 SNUG_INLINE void finish_copies() {
   if constexpr (!spec().turing) asm volatile("cp.async.wait_all;" ::: "memory");

@@ -2,7 +2,7 @@
 
 #include "snug/ops/attention/mma/block.cuh"
 
-// Flash attention on `mma.sync`, for Turing and later. Each gradient computes the weights again, so that no sum is
+// Flash attention on tensor cores, for Turing and later. Each gradient computes the weights again, so that no sum is
 // shared between blocks.
 namespace snug::mma {
 
@@ -17,17 +17,16 @@ SNUG_INLINE float after_shift() { return spec().biased ? kLog2E : 1; }
 // The softmax runs along with the keys: when a query meets a larger score, what it has summed so far shrinks.
 SNUG_INLINE void attend(const Arguments& a) {
   Block block(a, place_of_block(a));
-  Dropout dropout(a, block.place);
   const float unit = before_shift(a);
   float largest[kMostRows] = {kLowestFloat, kLowestFloat, kLowestFloat, kLowestFloat};
   float sums[kMostRows] = {};  // of this lane's columns
   Sums y = zero_sums();
-  const auto take = [&](const Step& step, Scores& scores) {
+  const auto take = [&](const Step& step, Scores& scores, Scores& /*slopes*/) {
     SNUG_UNROLL
     for (int r = 0; r < lane_rows(); ++r) {
       float top = scores.at[r][0];
       SNUG_UNROLL
-      for (int c = 1; c < lane_scores(); ++c) top = fmaxf(top, scores.at[r][c]);
+      for (int c = 1; c < step.width / 4; ++c) top = fmaxf(top, scores.at[r][c]);
       const float larger = fmaxf(largest[r], row_largest(top) * unit);
       const float shrink = power_of_2((largest[r] - larger) * after_shift());
       largest[r] = larger;
@@ -35,15 +34,16 @@ SNUG_INLINE void attend(const Arguments& a) {
       SNUG_UNROLL
       for (int c = 0; c < lane_sums(); ++c) y.at[r][c] *= shrink;
     }
-    for_each_score([&](int r, int c) {
+    for_each_score(step.width, [&](int r, int c) {
       const float weight = power_of_2(fmaf(scores.at[r][c], unit, -largest[r]) * after_shift());
       sums[r] += weight;
-      scores.at[r][c] = dropout.keeps(step, r, c) ? weight : 0;
+      scores.at[r][c] = block.dropout.keeps(step, r, c) ? weight : 0;
     });
-    add_weighted(y, scores, step.matrix(1));
+    start_adding(y, scores, step.matrix(1), step.width);
+    await(y);
   };
   block.sweep(
-      block.visibility.block_range(block.place), dropout, [] {}, take);
+      block.visibility.block_range(block.place), [] {}, take);
 
   float factors[kMostRows] = {};
   SNUG_UNROLL
@@ -70,7 +70,7 @@ SNUG_INLINE float score_gradient(float weight, float slope, bool kept, const Que
 }
 
 // The four lanes of the query's row each take a quarter of dy . y.
-SNUG_INLINE QueryNote note_query(const Block& block, const Dropout& dropout, int r) {
+SNUG_INLINE QueryNote note_query(const Block& block, int r) {
   const Arguments& a = block.a;
   const int query = least(block.token(r), spec().queries - 1);
   const uint16_t* y = result_rows(a.y, block.place).at(query);
@@ -87,29 +87,28 @@ SNUG_INLINE QueryNote note_query(const Block& block, const Dropout& dropout, int
   }
   const int64_t row = query_row(block.place, query);
   return {load_global(a.log_sums + row) * kLog2E, row_sum(delta) * a.kept_share,
-          spec().biased ? load_global(a.peaks + row) : 0, dropout.row_draw(r)};
+          spec().biased ? load_global(a.peaks + row) : 0, block.dropout.row_draw(r)};
 }
 
 // Calls `work(step, the scores' gradients)` for a block of queries.
 template <typename Work>
 SNUG_INLINE void sweep_score_gradients(Block& block, Interval keys, const Work& work) {
   const Arguments& a = block.a;
-  Dropout dropout(a, block.place);
   QueryNote queries[kMostRows];
   const auto note_queries = [&] {
     SNUG_UNROLL
-    for (int r = 0; r < lane_rows(); ++r) queries[r] = note_query(block, dropout, r);
+    for (int r = 0; r < lane_rows(); ++r) queries[r] = note_query(block, r);
     SNUG_UNROLL
     for (int r = 0; r < lane_rows(); ++r) {
       if (spec().job == Job::query_gradient && column_of(0) == 0 && block.token(r) < spec().queries)
         store_global(a.notes + query_row(block.place, block.token(r)), queries[r]);
     }
   };
-  block.sweep(keys, dropout, note_queries, [&](const Step& step, Scores& scores) {
-    const Scores slopes = block.slope_factor.dots(step.matrix(1));
-    for_each_score([&](int r, int c) {
-      const float weight = weight_of(a, scores.at[r][c], queries[r]);
-      scores.at[r][c] = score_gradient(weight, slopes.at[r][c], dropout.keeps(step, r, c), queries[r]);
+  block.sweep(keys, note_queries, [&](const Step& step, Scores& scores, Scores& slopes) {
+    for_each_score(step.width, [&](int r, int c) { scores.at[r][c] = weight_of(a, scores.at[r][c], queries[r]); });
+    await(slopes, step.width);
+    for_each_score(step.width, [&](int r, int c) {
+      scores.at[r][c] = score_gradient(scores.at[r][c], slopes.at[r][c], block.dropout.keeps(step, r, c), queries[r]);
     });
     work(step, scores);
   });
@@ -120,7 +119,10 @@ SNUG_INLINE void differentiate_queries(const Arguments& a) {
   const Interval keys = block.visibility.block_range(block.place);
   Sums dq = zero_sums();
   sweep_score_gradients(
-      block, keys, [&](const Step& step, const Scores& gradients) { add_weighted(dq, gradients, step.matrix(0)); });
+      block, keys, [&](const Step& step, const Scores& gradients) {
+ start_adding(dq, gradients, step.matrix(0), step.width);
+ await(dq);
+ });
   block.store(query_rows(a.dq, block.place), dq, a.scale * a.kept_scale);
 }
 
@@ -133,7 +135,7 @@ SNUG_INLINE void differentiate_bias(const Arguments& a) {
   const int row = block_index() % parts / across * spec().own_tokens();
   const int column = block_index() % across * spec().step;
   Scores sums;
-  for_each_score([&](int r, int c) { sums.at[r][c] = 0; });
+  for_each_score(spec().step, [&](int r, int c) { sums.at[r][c] = 0; });
   for (int64_t index = tiling.first_term(task); index < tiling.summed.product(); index += tiling.slices) {
     const BiasTiling::Term term = tiling.term(task, index);
     const Place place{static_cast<int>(term.head.sample), static_cast<int>(term.head.index),
@@ -145,13 +147,13 @@ SNUG_INLINE void differentiate_bias(const Arguments& a) {
     Block block(a, place);
     sweep_score_gradients(block, {key, key}, [&](const Step&, const Scores& gradients) {
       // Another term may have a real query in a row that this one lacks.
-      for_each_score([&](int r, int c) { sums.at[r][c] += block.token(r) < spec().queries ? gradients.at[r][c] : 0; });
+      for_each_score(spec().step, [&](int r, int c) { sums.at[r][c] += block.token(r) < spec().queries ? gradients.at[r][c] : 0; });
     });
   }
   const int64_t corner = tiling.target(task, 0, 0);
   const auto rows = static_cast<int>(tiling.rows - corner / tiling.columns % tiling.rows);
   const auto columns = static_cast<int>(tiling.columns - corner % tiling.columns);
-  for_each_score([&](int r, int c) {
+  for_each_score(spec().step, [&](int r, int c) {
     const int i = row + warp_row() + row_of(r);
     const int j = column + column_of(c);
     if (i < rows && j < columns)
@@ -167,27 +169,24 @@ SNUG_INLINE void differentiate_keys(const Arguments& a) {
   const Interval queries = block.visibility.block_range(block.place);
   Sums dk = zero_sums();
   Sums dv = zero_sums();
-  for (int left = spec().sharing;; ++block.place.head) {
-    Dropout dropout(a, block.place);
-    const auto take = [&](const Step& step, Scores& scores) {
-      Scores slopes;
-      if (makes_dk) slopes = block.slope_factor.dots(step.matrix(1));
-      for_each_score([&](int r, int c) {
-        const QueryNote query{step.note<float>(spec().sum_word(), c), step.note<float>(spec().delta_word(), c),
-                              spec().biased ? step.note<float>(spec().peak_word(), c) : 0, 0};
-        const float weight = weight_of(a, scores.at[r][c], query);
-        const bool kept = dropout.keeps(step, r, c);
-        if (makes_dk) slopes.at[r][c] = score_gradient(weight, slopes.at[r][c], kept, query);
-        scores.at[r][c] = kept ? weight : 0;
-      });
-      if (makes_dv) add_weighted(dv, scores, step.matrix(1));
-      if (makes_dk) add_weighted(dk, slopes, step.matrix(0));
+  const auto take = [&](const Step& step, Scores& scores, Scores& slopes) {
+    const auto query = [&](int c) {
+      return QueryNote{step.note<float>(spec().sum_word(), c), step.note<float>(spec().delta_word(), c),
+                       spec().biased ? step.note<float>(spec().peak_word(), c) : 0, 0};
     };
-    block.sweep(
-        queries, dropout, [] {}, take);
-    if (--left == 0) break;
-    sync_block();
-  }
+    for_each_score(step.width, [&](int r, int c) { scores.at[r][c] = weight_of(a, scores.at[r][c], query(c)); });
+    if (makes_dk) await(slopes, step.width);
+    for_each_score(step.width, [&](int r, int c) {
+      const bool kept = block.dropout.keeps(step, r, c);
+      if (makes_dk) slopes.at[r][c] = score_gradient(scores.at[r][c], slopes.at[r][c], kept, query(c));
+      if (!kept) scores.at[r][c] = 0;
+    });
+    if (makes_dv) start_adding(dv, scores, step.matrix(1), step.width);
+    if (makes_dk) start_adding(dk, slopes, step.matrix(0), step.width);
+    if (makes_dv) await(dv);
+    if (makes_dk) await(dk);
+  };
+  block.sweep(queries, [] {}, take);
   if (makes_dk) block.store(key_rows(a.dk, block.place), dk, a.scale * a.kept_scale);
   if (makes_dv) block.store(key_rows(a.dv, block.place), dv, a.kept_scale);
 }

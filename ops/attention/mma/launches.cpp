@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "snug/runtime/fail.h"
+#include "snug/ops/attention/mma/tilings.h"
 
 namespace snug::mma {
 namespace {
@@ -16,71 +16,6 @@ static_assert(sizeof(QueryNote) == kAttentionRowBytes);
 constexpr const char* kKernelText =
 #include <mma_attention.inc>
     ;
-
-// The most that a block may take on every card of this kind.
-constexpr Bytes shared_limit(bool turing) { return turing ? 64_KiB : 99_KiB; }
-
-// An estimate of what a thread needs. At the limit, the compiler may still keep a few words in memory.
-int registers_for(const Spec& s) {
-  const int factors = s.needs_slopes() ? 2 : 1;
-  const int sums =
-      s.job == Job::bias_gradient ? s.step / 2 : (s.job == Job::key_and_value_gradient ? 16 : 8) * s.slabs();
-  const int scores = factors * s.step / 2;
-  const int held = s.holds ? factors * 4 * s.slabs() : 4;
-  const int by_row = (s.owns_keys() ? 0 : 4) + (s.tagged() ? 2 : 0) + (s.drops ? 2 : 0) + (s.biased ? 6 : 0);
-  const int options = (s.masked ? 6 : 0) + (s.segmented ? 8 : 0) + (s.drops ? 8 : 0) + (s.written_dropout ? 16 : 0) +
-                      (s.biased ? 12 + s.step / 4 : 0);
-  const int others = 48 + (s.row_bytes() > 128 ? 4 : 0) + (s.turing ? 12 : 0) + (s.job == Job::bias_gradient ? 24 : 0);
-  return s.tiles * (sums + scores + held + by_row) + 8 * s.chunks_ahead() + options + others;
-}
-
-// Whether tiles of `size` pad these tokens little more than tiles of half that size do.
-bool fills(int64_t tokens, int size) { return 10 * round_up(tokens, size) <= 11 * round_up(tokens, size / 2); }
-
-// The first tiling that fits. Each operand that a warp reads from shared memory should serve as many products as it
-// can, so two tiles come before one. Four warps leave room for a second block, which multiplies while the first is at
-// its softmax.
-Spec tiled(Spec spec) {
-  struct Tiling {
-    int warps, tiles, step;
-    bool holds;
-  };
-  constexpr std::array<Tiling, 10> kTilings{{{4, 2, 64, true},
-                                             {4, 2, 64, false},
-                                             {4, 2, 32, true},
-                                             {4, 2, 32, false},
-                                             {4, 1, 64, true},
-                                             {4, 1, 32, true},
-                                             {4, 1, 64, false},
-                                             {4, 1, 32, false},
-                                             {4, 1, 16, false},
-                                             {2, 1, 16, false}}};
-  constexpr int kMostRegisters = 255;
-  constexpr int kRegisterFile = 65536;
-  const bool one_step = spec.job == Job::bias_gradient;
-  for (const bool prefetches : {spec.turing, false}) {
-    for (const Tiling& tiling : kTilings) {
-      if (tiling.tiles > 1 && (one_step || !fills(spec.own_count(), 128))) continue;
-      if ((tiling.step > 32 && !fills(spec.other_count(), 64)) || (tiling.holds && one_step)) continue;
-      spec.warps = tiling.warps;
-      spec.tiles = tiling.tiles;
-      spec.step = tiling.step;
-      spec.holds = tiling.holds;
-      spec.prefetches = prefetches;
-      const int registers = registers_for(spec);
-      const bool leanest = spec.step == 16 && !prefetches;
-      if ((registers > kMostRegisters && !leanest) || spec.shared_bytes() > shared_limit(spec.turing)) continue;
-      if (spec.chunks_ahead() > kMostChunksAhead) continue;
-      // On Turing a second block must fit within the same limit, which narrow heads allow.
-      if (spec.turing && spec.step > 16 && spec.row_bytes() <= 128 && spec.shared_bytes() > shared_limit(true) / 2)
-        continue;
-      spec.resident_blocks =
-          std::clamp(kRegisterFile / (spec.threads() * static_cast<int>(round_up(registers, 8))), 1, 4);
-      return spec;
-    }
-  }
-  fail("attention has no tiling for heads of {}", spec.head_size);
-}
 
 uint16_t* halves(const TokenRows& rows) { return reinterpret_cast<uint16_t*>(rows.data); }
 
@@ -112,18 +47,19 @@ std::string obstacle(const AttentionForm& form, DType dtype, int architecture) {
 }
 
 std::vector<Spec> specs_for(const AttentionForm& form, AttentionPass pass, DType dtype, int architecture) {
+  const bool turing = architecture < 80;
   const auto spec = [&](Job job) {
-    return tiled(
-        {.job = job,
+    return tiled({.job = job,
          .bf16 = dtype == DType::bf16,
-         .turing = architecture<
-             80, .head_size = static_cast<int>(form.head_size), .sequences = static_cast<int>(form.sequences),
+         .turing = turing,
+         .hopper = architecture == 90 && job != Job::bias_gradient,
+         .head_size = static_cast<int>(form.head_size), .sequences = static_cast<int>(form.sequences),
              .heads = static_cast<int>(form.heads), .sharing = static_cast<int>(form.sharing),
              .queries = static_cast<int>(form.queries), .keys = static_cast<int>(form.keys),
              .behind = static_cast<int>(form.behind()), .ahead = static_cast<int>(form.ahead()),
              .query_bias_stride = static_cast<int>(form.bias.strides().query),
              .key_bias_stride = static_cast<int>(form.bias.strides().key), .packed = form.packed, .masked = form.masked,
-             .segmented = form.segmented, .biased = form.biased, .drops = form.dropout> 0,
+             .segmented = form.segmented, .biased = form.biased, .drops = form.dropout > 0,
          .written_dropout = form.written.drops,
          .fills = form.written.fills});
   };
@@ -164,17 +100,24 @@ Launch launch_for(const Spec& spec, const AttentionForm& form, const Call& call)
     const Bytes swept = 4 * form.head_size * (spec.owns_keys() ? form.queries * form.sharing : form.keys);
     a.cohort = static_cast<int>(std::clamp<int64_t>(kCohortBytes / swept, 1, heads));
   }
-  return {a, heads * ceil_div(spec.own_count(), spec.own_tokens())};
+  Launch launch{a, heads * ceil_div(spec.own_count(), spec.own_tokens())};
+  if (!spec.hopper) return launch;
+  const auto tensor = [&](const TokenRows& rows, bool of_keys) {
+    return TiledTensor{rows, form.samples, of_keys ? form.key_heads() : form.heads, form.head_size,
+                       of_keys == spec.owns_keys() ? spec.own_tokens() : spec.step};
+  };
+  launch.tensors = {tensor(data.q, false), tensor(data.dy, false), tensor(data.k, true), tensor(data.v, true)};
+  return launch;
 }
 
 std::string source_of(const Spec& s) {
   std::string fields = fmt::format("s.job = Job({});", static_cast<int>(s.job));
 #define SNUG_SET(name) fields += fmt::format(" s." #name " = {};", s.name)
-  SNUG_SET(bf16), SNUG_SET(turing), SNUG_SET(head_size), SNUG_SET(sequences), SNUG_SET(heads), SNUG_SET(sharing);
+  SNUG_SET(bf16), SNUG_SET(turing), SNUG_SET(hopper), SNUG_SET(head_size), SNUG_SET(sequences), SNUG_SET(heads), SNUG_SET(sharing);
   SNUG_SET(queries), SNUG_SET(keys), SNUG_SET(behind), SNUG_SET(ahead), SNUG_SET(query_bias_stride);
   SNUG_SET(key_bias_stride), SNUG_SET(packed), SNUG_SET(masked), SNUG_SET(segmented), SNUG_SET(biased);
   SNUG_SET(drops), SNUG_SET(written_dropout), SNUG_SET(fills), SNUG_SET(warps), SNUG_SET(tiles), SNUG_SET(step);
-  SNUG_SET(holds), SNUG_SET(prefetches);
+  SNUG_SET(narrow_step), SNUG_SET(holds), SNUG_SET(stages), SNUG_SET(ahead_steps), SNUG_SET(prefetches);
 #undef SNUG_SET
   return fmt::format(
       R"(using uint8_t = unsigned char;
@@ -183,6 +126,7 @@ using int32_t = int;
 using uint32_t = unsigned;
 using int64_t = long long;
 using uint64_t = unsigned long long;
+#define SNUG_HALF "{}"
 #define SNUG_FILL_SPEC {}
 {}
 static_assert(sizeof(snug::mma::Arguments) == {} && snug::mma::spec().shared_bytes() == {});
@@ -190,7 +134,7 @@ extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ 
   snug::mma::run_block(arguments);
 }}
 )",
-      fields, kKernelText, sizeof(Arguments), s.shared_bytes(), s.threads(), s.resident_blocks, kKernelName);
+      s.bf16 ? "bf16" : "f16", fields, kKernelText, sizeof(Arguments), s.shared_bytes(), s.threads(), s.resident_blocks, kKernelName);
 }
 
 }  // namespace snug::mma

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
 #include "snug/ops/attention/attention.h"
 #include "snug/ops/attention/mma/arguments.h"
 
-// The host's side of attention on `mma.sync`. It follows from the form and the card alone, and needs no GPU.
+// The host's side of attention on tensor cores. It follows from the form and the card alone, and needs no GPU.
 namespace snug::mma {
 
 /// Why these kernels do not take it, or empty.
@@ -18,9 +19,20 @@ inline constexpr int64_t kWidestForBothSums = 128;
 /// The kernels of one op, in order.
 std::vector<Spec> specs_for(const AttentionForm& form, AttentionPass pass, DType dtype, int architecture);
 
+/// What a TensorMap describes: 16-bit numbers, of which a tile has 64 features of one head for so many tokens.
+struct TiledTensor {
+  TokenRows rows;
+  int64_t samples = 0;
+  int64_t heads = 0;
+  int64_t head_size = 0;
+  int tile_tokens = 0;
+};
+
 struct Launch {
   Arguments arguments;
   int64_t blocks = 0;
+  /// The caller fills in the arguments' map for each of these that has data.
+  std::array<TiledTensor, 4> tensors{};
 };
 Launch launch_for(const Spec& spec, const AttentionForm& form, const Call& call);
 

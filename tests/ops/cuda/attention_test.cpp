@@ -78,10 +78,10 @@ TEST(AttentionKernels, NoCardIsSlowAtTheUsualShapes) {
 // Needs no GPU. A kernel takes half a second, so each form is compiled for one card.
 TEST(AttentionKernels, NvrtcCompilesThemWithTheirArraysInRegisters) {
   const std::vector<AttentionForm> usual = usual_forms();
-  std::vector<AttentionForm> forms{usual[0], usual[5]};
+  std::vector<AttentionForm> forms{usual[0], usual[5], usual[2]};
   for (uint64_t seed = 0; seed < setting("SNUG_ATTENTION_CASES", 0); ++seed)
     forms.push_back(CrossedAttention(seed).form());
-  forms[0].masked = forms[0].segmented = true;
+  forms[0].masked = forms[0].segmented = forms[2].segmented = true;
   forms[0].dropout = forms[1].dropout = 0.1F;
   forms[1].written = {.drops = true, .fills = true};
   for (size_t i = 0; i < forms.size(); ++i) {
@@ -111,11 +111,9 @@ TEST(AttentionKernels, CudaMatchesItsCpuTwinAndItselfWithCrossedOptions) {
       if (precision == Precision::bf16 && !DeviceImpl::of(gpu).profile().runs_bf16()) continue;
       const Tensors results = OpRun(op, gpu, precision).results(op.batch);
       expect_close(OpRun(op, gpu, precision).results(op.batch), results, 0);
-      // cuDNN draws another dropout. Where a query sees one key, its scores' gradients are only rounding.
-      if (crossed.dropout > 0 && suits_cudnn(crossed.form(), DType::f16, DeviceImpl::of(gpu).profile().architecture))
-        continue;
       Tensors expected = OpRun(op, open_device("cpu"), precision).results(op.batch);
       const double tolerance = precision == Precision::fp32 ? 1e-4 : precision == Precision::fp16 ? 4e-3 : 3e-2;
+      // Where a query sees one key, its scores' gradients are only rounding.
       const bool one_key = crossed.keys == 1 || (crossed.queries == 1 && crossed.causal);
       if (one_key) {
         EXPECT_LT(relative_error(results.at("y"), expected.at("y")), tolerance);
