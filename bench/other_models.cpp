@@ -1,7 +1,9 @@
-// The command with three models that snug does not ship, written as a user would. other_models.py has their twins.
+// The command with four models that snug does not ship, written as a user would. other_models.py and torchvision have
+// their twins.
 #include <snug/snug.h>
 
 #include <string>
+#include <vector>
 
 namespace {
 
@@ -56,6 +58,85 @@ Value mixer(const Scope& s, Value x, int64_t classes) {
   return linear(s / "head", mean(layer_norm(s / "norm", x), {1}), {.features = classes});
 }
 
+constexpr int64_t kWindow = 7;
+constexpr int64_t kInWindow = kWindow * kWindow;
+
+// [heads, 49, 49]: a trained number for each head and each offset from one token of a window to another.
+Value offset_bias(const Scope& s, int64_t heads) {
+  constexpr int64_t kOffsets = 2 * kWindow - 1;
+  std::vector<float> places;
+  for (int64_t i = 0; i < heads * kInWindow * kInWindow; ++i) {
+    const int64_t query = i / kInWindow % kInWindow;
+    const int64_t key = i % kInWindow;
+    const int64_t down = query / kWindow - key / kWindow + kWindow - 1;
+    const int64_t across = query % kWindow - key % kWindow + kWindow - 1;
+    const int64_t head = i / (kInWindow * kInWindow);
+    places.push_back(static_cast<float>((down * kOffsets + across) * heads + head));
+  }
+  const Value table = s.parameter("relative_position_bias_table", {kOffsets * kOffsets, heads}, Init::normal(0.02F));
+  return gather(reshape(table, {kOffsets * kOffsets * heads}), 0, s.constant({heads, kInWindow, kInWindow}, places));
+}
+
+// [windows, 1, 49, 49]: it keeps apart the tokens that rolling has brought together from opposite edges.
+Value seam_bias(const Scope& s, int64_t count, int64_t shift) {
+  const auto wrapped = [&](int64_t window, int64_t place) { return window == count - 1 && place >= kWindow - shift; };
+  const auto zone = [&](int64_t window, int64_t token) {
+    return std::pair{wrapped(window / count, token / kWindow), wrapped(window % count, token % kWindow)};
+  };
+  std::vector<float> bias;
+  for (int64_t window = 0; window < count * count; ++window) {
+    for (int64_t i = 0; i < kInWindow * kInWindow; ++i)
+      bias.push_back(zone(window, i / kInWindow) == zone(window, i % kInWindow) ? 0 : -100);
+  }
+  return s.constant({count * count, 1, kInWindow, kInWindow}, bias);
+}
+
+// x is [N, side, side, features].
+Value window_attention(const Scope& s, Value x, bool shifted) {
+  const Shape shape = x.shape();
+  const int64_t count = shape[1] / kWindow;
+  const int64_t width = shape[3];
+  const int64_t heads = width / 32;
+  const int64_t shift = shifted && count > 1 ? kWindow / 2 : 0;
+  const auto rolled = [](Value v, int64_t by) { return by == 0 ? v : roll(roll(v, by, 1), by, 2); };
+  x = transpose(reshape(rolled(x, -shift), {-1, count, kWindow, count, kWindow * width}), 2, 3);
+  const Value qkv = linear(s / "qkv", reshape(x, {-1, count * count, kInWindow, width}), {.features = 3 * width});
+  const auto third = [&](int64_t i) { return slice(qkv, 3, i * width, (i + 1) * width); };
+  const Value bias = shift > 0 ? offset_bias(s, heads) + seam_bias(s, count, shift) : offset_bias(s, heads);
+  x = linear(s / "proj", attention(s, third(0), third(1), third(2), {.heads = heads, .bias = bias}),
+             {.features = width});
+  return rolled(reshape(transpose(reshape(x, {-1, count, count, kWindow, kWindow * width}), 2, 3), shape), shift);
+}
+
+// torchvision's Swin-T, with its stochastic depth, for sides that are multiples of 224.
+Value swin_t(const Scope& s, Value x, int64_t classes) {
+  const auto sometimes = [](const Scope& branch, Value y, double rate) {
+    if (!branch.training() || rate == 0) return y;
+    return y * cast((rand(branch / "keep", {1, 1, 1}) >= rate) * (1 / (1 - rate)), y.dtype());
+  };
+  x = conv2d(s / "stem", x, {.channels = 96, .kernel = 4, .stride = 4, .bias = true});
+  x = layer_norm(s / "stem_norm", permute(x, {0, 2, 3, 1}));
+  for (int i = 0; i < 12; ++i) {
+    const Scope b = s / i;
+    if (i == 2 || i == 4 || i == 10) {
+      const int64_t side = x.shape()[1] / 2;
+      const int64_t width = 2 * x.shape()[3];
+      x = reshape(transpose(reshape(x, {-1, side, 2, side, width}), 2, 3), {-1, side, side, 2 * width});
+      x = linear(b / "reduction", layer_norm(b / "merged_norm", x), {.features = width, .bias = false});
+    }
+    const int64_t width = x.shape()[3];
+    const double rate = 0.2 * i / 11;
+    x = x + sometimes(b / "attn", window_attention(b / "attn", layer_norm(b / "norm1", x), i % 2 == 1), rate);
+    const Value hidden = gelu(linear(b / "fc1", layer_norm(b / "norm2", x), {.features = 4 * width}));
+    x = x + sometimes(b / "mlp", linear(b / "fc2", hidden, {.features = width}), rate);
+  }
+  return linear(s / "head", mean(layer_norm(s / "norm", x), {1, 2}), {.features = classes});
+}
+
+Shape signal_of(int64_t size) { return {1, size}; }
+Shape picture_of(int64_t size) { return {3, size, size}; }
+Shape clip_of(int64_t size) { return {3, 16, size, size}; }
+
 NamedModel named(const std::string& name, Value (*network)(const Scope&, Value, int64_t),
                  Shape (*sample)(int64_t size)) {
   return {name, [=](const ModelSettings& m) {
@@ -67,15 +148,6 @@ NamedModel named(const std::string& name, Value (*network)(const Scope&, Value, 
 
 int main(int argc, char** argv) {
   return run_command(argc, argv,
-                     {.models = {named("wavenet", wavenet,
-                                       [](int64_t size) {
-                                         return Shape{1, size};
-                                       }),
-                                 named("r3d_18", r3d_18,
-                                       [](int64_t size) {
-                                         return Shape{3, 16, size, size};
-                                       }),
-                                 named("mixer", mixer, [](int64_t size) {
-                                   return Shape{3, size, size};
-                                 })}});
+                     {.models = {named("wavenet", wavenet, signal_of), named("r3d_18", r3d_18, clip_of),
+                                 named("mixer", mixer, picture_of), named("swin_t", swin_t, picture_of)}});
 }

@@ -12,7 +12,7 @@ struct DeviceProfile {
   std::string description;
   Bytes total_bytes = 0;
   Bytes free_bytes = 0;
-  int architecture = 0;   // a GPU's, as 10 * major + minor
+  int architecture = 0;  // a GPU's, as 10 * major + minor
 
   Bytes overhead_bytes = 0;  // what snug holds outside the arena: context, library code, threads
   Bytes overhead_bytes_per_launch = 0;

@@ -44,7 +44,9 @@ Efficiency AttentionOp::efficiency(Types inputs, const DeviceProfile& device) co
   if (!device.gpu) return {.of_arithmetic = 0.45};  // the softmax takes the rest
   const DType dtype = inputs[0].dtype;
   const std::string obstacle = mma::obstacle(form, dtype, device.architecture);
-  if (obstacle.empty()) return {.of_bandwidth = 0.7, .of_arithmetic = flops() / device.fp16_flops_per_second / tensor_core_seconds(form, pass, device)};
+  if (obstacle.empty())
+    return {.of_bandwidth = 0.7,
+            .of_arithmetic = flops() / device.fp16_flops_per_second / tensor_core_seconds(form, pass, device)};
   // The plain kernel computes in FP32 whatever the type, which on an H100 is about 35 times slower than tensor cores.
   constexpr double kOfFp32 = 0.21;
   const double rates = is_half(dtype) ? device.fp32_flops_per_second / device.fp16_flops_per_second : 1;

@@ -20,8 +20,8 @@ mma::TensorMap tensor_map(const mma::TiledTensor& tensor) {
   const std::array<cuuint32_t, 4> every_one{1, 1, 1, 1};
   CUtensorMap map;
   const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(), rows.data, extents.data(), strides.data(), tile.data(),
-             every_one.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(), rows.data, extents.data(), strides.data(),
+             tile.data(), every_one.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) fail("CUDA failed to describe attention's operand: error {}", static_cast<int>(status));
   return std::bit_cast<mma::TensorMap>(map);

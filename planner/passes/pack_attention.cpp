@@ -42,7 +42,11 @@ Value common_source(const Node& node, AttentionForm& form) {
 
 // Makes such a tensor with one product, where they are three linear layers of one input.
 Value merged_projections(const Node& node, AttentionForm& form, const Readers& readers) {
-  std::vector<std::vector<Value>> operands;  // by place, and then by layer
+  const std::array starts{int64_t{0}, form.features(), form.features() + form.key_features()};
+  Value x;
+  std::vector<Value> weights;
+  std::vector<Value> biases;  // the keys often have none
+  std::vector<Stretch> biased;
   const MatrixProduct* layer = nullptr;
   for (int i = 0; i < 3; ++i) {
     const Value result = behind_views(node.inputs[i]);
@@ -51,17 +55,20 @@ Value merged_projections(const Node& node, AttentionForm& form, const Readers& r
       return {};
     if (!readers.only_one(node.inputs[i]) || !readers.only_one(result)) return {};
     const std::vector<Value>& inputs = Graph::of(result).producer(result)->inputs;
-    if (i > 0 && (inputs.size() != operands.size() || inputs[0] != operands[0][0])) return {};
-    operands.resize(inputs.size());
-    for (size_t place = 0; place < inputs.size(); ++place) operands[place].push_back(inputs[place]);
+    if (layer->form.adds || (i > 0 && inputs[0] != x)) return {};
+    x = inputs[0];
+    weights.push_back(inputs[1]);
+    if (!layer->form.biased) continue;
+    biases.push_back(inputs[2]);
+    biased.push_back({starts[i], layer->form.columns});
   }
   ProductForm wide = layer->form;
   TensorType result = layer->result;
   result.shape.back() = wide.columns = form.features() + 2 * form.key_features();
-  std::vector inputs{operands[0][0]};
-  for (const std::vector<Value>& parts : std::span(operands).subspan(1))
-    inputs.push_back(emit(end_to_end(types_of(parts), 0), parts, node.scope));
-  form.starts = {0, form.features(), form.features() + form.key_features()};
+  wide.biased = !biases.empty();
+  std::vector inputs{x, emit(end_to_end(types_of(weights), 0), weights, node.scope)};
+  if (wide.biased) inputs.push_back(emit(Concat(0, wide.columns, biased), biases, node.scope));
+  form.starts = starts;
   return emit(MatrixProduct(wide, result, layer->name()), inputs, node.scope);
 }
 

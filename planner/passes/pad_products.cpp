@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <vector>
 
+#include "snug/ops/conv/convolution.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/loss/cross_entropy.h"
 #include "snug/ops/move/concat.h"
@@ -29,19 +31,21 @@ Value padded_stack(Value stack, const Size2& from, const Size2& to, const std::s
   return reshaped(padded(padded(stack, 0, to.width, scope), 1, to.height, scope), shape, scope);
 }
 
-std::vector<Value> pad_product(const Node& node, const MatrixProduct& product, int64_t batch) {
-  // Judged on the whole batch, so that the split has no say. A smaller one takes less time than the launches that pad
-  // it.
+// Judged on the whole batch, so that the split has no say. A smaller one takes less time than the launches that pad it.
+bool is_worth_padding(const Node& node, int64_t batch) {
   constexpr double kLeastFlops = 1 << 27;
+  const Value result = node.outputs[0];
+  const bool per_sample = samples_of(result) == Samples::leading_axis;
+  const double splits = static_cast<double>(batch) / static_cast<double>(Graph::of(result).settings.samples);
+  return is_half(result.dtype()) && node.op->flops() * (per_sample ? splits : 1) >= kLeastFlops;
+}
+
+std::vector<Value> pad_product(const Node& node, const MatrixProduct& product) {
   const ProductForm& from = product.form;
-  const Graph& graph = Graph::of(node.inputs[0]);
-  const bool per_sample = samples_of(node.outputs[0]) == Samples::leading_axis;
-  const double flops =
-      from.flops() * (per_sample ? static_cast<double>(batch) / static_cast<double>(graph.settings.samples) : 1);
   ProductForm to = from;
   to.columns = round_up(from.columns, kRowAlignment);
   to.depth = round_up(from.depth, kRowAlignment);
-  if (!is_half(product.result.dtype) || from.left_transposed || from.adds || flops < kLeastFlops) return {};
+  if (from.left_transposed || from.adds) return {};
   if (to.columns == from.columns && to.depth == from.depth) return {};
 
   const auto stored = [](const ProductForm& f) {
@@ -54,6 +58,26 @@ std::vector<Value> pad_product(const Node& node, const MatrixProduct& product, i
   result.shape.back() = to.columns;
   const Value wide = emit(MatrixProduct(to, result, product.name()), inputs, node.scope);
   return {to.columns == from.columns ? wide : emit(Section(result.rank() - 1, {0, from.columns}), {wide}, node.scope)};
+}
+
+// cuDNN pads any other convolution itself. One with few channels waits for memory, and a copy would only add to that.
+std::vector<Value> pad_convolution(const Node& node, const Convolution& convolution) {
+  constexpr int64_t kFewChannels = 32;
+  const ConvShape& from = convolution.shape;
+  ConvShape to = from;
+  to.input_channels = round_up(from.input_channels, kRowAlignment);
+  to.output_channels = round_up(from.output_channels, kRowAlignment);
+  if (convolution.pass != Convolution::Pass::forward || !from.pointwise() ||
+      std::min(from.input_channels, from.output_channels) < kFewChannels ||
+      (to.input_channels == from.input_channels && to.output_channels == from.output_channels)) {
+    return {};
+  }
+  const Value filters =
+      padded(padded(node.inputs[1], 2, to.input_channels, node.scope), 3, to.output_channels, node.scope);
+  const Value wide = emit(Convolution(convolution.pass, to, to.output_shape()),
+                          {padded(node.inputs[0], 2, to.input_channels, node.scope), filters}, node.scope);
+  if (to.output_channels == from.output_channels) return {wide};
+  return {emit(Section(1, {0, from.output_channels}), {wide}, node.scope)};
 }
 
 // Logits may be the largest tensor of a step, so the loss reads them with their padding, and no copy is made.
@@ -76,9 +100,11 @@ std::vector<Value> read_padded_logits(const Node& node) {
 
 void pad_products(Graph& graph, int64_t batch) {
   rewrite(graph, [&](const Node& node, const Readers& /*readers*/) -> std::vector<Value> {
-    if (const auto* product = dynamic_cast<const MatrixProduct*>(node.op.get()))
-      return pad_product(node, *product, batch);
-    return dynamic_cast<const CrossEntropy*>(node.op.get()) ? read_padded_logits(node) : std::vector<Value>();
+    if (dynamic_cast<const CrossEntropy*>(node.op.get())) return read_padded_logits(node);
+    if (!is_worth_padding(node, batch)) return {};
+    if (const auto* product = dynamic_cast<const MatrixProduct*>(node.op.get())) return pad_product(node, *product);
+    const auto* convolution = dynamic_cast<const Convolution*>(node.op.get());
+    return convolution ? pad_convolution(node, *convolution) : std::vector<Value>();
   });
 }
 

@@ -44,7 +44,7 @@ void share_statistics(Graph& graph);
 /// Has attention read queries, keys and values in the tensor whose parts they are.
 /// Three linear layers of one input become one product that makes such a tensor.
 void pack_attention(Graph& graph);
-/// Pads a large product's rows to whole vectors, without which it cannot use the fast tensor-core kernels.
+/// Pads the rows of a large product or 1x1 convolution to whole vectors, which the fast tensor-core kernels need.
 void pad_products(Graph& graph, int64_t batch);
 /// Stores in 16 bits each input that is only ever cast to one such type.
 void narrow_inputs(StepGraphs& step);

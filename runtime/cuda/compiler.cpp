@@ -137,7 +137,8 @@ std::string nvrtc_version() { return nvrtc().version; }
 std::string compile_cubin(const std::string& source, int architecture) {
   const int nearest = nearest_architecture(architecture);
   // The letter allows the instructions that only Hopper has.
-  const std::string target = fmt::format("-arch={}_{}{}", nearest == architecture ? "sm" : "compute", nearest, architecture == 90 ? "a" : "");
+  const std::string target =
+      fmt::format("-arch={}_{}{}", nearest == architecture ? "sm" : "compute", nearest, architecture == 90 ? "a" : "");
   std::vector<const char*> options(kNvrtcOptions.begin(), kNvrtcOptions.end());
   options.push_back(target.c_str());
 

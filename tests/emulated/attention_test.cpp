@@ -79,7 +79,8 @@ class EmulatedAttention {
   }
   void add_segments() {
     const std::span<float> segments = add_floats(form_.samples * form_.keys);
-    for (int64_t i = 0; i < std::ssize(segments); ++i) segments[i] = static_cast<float>((i + seed_) / (stretch() - 15) % 3 - 1.0);
+    for (int64_t i = 0; i < std::ssize(segments); ++i)
+      segments[i] = static_cast<float>((i + seed_) / (stretch() - 15) % 3 - 1.0);
   }
   // Also some whole rows that are hidden or swallowed.
   void add_bias() {
@@ -140,7 +141,8 @@ class EmulatedAttention {
 };
 
 class EmulatedCard : public ::testing::TestWithParam<int> {};
-INSTANTIATE_TEST_SUITE_P(Architectures, EmulatedCard, ::testing::Values(75, 86, 90), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Architectures, EmulatedCard, ::testing::Values(75, 86, 90),
+                         ::testing::PrintToStringParamName());
 
 TEST_P(EmulatedCard, AttentionMatchesTheCpuWithCrossedOptions) {
   const uint64_t count = setting("SNUG_ATTENTION_CASES", 16);

@@ -39,12 +39,14 @@ void start_sums(std::array<float*, 2> sums, int columns, const TwoRows& a, uint3
   if (lane == 0) machine().result.products += columns / 4;
   for (int i = 0; lane == 0 && i < 2 * columns; ++i) {
     const auto numbers = transposed ? described(b, i % 16, i / 16 * 8) : described(b, i / 2, i % 2 * 8);
-    for (int j = 0; j < 8; ++j) (transposed ? b_columns[i / 16 * 8 + j][i % 16] : b_columns[i / 2][i % 2 * 8 + j]) = numbers[j];
+    for (int j = 0; j < 8; ++j)
+      (transposed ? b_columns[i / 16 * 8 + j][i % 16] : b_columns[i / 2][i % 2 * 8 + j]) = numbers[j];
   }
   for (int c = 0; c < columns / 4; ++c) {
     const std::array<float, 16>& column = b_columns[c / 2 * 8 + lane % 4 * 2 + c % 2];
     for (int r = 0; r < 2; ++r)
-      machine().own().sums.push_back({sums[r] + c, std::inner_product(column.begin(), column.end(), a[r].begin(), 0.0F), adds});
+      machine().own().sums.push_back(
+          {sums[r] + c, std::inner_product(column.begin(), column.end(), a[r].begin(), 0.0F), adds});
   }
   meet(Meeting::product);
 }
@@ -90,7 +92,8 @@ void start_tile(int address, const TensorMap& map, int feature, int head, int to
     const int column = feature + i % 8 * 8;
     const bool real = row < rows.tokens && column < tensor.head_size && head < tensor.heads && sample < tensor.samples;
     const int64_t element = (sample * rows.tokens + row) * rows.stride + head * tensor.head_size + column;
-    barrier_at(barrier).copies.push_back(pending_copy(permuted(address + 16 * i), real ? rows.data + 2 * element : nullptr, 16));
+    barrier_at(barrier).copies.push_back(
+        pending_copy(permuted(address + 16 * i), real ? rows.data + 2 * element : nullptr, 16));
   }
   barrier_at(barrier).bytes -= 128 * tensor.tile_tokens;
 }
@@ -122,7 +125,8 @@ void start_product(float* upper, float* lower, int columns, const uint32_t (&a)[
   TwoRows rows;
   for (int i = 0; i < 32; ++i) {
     const int depth = i % 16;
-    rows[i / 16][depth] = offers[thread_index() % kLanes / 4 * 4 + depth % 8 / 2].a[depth / 8 * 4 + i / 16 * 2 + depth % 2];
+    rows[i / 16][depth] =
+        offers[thread_index() % kLanes / 4 * 4 + depth % 8 / 2].a[depth / 8 * 4 + i / 16 * 2 + depth % 2];
   }
   start_sums({upper, lower}, columns, rows, b, true, true);
 }

@@ -120,6 +120,14 @@ TEST(Fusion, AnOddVocabularyIsPaddedAndNeverCopied) {
   EXPECT_EQ(large_launches(plan, 16 * 128 * 5008).size(), 2);
 }
 
+TEST(Fusion, OddChannelsOfAPointwiseConvolutionArePadded) {
+  const Model model = loss_model([](const Scope& s) {
+    return mean(tanh(conv2d(s / "mix", s.input("x", {64, 32, 32}), {.channels = 129})));
+  });
+  const Plan plan = make_plan(model, Sgd{}, open_device("h100"), {.batch = 16, .budget = Budget::unlimited()});
+  EXPECT_EQ(std::ranges::count(large_launches(plan, 16 * 32 * 32 * 136), "conv2d"), 1);
+}
+
 SNUG_TEST_ON_EACH_DEVICE(GeneratedKernels);
 
 TEST_P(GeneratedKernels, PaddingAProductChangesOnlyRounding) {

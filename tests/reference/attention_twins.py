@@ -32,7 +32,8 @@ def windows(t):
 
 
 def projected(t):
-    return F.scaled_dot_product_attention(*(F.linear(t["x0"], t[name + ".weight"]) for name in "qvk"))
+    parts = (F.linear(t["x0"], t[name + ".weight"], t.get(name + ".bias")) for name in "qvk")
+    return F.scaled_dot_product_attention(*parts)
 
 
 ATTENTION_TWINS = {

@@ -33,11 +33,11 @@ Value windows(const Scope& s, const Values& x) {
   return attention(s, x[0], x[1], x[2], {.heads = 2, .key_heads = 1, .window = 4, .scale = 0.3F, .bias = bias});
 }
 
-// A bias on the keys would have no gradient to compare.
+// The layer "v" makes the keys, on which a bias would have no gradient to compare.
 Value projected(const Scope& s, const Values& x) {
   Values parts;
-  for (const char* name : {"q", "k", "v"})
-    parts.push_back(linear(s / name, x[0], {.features = x[0].shape()[2], .bias = false}));
+  for (const std::string name : {"q", "k", "v"})
+    parts.push_back(linear(s / name, x[0], {.features = x[0].shape()[2], .bias = name != "v"}));
   return attention(s, parts[0], parts[2], parts[1]);
 }
 

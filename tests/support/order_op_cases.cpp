@@ -89,6 +89,12 @@ std::vector<OpCase> order_op_cases() {
       {"flatten_large", {{72, 9, 11}}, of(flatten), 3, false, true},
       {"squeeze_and_excite_large", {{40, 45, 47}}, squeeze_and_excite, 3, false, true},
       {"odd_products_large", {{96, 49, 36}, {96, 49, 36}}, products, 6, false, true},
+      {"odd_channels_large",
+       {{35, 90, 91}},
+       [](const Scope& s, const Values& x) { return conv2d(s / "mix", x[0], {.channels = 67}); },
+       4,
+       false,
+       true},
       {"odd_vocabulary_large", {{60, 100}}, odd_vocabulary, 4, false, true},
   };
 }

@@ -34,7 +34,9 @@ void StepQueue::finish_until(size_t left) {
     running_.pop_front();
     step.loss();
     const auto now = Clock::now();
-    laps_.push_back(std::chrono::duration<double, std::milli>(now - std::exchange(last_, now)).count());
+    const std::chrono::duration<double, std::milli> lap = now - std::exchange(last_, now);
+    // Queueing a long step takes the host into that step's own time, so the last lap alone would be too short.
+    if (left == steps_ahead_ || laps_.empty()) laps_.push_back(lap.count());
     if (laps_.size() > kRemembered) laps_.pop_front();
     ++finished_;
     if (on_step_) on_step_(trainer_.steps() - std::ssize(running_), step);

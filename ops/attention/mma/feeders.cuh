@@ -68,7 +68,9 @@ class Notes {
   SNUG_INLINE Notes(const Arguments& a, const Place& place) : a_(a), sample_(place.sample) {}
 
   SNUG_INLINE static bool brings_some() { return spec().words() > 0 && thread_index() < spec().step; }
-  SNUG_INLINE static int address(const Step& step, int word) { return spec().notes(step.stage, word) + 4 * thread_index(); }
+  SNUG_INLINE static int address(const Step& step, int word) {
+    return spec().notes(step.stage, word) + 4 * thread_index();
+  }
 
   /// Calls `work(word, source)` for those that lie in global memory.
   template <typename Work>
@@ -141,7 +143,8 @@ class ThreadFeeder {
       }
     }
     if (spec().turing && Notes::brings_some()) {
-      notes_.for_each_source(step, [&](int word, const void*) { store_shared(Notes::address(step, word), words_[word]); });
+      notes_.for_each_source(step,
+                             [&](int word, const void*) { store_shared(Notes::address(step, word), words_[word]); });
       Notes::write_draw(step, dropout);
     }
     await_own();
@@ -172,7 +175,8 @@ class ThreadFeeder {
 /// one that tells when all warps have left it. So teams never meet, and one multiplies while another is at its softmax.
 class TileFeeder {
  public:
-  SNUG_INLINE TileFeeder(const Arguments& a, const Place& place, int warp) : a_(a), place_(place), notes_(a, place), warp_(warp) {}
+  SNUG_INLINE TileFeeder(const Arguments& a, const Place& place, int warp)
+      : a_(a), place_(place), notes_(a, place), warp_(warp) {}
 
   SNUG_INLINE void start_own() const {
     if (warp_ == 0 && elected()) {

@@ -77,15 +77,16 @@ SNUG_INLINE void await_products(bool but_last) {
 // A description's upper half says that rows have 128 permuted bytes, and lie end to end.
 #define SNUG_DESCRIBE(name, operand) "mov.b64 " #name ", {%" #operand ", 0x40000040};"
 #define SNUG_WGMMA(n, flag, setup, operands, ...)                                                                \
-  SNUG_ON_HOPPER("{.reg .pred adds; .reg .b64 a, b; setp.ne.b32 adds, %" #flag ", 0; " setup " wgmma.mma_async.sync.aligned.m64n" #n \
-                 "k16.f32." SNUG_HALF "." SNUG_HALF " {" SNUG_PLACES_##n "}, " operands ";}"              \
-                 : SNUG_SUMS_##n(0)                                                                       \
+  SNUG_ON_HOPPER("{.reg .pred adds; .reg .b64 a, b; setp.ne.b32 adds, %" #flag ", 0; " setup                     \
+                 " wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." SNUG_HALF "." SNUG_HALF " {" SNUG_PLACES_##n \
+                 "}, " operands ";}"                                                                             \
+                 : SNUG_SUMS_##n(0)                                                                              \
                  : "r"(adds ? 1 : 0), "r"(b), __VA_ARGS__)
 // Each width, and the numbers of the operands that follow its sums.
-#define SNUG_EACH_WIDTH(PRODUCT)       \
-  PRODUCT(16, 8, 9, 10, 11, 12, 13)    \
-  PRODUCT(32, 16, 17, 18, 19, 20, 21)  \
-  PRODUCT(64, 32, 33, 34, 35, 36, 37)  \
+#define SNUG_EACH_WIDTH(PRODUCT)      \
+  PRODUCT(16, 8, 9, 10, 11, 12, 13)   \
+  PRODUCT(32, 16, 17, 18, 19, 20, 21) \
+  PRODUCT(64, 32, 33, 34, 35, 36, 37) \
   PRODUCT(128, 64, 65, 66, 67, 68, 69)
 
 /// Starts [64 x columns] = a[64x16] b[16 x columns], plus the sums so far if it `adds`. There are 16, 32, 64 or 128
@@ -99,8 +100,10 @@ SNUG_INLINE void start_product(float* upper, float* lower, int columns, uint32_t
 /// The same for an `a` in registers, and a b whose columns are columns in memory too. It always adds.
 SNUG_INLINE void start_product(float* upper, float* lower, int columns, const uint32_t (&a)[4], uint32_t b) {
   const bool adds = true;
-#define SNUG_FROM_REGISTERS(n, flag, right, a0, a1, a2, a3) \
-  if (columns == n) SNUG_WGMMA(n, flag, SNUG_DESCRIBE(b, right), "{%" #a0 ",%" #a1 ",%" #a2 ",%" #a3 "}, b, adds, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+#define SNUG_FROM_REGISTERS(n, flag, right, a0, a1, a2, a3)                                                            \
+  if (columns == n)                                                                                                    \
+    SNUG_WGMMA(n, flag, SNUG_DESCRIBE(b, right), "{%" #a0 ",%" #a1 ",%" #a2 ",%" #a3 "}, b, adds, 1, 1, 1", "r"(a[0]), \
+               "r"(a[1]), "r"(a[2]), "r"(a[3]));
   SNUG_EACH_WIDTH(SNUG_FROM_REGISTERS)
 }
 

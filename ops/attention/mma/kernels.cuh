@@ -118,11 +118,10 @@ SNUG_INLINE void differentiate_queries(const Arguments& a) {
   Block block(a, place_of_block(a));
   const Interval keys = block.visibility.block_range(block.place);
   Sums dq = zero_sums();
-  sweep_score_gradients(
-      block, keys, [&](const Step& step, const Scores& gradients) {
- start_adding(dq, gradients, step.matrix(0), step.width);
- await(dq);
- });
+  sweep_score_gradients(block, keys, [&](const Step& step, const Scores& gradients) {
+    start_adding(dq, gradients, step.matrix(0), step.width);
+    await(dq);
+  });
   block.store(query_rows(a.dq, block.place), dq, a.scale * a.kept_scale);
 }
 
@@ -147,7 +146,8 @@ SNUG_INLINE void differentiate_bias(const Arguments& a) {
     Block block(a, place);
     sweep_score_gradients(block, {key, key}, [&](const Step&, const Scores& gradients) {
       // Another term may have a real query in a row that this one lacks.
-      for_each_score(spec().step, [&](int r, int c) { sums.at[r][c] += block.token(r) < spec().queries ? gradients.at[r][c] : 0; });
+      for_each_score(spec().step,
+                     [&](int r, int c) { sums.at[r][c] += block.token(r) < spec().queries ? gradients.at[r][c] : 0; });
     });
   }
   const int64_t corner = tiling.target(task, 0, 0);
@@ -186,7 +186,8 @@ SNUG_INLINE void differentiate_keys(const Arguments& a) {
     if (makes_dv) await(dv);
     if (makes_dk) await(dk);
   };
-  block.sweep(queries, [] {}, take);
+  block.sweep(
+      queries, [] {}, take);
   if (makes_dk) block.store(key_rows(a.dk, block.place), dk, a.scale * a.kept_scale);
   if (makes_dv) block.store(key_rows(a.dv, block.place), dv, a.kept_scale);
 }

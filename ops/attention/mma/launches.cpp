@@ -50,18 +50,26 @@ std::vector<Spec> specs_for(const AttentionForm& form, AttentionPass pass, DType
   const bool turing = architecture < 80;
   const auto spec = [&](Job job) {
     return tiled({.job = job,
-         .bf16 = dtype == DType::bf16,
-         .turing = turing,
-         .hopper = architecture == 90 && job != Job::bias_gradient,
-         .head_size = static_cast<int>(form.head_size), .sequences = static_cast<int>(form.sequences),
-             .heads = static_cast<int>(form.heads), .sharing = static_cast<int>(form.sharing),
-             .queries = static_cast<int>(form.queries), .keys = static_cast<int>(form.keys),
-             .behind = static_cast<int>(form.behind()), .ahead = static_cast<int>(form.ahead()),
-             .query_bias_stride = static_cast<int>(form.bias.strides().query),
-             .key_bias_stride = static_cast<int>(form.bias.strides().key), .packed = form.packed, .masked = form.masked,
-             .segmented = form.segmented, .biased = form.biased, .drops = form.dropout > 0,
-         .written_dropout = form.written.drops,
-         .fills = form.written.fills});
+                  .bf16 = dtype == DType::bf16,
+                  .turing = turing,
+                  .hopper = architecture == 90 && job != Job::bias_gradient,
+                  .head_size = static_cast<int>(form.head_size),
+                  .sequences = static_cast<int>(form.sequences),
+                  .heads = static_cast<int>(form.heads),
+                  .sharing = static_cast<int>(form.sharing),
+                  .queries = static_cast<int>(form.queries),
+                  .keys = static_cast<int>(form.keys),
+                  .behind = static_cast<int>(form.behind()),
+                  .ahead = static_cast<int>(form.ahead()),
+                  .query_bias_stride = static_cast<int>(form.bias.strides().query),
+                  .key_bias_stride = static_cast<int>(form.bias.strides().key),
+                  .packed = form.packed,
+                  .masked = form.masked,
+                  .segmented = form.segmented,
+                  .biased = form.biased,
+                  .drops = form.dropout > 0,
+                  .written_dropout = form.written.drops,
+                  .fills = form.written.fills});
   };
   if (pass == AttentionPass::forward) return {spec(Job::result)};
   if (pass == AttentionPass::bias_gradient) return {spec(Job::bias_gradient)};
@@ -113,7 +121,8 @@ Launch launch_for(const Spec& spec, const AttentionForm& form, const Call& call)
 std::string source_of(const Spec& s) {
   std::string fields = fmt::format("s.job = Job({});", static_cast<int>(s.job));
 #define SNUG_SET(name) fields += fmt::format(" s." #name " = {};", s.name)
-  SNUG_SET(bf16), SNUG_SET(turing), SNUG_SET(hopper), SNUG_SET(head_size), SNUG_SET(sequences), SNUG_SET(heads), SNUG_SET(sharing);
+  SNUG_SET(bf16), SNUG_SET(turing), SNUG_SET(hopper), SNUG_SET(head_size), SNUG_SET(sequences), SNUG_SET(heads),
+      SNUG_SET(sharing);
   SNUG_SET(queries), SNUG_SET(keys), SNUG_SET(behind), SNUG_SET(ahead), SNUG_SET(query_bias_stride);
   SNUG_SET(key_bias_stride), SNUG_SET(packed), SNUG_SET(masked), SNUG_SET(segmented), SNUG_SET(biased);
   SNUG_SET(drops), SNUG_SET(written_dropout), SNUG_SET(fills), SNUG_SET(warps), SNUG_SET(tiles), SNUG_SET(step);
@@ -134,7 +143,8 @@ extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ 
   snug::mma::run_block(arguments);
 }}
 )",
-      s.bf16 ? "bf16" : "f16", fields, kKernelText, sizeof(Arguments), s.shared_bytes(), s.threads(), s.resident_blocks, kKernelName);
+      s.bf16 ? "bf16" : "f16", fields, kKernelText, sizeof(Arguments), s.shared_bytes(), s.threads(), s.resident_blocks,
+      kKernelName);
 }
 
 }  // namespace snug::mma

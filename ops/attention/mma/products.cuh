@@ -28,7 +28,9 @@ SNUG_INLINE void multiply_tiles(Fragment<Columns>& sums, int block, const uint32
 }
 
 /// A matrix as Hopper's products take it: its address and the step to its next panel, both in chunks.
-SNUG_INLINE uint32_t describe(Matrix matrix) { return in_window(0) / 16 + matrix.address / 16 + (matrix.rows * 8 << 16); }
+SNUG_INLINE uint32_t describe(Matrix matrix) {
+  return in_window(0) / 16 + matrix.address / 16 + (matrix.rows * 8 << 16);
+}
 /// What to add to that for a place in it, whose row is a multiple of 8.
 SNUG_INLINE int described_offset(Matrix matrix, int row, int feature) {
   return (feature / 64 * matrix.rows + row) * 8 + feature % 64 / 8;

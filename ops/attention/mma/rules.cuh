@@ -133,9 +133,10 @@ class Visibility {
     bool differs = tags_.low != tags_.high;
     SNUG_UNROLL
     for (int i = 0; i < spec().step; i += 32) {
-      const int tag = TagSource::noted([&](int word, auto type) {
-                        return load_shared<decltype(type)>(spec().notes(step.stage, word) + 4 * ((i + lane()) % spec().step));
-                      }).tag();
+      const int tag =
+          TagSource::noted([&](int word, auto type) {
+            return load_shared<decltype(type)>(spec().notes(step.stage, word) + 4 * ((i + lane()) % spec().step));
+          }).tag();
       meets |= team_tags_.has(tag);
       differs |= tag != tags_.low;
     }

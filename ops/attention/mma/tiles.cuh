@@ -65,8 +65,7 @@ struct Matrix {
 /// Shares a matrix among the block's threads, and calls `work(number, address, source, real)` for each
 /// of this thread's chunks. Those beyond the `real_rows` or the head are not real, and must become zeros.
 template <typename Work>
-SNUG_INLINE void for_each_chunk(Matrix matrix, const uint16_t* first, int stride, int real_rows,
-                                const Work& work) {
+SNUG_INLINE void for_each_chunk(Matrix matrix, const uint16_t* first, int stride, int real_rows, const Work& work) {
   const int rows = matrix.rows;
   const int run = chunk_run();
   const int rows_at_once = spec().threads() / run;

@@ -76,7 +76,6 @@ Spec tiled_for_warps(Spec spec) {
   fail("attention has no tiling for heads of {}", spec.head_size);
 }
 
-
 // The same for Hopper, whose products leave addresses and operands out of the registers.
 int team_registers_for(const Spec& s) {
   const int sums = (s.job == Job::key_and_value_gradient ? 16 : 8) * s.slabs();
@@ -85,21 +84,22 @@ int team_registers_for(const Spec& s) {
 }
 
 // The first that fits, in the order of their speed on an H100. While one team is at its softmax, others must keep the
-// tensor cores busy, so a multiprocessor gets as many as its registers allow. Two teams in a block share what they load.
+// tensor cores busy, so a multiprocessor gets as many as its registers allow. Two teams in a block share what they
+// load.
 Spec tiled_for_teams(Spec spec) {
   struct Tiling {
     int warps, step, stages, blocks;
   };
   constexpr std::array<Tiling, 10> kTilings{{{8, 128, 2, 2},
-                                            {8, 64, 3, 2},
-                                            {8, 64, 2, 2},
-                                            {4, 64, 2, 4},
-                                            {4, 64, 3, 3},
-                                            {8, 128, 2, 1},
-                                            {8, 64, 4, 1},
-                                            {8, 64, 2, 1},
-                                            {4, 64, 2, 2},
-                                            {4, 64, 2, 1}}};
+                                             {8, 64, 3, 2},
+                                             {8, 64, 2, 2},
+                                             {4, 64, 2, 4},
+                                             {4, 64, 3, 3},
+                                             {8, 128, 2, 1},
+                                             {8, 64, 4, 1},
+                                             {8, 64, 2, 1},
+                                             {4, 64, 2, 2},
+                                             {4, 64, 2, 1}}};
   constexpr Bytes kTakenByEachBlock = 1_KiB;
   for (const Tiling& tiling : kTilings) {
     // A last step with few tokens is narrow, and so is the one in which a causal mask ends.
@@ -107,7 +107,10 @@ Spec tiled_for_teams(Spec spec) {
     spec.narrow_step = rest > 0 && rest <= 16 ? 16 : tiling.step / 2;
     if ((rest == 0 || rest > spec.narrow_step) && (tiling.step == 64 || spec.ahead > 0 || spec.owns_keys()))
       spec.narrow_step = 0;
-    const int padded = spec.other_count() - rest + (rest == 0 ? 0 : rest <= spec.narrow_step ? spec.narrow_step : tiling.step);
+    const int padded = spec.other_count() - rest +
+                       (rest == 0                  ? 0
+                        : rest <= spec.narrow_step ? spec.narrow_step
+                                                   : tiling.step);
     if (tiling.step > 64 && padded > spec.other_count() * 1.1) continue;
     if (tiling.warps > 4 && !fills(spec.own_count(), 128)) continue;
     spec.warps = tiling.warps;

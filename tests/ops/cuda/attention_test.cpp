@@ -1,7 +1,9 @@
 // SNUG_ATTENTION_CASES chooses the length of a long run.
 #include <elf.h>
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 #include "snug/ops/attention/mma/launches.h"
@@ -102,8 +104,8 @@ TEST(AttentionKernels, NvrtcCompilesThemWithTheirArraysInRegisters) {
 TEST(AttentionKernels, CudaMatchesItsCpuTwinAndItselfWithCrossedOptions) {
   if (!has_gpu()) GTEST_SKIP() << "no GPU";
   for (uint64_t seed = 0; seed < setting("SNUG_ATTENTION_CASES", 16); ++seed) {
-    const CrossedAttention crossed(seed);
-    const OpCase op = crossed.op_case();
+    const OpCase op = CrossedAttention(seed).op_case();
+    const Tensors in_fp32 = OpRun(op, open_device("cpu"), Precision::fp32).results(op.batch);
     for (const auto& [architecture, precision] :
          {std::pair{0, Precision::fp16}, {86, Precision::bf16}, {75, Precision::fp16}, {0, Precision::fp32}}) {
       SCOPED_TRACE(op.name + " as sm_" + std::to_string(architecture));
@@ -111,14 +113,12 @@ TEST(AttentionKernels, CudaMatchesItsCpuTwinAndItselfWithCrossedOptions) {
       if (precision == Precision::bf16 && !DeviceImpl::of(gpu).profile().runs_bf16()) continue;
       const Tensors results = OpRun(op, gpu, precision).results(op.batch);
       expect_close(OpRun(op, gpu, precision).results(op.batch), results, 0);
-      Tensors expected = OpRun(op, open_device("cpu"), precision).results(op.batch);
+      const Tensors expected = OpRun(op, open_device("cpu"), precision).results(op.batch);
       const double tolerance = precision == Precision::fp32 ? 1e-4 : precision == Precision::fp16 ? 4e-3 : 3e-2;
-      // Where a query sees one key, its scores' gradients are only rounding.
-      const bool one_key = crossed.keys == 1 || (crossed.queries == 1 && crossed.causal);
-      if (one_key) {
-        EXPECT_LT(relative_error(results.at("y"), expected.at("y")), tolerance);
-      } else {
-        expect_close(results, expected, tolerance);
+      for (const auto& [name, values] : expected) {
+        // Where each query sees one key, the scores' gradients are only rounding.
+        if (std::ranges::all_of(in_fp32.at(name), [](float x) { return std::abs(x) < 1e-5; })) continue;
+        EXPECT_LE(relative_error(results.at(name), values), tolerance) << name;
       }
     }
   }
