@@ -22,12 +22,15 @@ SHAPES = {
 PEERS = {0: SDPBackend.CUDNN_ATTENTION, 86: SDPBackend.FLASH_ATTENTION, 75: SDPBackend.EFFICIENT_ATTENTION}
 
 
-def snug_microseconds(program: str, name: str, architecture: int) -> tuple[float, float]:
-    command = [program, f"--benchmark_filter=attention_layer/{name}/{architecture}/", "--benchmark_format=json"]
-    (row,) = json.loads(subprocess.check_output(command))["benchmarks"]
-    if "error_message" in row:
-        raise SystemExit(f"{name}: {row['error_message']}")
-    return row["forward_us"], row["gradient_us"]
+def snug_microseconds(program: str, cases: list[str]) -> dict[str, tuple[float, float]]:
+    """A case is SHAPE/ARCHITECTURE."""
+    command = [program, f"--benchmark_filter=attention_layer/({'|'.join(cases)})/", "--benchmark_format=json"]
+    times = {}
+    for row in json.loads(subprocess.check_output(command))["benchmarks"]:
+        if "error_message" in row:
+            raise SystemExit(f"{row['name']}: {row['error_message']}")
+        times["/".join(row["name"].split("/")[1:3])] = row["forward_us"], row["gradient_us"]
+    return times
 
 
 def torch_microseconds(name: str, architecture: int, peer: SDPBackend) -> tuple[float, float]:
@@ -45,6 +48,7 @@ def torch_microseconds(name: str, architecture: int, peer: SDPBackend) -> tuple[
     rounds = [[torch.Event("cuda", enable_timing=True) for _ in range(3)] for _ in range(9)]
     with sdpa_kernel(peer):
         for start, middle, end in rounds:
+            torch.cuda._sleep(2_000_000)  # the host runs ahead meanwhile, so its launches are not timed
             start.record()
             y = F.scaled_dot_product_attention(q, k, v, bias, is_causal=tokens >= 1024, enable_gqa=heads != key_heads)
             middle.record()
@@ -61,11 +65,13 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     arguments = parser.parse_args()
 
+    cases = [f"{name}/{architecture}" for name in arguments.shapes for architecture in arguments.architectures]
+    times = snug_microseconds(arguments.bench, cases)
     print("| Shape | Architecture | snug, us | PyTorch's kernel | PyTorch, us | Speed |\n|---|---|---|---|---|---|")
     for name in arguments.shapes:
         for architecture in arguments.architectures:
             peer = SDPBackend.EFFICIENT_ATTENTION if name == "swin_t" else PEERS[architecture]
-            ours = snug_microseconds(arguments.bench, name, architecture)
+            ours = times[f"{name}/{architecture}"]
             theirs = torch_microseconds(name, architecture, peer)
             torch.cuda.empty_cache()
             print(
