@@ -37,6 +37,30 @@ struct FormulaArgument {
   }
 };
 
+// The same value without a positive factor that was applied before it was moved or cast, which then goes into `scale`.
+Value unscaled(Value value, float& scale, const Readers& readers) {
+  Graph& graph = Graph::of(value);
+  if (!graph.producer(value) || !readers.only_one(value)) return {};
+  const Node node = *graph.producer(value);
+  if (node.op->traits().casts || node.op->name() == "reorder" || made_by<View>(value)) {
+    const Value earlier = unscaled(node.inputs[0], scale, readers);
+    return !earlier || node.op->traits().casts ? earlier : graph.add(node.op, {earlier}, node.scope)[0];
+  }
+  const auto* op = made_by<Elementwise>(value);
+  const Primitive kind = op ? op->formula().term().kind : Primitive::number;
+  if (kind != Primitive::multiply && kind != Primitive::divide) return {};
+  FormulaArgument scaled(node, op->formula().term().arguments[0]);
+  FormulaArgument factor(node, op->formula().term().arguments[1]);
+  if (kind == Primitive::multiply && scaled.number) std::swap(scaled, factor);
+  if (!scaled.tensor || !factor.number || !type_of(scaled.tensor).is_float()) return {};
+  const TensorType source = type_of(scaled.tensor);
+  const float whole = kind == Primitive::multiply ? scale * *factor.number : scale / *factor.number;
+  if (!(whole > 0 && std::isfinite(whole)) || TensorType{source.shape, value.dtype(), source.order} != type_of(value))
+    return {};
+  scale = whole;
+  return scaled.tensor;
+}
+
 class AttentionFinder {
  public:
   AttentionFinder(const ProductForm& mix, const Readers& readers) : mix_(mix), readers_(readers) {}
@@ -125,7 +149,13 @@ class AttentionFinder {
 std::optional<AttentionPattern> find_attention(const Node& product, const Readers& readers) {
   const auto* mix = dynamic_cast<const MatrixProduct*>(product.op.get());
   if (!mix || product.inputs.size() != 2 || mix->form.left_transposed) return std::nullopt;
-  return AttentionFinder(mix->form, readers).from_weights(product.inputs[0]);
+  std::optional<AttentionPattern> pattern = AttentionFinder(mix->form, readers).from_weights(product.inputs[0]);
+  if (!pattern) return std::nullopt;
+  for (Value& factor : pattern->dots.inputs) {
+    if (const Value plain = unscaled(factor, pattern->scale, readers))
+      factor = emit_cast(plain, factor.dtype(), pattern->dots.scope);
+  }
+  return pattern;
 }
 
 }  // namespace snug

@@ -21,6 +21,7 @@ struct WrittenCase {
   ScoreSteps weights;  // from the scores, [samples,3,9,9]
   bool fuses = true;
   bool needs_bias = false;
+  bool scales_operands = false;
 };
 
 std::ostream& operator<<(std::ostream& out, const WrittenCase& c) { return out << c.name; }
@@ -44,6 +45,7 @@ std::vector<WrittenCase> written_cases() {
   return {
       {"plain", [](S, Value x) { return softmax(x, -1); }},
       {"scaled", [](S s, Value x) { return softmax(0.5 * x / s.constant({}, {1.5}), 3); }},
+      {"scaled_first", [](S s, Value x) { return softmax(x + (1 - band(s)) * -1e9, -1); }, true, false, true},
       {"causal", [](S s, Value x) { return softmax(where(equal(band(s), 0), -INFINITY, x * 0.3), -1); }},
       {"window_scaled_later", [](S s, Value x) { return softmax(where(band(s, 4), x, -1e20) / 3, -1); }},
       {"causal_added", [](S s, Value x) { return softmax(x + (1 - band(s)) * -1e9, -1); }},
@@ -88,7 +90,9 @@ OpCase op_case_of(const WrittenCase& written) {
     const auto part = [&](int64_t i) {
       return transpose(reshape(slice(all, 2, 24 * i, 24 * (i + 1)), {-1, kWrittenTokens, 3, 8}), 1, 2);
     };
-    const Value mixed = matmul(written.weights(s, matmul(part(0), transpose(part(1), 2, 3))), part(2));
+    const Value queries = written.scales_operands ? 0.7 * part(0) : part(0);
+    const Value keys = written.scales_operands ? part(1) / 3 : part(1);
+    const Value mixed = matmul(written.weights(s, matmul(queries, transpose(keys, 2, 3))), part(2));
     return linear(s / "out", reshape(transpose(mixed, 1, 2), {-1, kWrittenTokens, 24}), {.features = 5});
   };
   return {written.name, {{kWrittenTokens, 16}}, build};
