@@ -37,8 +37,12 @@ def grouped(files: list[Path]) -> dict[frozenset[str], list[Path]]:
 
 def tidy(build: Path, files: list[Path], scratch: Path) -> bool:
     commands = json.loads((build / "compile_commands.json").read_text())
-    macros = {Path(c["file"]).resolve(): {w for w in shlex.split(c["command"]) if w.startswith("-D")} for c in commands}
-    groups = grouped(files)
+    words = {Path(command["file"]).resolve(): shlex.split(command["command"]) for command in commands}
+    macros = {file: {word for word in own if word.startswith("-D")} for file, own in words.items()}
+    # Such as the kernels, whose flags choose a processor and its arithmetic.
+    apart = {file for file, own in words.items() if any(w.startswith(("-f", "-m")) and w not in FLAGS for w in own)}
+    groups = grouped([file for file in files if file not in apart])
+    groups[frozenset()] += [file for file in files if file in apart]
 
     def precompile(names: frozenset[str], group: list[Path]) -> list[str]:
         if not names:
