@@ -66,10 +66,6 @@ void arrive(int barrier) {
 
 void expect_bytes(int barrier, int bytes) { barrier_at(barrier).bytes += bytes; }
 
-void expect_words(int barrier) {
-  for (const PendingCopy& copy : std::exchange(machine().own().copies, {})) barrier_at(barrier).copies.push_back(copy);
-}
-
 void await_phase(int barrier, int parity) {
   for (Barrier& own = barrier_at(barrier);; meet(Meeting::pause)) {
     if (own.phase % 2 == parity && own.missing == 0 && own.bytes == 0) {

@@ -97,7 +97,6 @@ void make_barrier(int barrier, int arrivals);
 inline void publish_barriers() {}
 void arrive(int barrier);
 void expect_bytes(int barrier, int bytes);
-void expect_words(int barrier);
 void await_phase(int barrier, int parity);
 void start_tile(int address, const TensorMap& map, int feature, int head, int token, int sample, int barrier);
 inline void pin(float& /*sum*/) {}

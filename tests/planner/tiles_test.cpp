@@ -237,8 +237,10 @@ class SpatialNetwork {
   int64_t sides_;
 };
 
+// A GPU gets fewer graphs, as it first tunes the convolutions of each strip.
 TEST_P(Tiles, StripsLeaveNoSeamsInRandomNetworks) {
-  for (uint64_t seed = setting("SNUG_FIRST_GRAPH", 0); seed < setting("SNUG_GRAPHS", 24); ++seed) {
+  const uint64_t graphs = setting("SNUG_GRAPHS", GetParam() == "cpu" ? 24 : 6);
+  for (uint64_t seed = setting("SNUG_FIRST_GRAPH", 0); seed < graphs; ++seed) {
     SCOPED_TRACE("graph " + std::to_string(seed));
     const Model model([=, cpu = GetParam() == "cpu"](const Scope& root) { return SpatialNetwork(seed, cpu)(root); });
     PlanOptions options{.batch = 3, .min_micro_batch = 3, .recompute = false, .freeze_norm = seed % 4 == 0};
@@ -252,7 +254,8 @@ TEST_P(Tiles, StripsLeaveNoSeamsInRandomNetworks) {
 }
 
 TEST_P(Tiles, StripsKeepTheResultsOfRandomGraphsAndTheBudgetTheirBits) {
-  for (uint64_t seed = setting("SNUG_FIRST_GRAPH", 0); seed < setting("SNUG_GRAPHS", 8); ++seed) {
+  const uint64_t graphs = setting("SNUG_GRAPHS", GetParam() == "cpu" ? 8 : 4);
+  for (uint64_t seed = setting("SNUG_FIRST_GRAPH", 0); seed < graphs; ++seed) {
     SCOPED_TRACE("graph " + std::to_string(seed));
     const Model model = random_model(seed, {.kinks = false});
     PlanOptions options{.batch = 3, .min_micro_batch = 3, .recompute = false, .freeze_norm = seed % 3 == 0};

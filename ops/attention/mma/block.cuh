@@ -39,9 +39,7 @@ struct Block {
   template <typename Meanwhile, typename Work>
   SNUG_INLINE void sweep(Interval range, const Meanwhile& meanwhile, const Work& work) {
     const Course course{range, place.head};
-    feeder.begin(course, dropout);
-    meanwhile();
-    Feeder::await_own();
+    feeder.begin(course, dropout, meanwhile);
     factor.hold();
     if (spec().needs_slopes()) slope_factor.hold();
     for (Step step = course.start(); course.has(step); step = course.after(step)) {
@@ -52,6 +50,8 @@ struct Block {
         visit(step, spec().narrow_step, verdict, work);
       } else if (verdict.any) {
         visit(step, spec().step, verdict, work);
+      } else {
+        feeder.catch_up();
       }
       Feeder::leave(step);
     }
@@ -87,6 +87,7 @@ struct Block {
     factor.start_dots(scores, step.matrix(0), width);
     if (spec().needs_slopes()) slope_factor.start_dots(slopes, step.matrix(1), width);
     await(scores, width, spec().needs_slopes());
+    feeder.catch_up();
     if (spec().biased) add_bias(scores, a, place, step);
     visibility.hide(scores, step, verdict);
     work(step, scores, slopes);

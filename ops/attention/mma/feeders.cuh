@@ -197,7 +197,7 @@ class TileFeeder {
   SNUG_INLINE static void await_own() { await_phase(spec().own_barrier(), 0); }
 
   SNUG_INLINE void start(const Step& step, const Dropout& dropout) const {
-    if (warp_ >= (spec().words() > 0 ? spec().step / 32 : 1)) return;
+    if (!feeds()) return;
     const int full = spec().full_barrier(step.stage);
     await_phase(spec().empty_barrier(step.stage), step.lap ^ 1);
     if (warp_ == 0 && elected()) {
@@ -206,11 +206,14 @@ class TileFeeder {
         copy(step.matrix(i), !spec().owns_keys(), i, {place_.sample, step.head, step.first}, full);
       if (spec().words() == 0) arrive(full);
     }
-    if (spec().words() > 0) {
-      notes_.start(step, dropout);
-      expect_words(full);
-      arrive(full);
-    }
+    if (spec().words() > 0) notes_.start(step, dropout);
+  }
+  /// A step with notes is not full before this. The barrier could watch their copies itself, but NVIDIA's race checker
+  /// cannot follow that.
+  SNUG_INLINE void finish_notes(int stage) const {
+    if (spec().words() == 0 || !feeds()) return;
+    finish_copies();
+    arrive(spec().full_barrier(stage));
   }
   SNUG_INLINE static void await(const Step& step) { await_phase(spec().full_barrier(step.stage), step.lap); }
   SNUG_INLINE static void leave(const Step& step) {
@@ -219,6 +222,7 @@ class TileFeeder {
   }
 
  private:
+  SNUG_INLINE bool feeds() const { return warp_ < (spec().words() > 0 ? spec().step / 32 : 1); }
   SNUG_INLINE void copy(Matrix to, bool of_keys, int index, const Place& from, int barrier) const {
     const int head = of_keys ? from.head / spec().sharing : from.head;
     expect_bytes(barrier, to.rows * spec().row_bytes());
@@ -242,12 +246,21 @@ class Feeder {
   SNUG_INLINE Feeder(const Arguments& a, const Place& place, int warp) : threads_(a, place), tiles_(a, place, warp) {
     spec().hopper ? tiles_.start_own() : threads_.start_own();
   }
-  SNUG_INLINE static void await_own() { spec().hopper ? TileFeeder::await_own() : ThreadFeeder::await_own(); }
 
-  SNUG_INLINE void begin(const Course& course, const Dropout& dropout) {
+  /// Starts the first steps, runs `meanwhile()`, and waits for the block's own tokens.
+  template <typename Meanwhile>
+  SNUG_INLINE void begin(const Course& course, const Dropout& dropout, const Meanwhile& meanwhile) {
     next_ = course.start();
+    int started = 0;
     SNUG_UNROLL
-    for (int i = 0; i < spec().ahead_steps; ++i) start_next(course, dropout);
+    for (int i = 0; i < spec().ahead_steps; ++i) started += start_next(course, dropout) ? 1 : 0;
+    meanwhile();
+    if (!spec().hopper) return ThreadFeeder::await_own();
+    SNUG_UNROLL
+    for (int stage = 0; stage < spec().ahead_steps; ++stage) {
+      if (stage < started) tiles_.finish_notes(stage);
+    }
+    TileFeeder::await_own();
   }
   /// The warp may read the step after this, until it leaves it.
   SNUG_INLINE void enter(const Course& course, const Step& step, const Dropout& dropout) {
@@ -255,23 +268,30 @@ class Feeder {
       threads_.await(step, dropout);
       next_ = course.after(step);  // as it is already, but so it needs no registers
     }
-    start_next(course, dropout);
+    const int stage = next_.stage;
+    travelling_ = start_next(course, dropout) ? stage : -1;
     if (spec().hopper) TileFeeder::await(step);
+  }
+  /// Once in each step, and best a while after entering it.
+  SNUG_INLINE void catch_up() const {
+    if (spec().hopper && travelling_ >= 0) tiles_.finish_notes(travelling_);
   }
   SNUG_INLINE static void leave(const Step& step) {
     if (spec().hopper) TileFeeder::leave(step);
   }
 
  private:
-  SNUG_INLINE void start_next(const Course& course, const Dropout& dropout) {
-    if (!course.has(next_)) return;
+  SNUG_INLINE bool start_next(const Course& course, const Dropout& dropout) {
+    if (!course.has(next_)) return false;
     spec().hopper ? tiles_.start(next_, dropout) : threads_.start(next_, dropout);
     next_ = course.after(next_);
+    return true;
   }
 
   ThreadFeeder threads_;
   TileFeeder tiles_;
   Step next_;
+  int travelling_ = -1;  // the stage that was started last
 };
 
 }  // namespace snug::mma

@@ -24,12 +24,9 @@ SNUG_INLINE void publish_barriers() { SNUG_ON_HOPPER("fence.mbarrier_init.releas
 SNUG_INLINE void arrive(int barrier) {
   SNUG_ON_HOPPER("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(in_window(barrier)));
 }
-/// The barrier's phase lasts until so many more bytes of tiles have come, or this thread's words so far.
+/// The barrier's phase lasts until so many more bytes of tiles have come.
 SNUG_INLINE void expect_bytes(int barrier, int bytes) {
   SNUG_ON_HOPPER("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(in_window(barrier)), "r"(bytes));
-}
-SNUG_INLINE void expect_words(int barrier) {
-  SNUG_ON_HOPPER("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(in_window(barrier)));
 }
 /// Waits for the end of a phase, of which the first has parity 0. The whole warp comes here.
 SNUG_INLINE void await_phase(int barrier, int parity) {
