@@ -129,11 +129,12 @@ Bytes Chooser::minimum_bytes() {
 }
 
 Bytes Chooser::own_minimum_bytes() {
-  const Bytes in_strips = strips_ ? strips_->peak_bytes(strips_->smallest()) : INT64_MAX;
-  if (piece_sizes_.empty()) return in_strips;
-  Split& finest = split(piece_sizes_.back());
-  if (finest.least_price(in_strips) == INFINITY) return in_strips;
-  return std::min(in_strips, finest.peak_bytes(finest.smallest()));
+  if (own_minimum_) return *own_minimum_;
+  Bytes least = strips_ ? strips_->peak_bytes(strips_->smallest()) : INT64_MAX;
+  if (Split* finest = piece_sizes_.empty() ? nullptr : &split(piece_sizes_.back());
+      finest && finest->least_price(least) < INFINITY)
+    least = std::min(least, finest->peak_bytes(finest->smallest()));
+  return own_minimum_.emplace(least);
 }
 
 Bytes Chooser::fastest_bytes() {
@@ -168,6 +169,8 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
     if (!again)
       std::erase_if(splits_, [&](const auto& known) { return known.first > *size && known.second.get() != best; });
     if (!may_split(*size)) continue;
+    if (cpu::thread_count() > 1 && !splits_.contains(*size) && size + 1 != piece_sizes_.end() && may_split(size[1]))
+      compile({{*size, {}}, {size[1], {}}});
     Split& candidate = split(*size);
     // More micro-batches do the same work in more launches, so after one that is far behind all are.
     if (candidate.unpadded_seconds() > kFarBehind * best_rung.price) break;
@@ -191,6 +194,8 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
   }
   if (!best) fail("no plan fits {}, although the minimum is {}", format_bytes(budget), format_bytes(minimum_bytes()));
 
+  const Bytes least = own_minimum_bytes();
+  if (!again) std::erase_if(splits_, [&](const auto& known) { return known.second.get() != best; });
   PlanImpl plan = best->make_plan(best_rung);
   plan.request = request_;
   plan.input_uses = traces_->input_uses();
@@ -198,6 +203,10 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
   plan.summary.bit_equal &= !plan.strips_for_budget;
   if (strips_) plan.tiling = strips_->tiling();
   if (plan.coupling.empty()) plan.coupling = size_coupling_;
+  // The minimum comes from a part of the plans, and another may be a little below it.
+  const Bytes spare = std::max<Bytes>(0, least - plan.summary.peak_bytes);
+  plan.summary.peak_bytes += spare;
+  plan.summary.breakdown.overhead += spare;
   plan.summary.budget_bytes = budget;
   plan.summary.minimum_budget_bytes = minimum_bytes();
   plan.summary.unconstrained_peak_bytes = unconstrained_bytes;

@@ -41,6 +41,7 @@ class Chooser {
   std::vector<int64_t> piece_sizes_;  // falling, and empty if only strips can run
   std::string size_coupling_;         // what is another op or shape at the finest of them, or at one asked for
   std::map<int64_t, std::unique_ptr<Split>> splits_;
+  std::optional<Bytes> own_minimum_;
   std::optional<Split> strips_;       // of large pictures, if the choice is the planner's
   std::unique_ptr<Chooser> sharded_;  // the rival of these, if the choice is the planner's
 };

@@ -1,7 +1,9 @@
 #include "snug/planner/fit.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 
 #include "snug/planner/agreement.h"
 #include "snug/planner/chooser.h"
@@ -11,8 +13,8 @@ namespace snug {
 namespace {
 
 // `request_for(n)` needs memory that grows about as n to the `power`. Each probe is a whole search, so the next is
-// placed by interpolation, with a bisection whenever that has not halved the range. An answer above
-// `exact_up_to` may be under 1% short, which spares the last probes.
+// placed on the line through two others, with a bisection whenever two in a row have not halved the range. An answer
+// above `exact_up_to` may be under 1% short, which spares the last probes.
 int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, int64_t guess, double power,
                           int64_t exact_up_to = INT64_MAX) {
   const Request first = request_for(guess);
@@ -25,7 +27,12 @@ int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, in
   };
   Probe fits{0, static_cast<double>(first.device.overhead_bytes)};
   std::optional<Probe> fails;
-  for (int64_t n = guess, range = INT64_MAX;;) {
+  const auto crossing = [&](const Probe& low, const Probe& high) {
+    const double share = (static_cast<double>(*budget) - low.bytes) / (high.bytes - low.bytes);
+    return std::pow(std::lerp(std::pow(low.n, power), std::pow(high.n, power), share), 1 / power);
+  };
+  std::array ranges{INT64_MAX, INT64_MAX};  // before the last two probes
+  for (int64_t n = guess;;) {
     double bytes = INFINITY;
     try {
       bytes = static_cast<double>(Chooser(request_for(n)).minimum_bytes());
@@ -33,18 +40,23 @@ int64_t largest_that_fits(const std::function<Request(int64_t)>& request_for, in
       // Past a limit of the device. Any other fault shows where nothing has worked yet.
       if (n == 1 || (fits.n == 0 && fails && std::isfinite(fails->bytes))) throw;
     }
+    const Probe before = fits;
     (bytes <= static_cast<double>(*budget) ? fits : fails.emplace()) = {n, bytes};
     if (!fails) {
-      n *= 2;
+      // A little too far, so that it ends the climb.
+      const double beyond = bytes > before.bytes ? 1.05 * crossing(before, fits) : INFINITY;
+      n = 1 + static_cast<int64_t>(std::clamp(beyond, 1.1 * static_cast<double>(n), 8.0 * static_cast<double>(n)));
       continue;
     }
     const int64_t left = fails->n - fits.n;
-    if (left == 1 || (fits.n > exact_up_to && left <= fits.n / 128)) return fits.n;
-    const double share = (static_cast<double>(*budget) - fits.bytes) / (fails->bytes - fits.bytes);
-    const double crossing = std::pow(std::lerp(std::pow(fits.n, power), std::pow(fails->n, power), share), 1 / power);
-    const bool interpolates = share > 0 && share < 1 && left <= range / 2;
-    n = interpolates ? std::clamp(static_cast<int64_t>(crossing), fits.n + 1, fails->n - 1) : fits.n + left / 2;
-    range = interpolates ? left : INT64_MAX;
+    const int64_t slack = fits.n > exact_up_to ? fits.n / 128 : 1;
+    if (left <= slack) return fits.n;
+    const bool interpolates =
+        std::isfinite(fails->bytes) && fits.bytes <= static_cast<double>(*budget) && left <= ranges[0] / 2;
+    const int64_t margin = std::min(slack, left / 2);
+    n = interpolates ? std::clamp(static_cast<int64_t>(crossing(fits, *fails)), fits.n + margin, fails->n - margin)
+                     : fits.n + left / 2;
+    ranges = {ranges[1], left};
   }
 }
 

@@ -24,8 +24,7 @@ struct Mover {
 };
 
 std::vector<Mover> list_movers(const Slots& resident, const Variants& variants, const Request& request) {
-  const std::vector<Slot>& slots = resident.all();
-  std::vector<bool> fetched(slots.size());
+  std::vector<bool> fetched(resident.size());
   for (const Variant& variant : variants) {
     for (const search::Task& task : variant.searched().problem().tasks) {
       for (const search::StateUse& use : task.states)
@@ -33,13 +32,13 @@ std::vector<Mover> list_movers(const Slots& resident, const Variants& variants, 
     }
   }
   std::unordered_set<std::string_view> trained;
-  for (const Slot& slot : slots) {
-    if (slot.role == Role::gradient) trained.insert(slot.name);
+  for (size_t i = 0; i < resident.size(); ++i) {
+    if (resident[i].role == Role::gradient) trained.insert(resident[i].name);
   }
 
   std::vector<Mover> movers;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const Slot& slot = slots[i];
+  for (size_t i = 0; i < resident.size(); ++i) {
+    const State& slot = resident[i];
     const auto add = [&](Use use) {
       // The golden ratio spreads any first part of a kind evenly over the layers, and with it the link's load.
       const double turn = std::fmod(static_cast<double>(i) * std::numbers::phi, 1.0);
@@ -68,8 +67,8 @@ std::vector<Mover> list_movers(const Slots& resident, const Variants& variants, 
 std::array<std::vector<size_t>, 2> list_data(const Slots& resident, const Request& request) {
   std::array<std::vector<size_t>, 2> groups;
   const Bytes large = request.options.tile_bytes / 4;
-  for (size_t i = 0; i < resident.all().size(); ++i) {
-    const Slot& slot = resident.all()[i];
+  for (size_t i = 0; i < resident.size(); ++i) {
+    const State& slot = resident[i];
     if (slot.role == Role::output) {
       if (slot.per_sample && large > 0 && slot.held_bytes() >= large) groups[0].push_back(i);
     } else if (is_data(slot.role) && request.in_strips() && (slot.role != Role::input || slot.name != kPieceInfo)) {

@@ -142,11 +142,12 @@ Bytes Lowering::bytes_reached_on_host(const Slots& slots, bool fetches) const {
   return bytes;
 }
 
-Layout Lowering::lay_out(search::Order order, search::Streamed streamed, std::vector<search::Absence> absences) const {
+Layout Lowering::lay_out(search::Order order, search::Streamed streamed, std::vector<search::Absence> absences,
+                         const search::Packing* packing) const {
   streamed.resize(problem_.states);
   search::Lifetimes lifetimes = search::trace_lifetimes(problem_, order, streamed, absences);
-  search::Packing packing = search::pack(lifetimes.buffers);
-  return {std::move(order), std::move(streamed), std::move(absences), std::move(lifetimes), std::move(packing)};
+  search::Packing packed = packing ? *packing : search::pack(lifetimes.buffers);
+  return {std::move(order), std::move(streamed), std::move(absences), std::move(lifetimes), std::move(packed)};
 }
 
 void Lowering::for_each_operand(const Layout& layout, int step, const std::function<void(Value, int)>& visit) const {

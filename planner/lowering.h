@@ -35,7 +35,9 @@ class Lowering {
   /// What its kernels move over the link themselves, as they use the other states on the host where they lie.
   Bytes bytes_reached_on_host(const Slots& slots, bool fetches) const;
 
-  Layout lay_out(search::Order order, search::Streamed streamed = {}, std::vector<search::Absence> absences = {}) const;
+  /// It packs the buffers, unless an earlier call with the same arguments has given their `packing`.
+  Layout lay_out(search::Order order, search::Streamed streamed = {}, std::vector<search::Absence> absences = {},
+                 const search::Packing* packing = nullptr) const;
   Program make_program(const Layout& layout, const Slots& slots) const;
 
   int64_t count_in_place(const Layout& layout) const;

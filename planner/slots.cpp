@@ -91,22 +91,27 @@ Slots::Slots(std::span<const StepGraphs> variants, bool guarded) : guarded_(guar
   std::iota(by_role.begin(), by_role.end(), 0);
   std::ranges::stable_sort(by_role, {}, [&](size_t number) { return firsts[number]->role; });
   std::vector<size_t> index_of(firsts.size());
-  shared.slots.reserve(firsts.size());
   for (const size_t number : by_role) {
-    index_of[number] = shared.slots.size();
-    shared.slots.push_back({*firsts[number]});
-    if (shards[number].held > 0) shared.slots.back().shards = shards[number];
+    index_of[number] = shared.largest.size();
+    const State* state = firsts[number];
+    const TensorType* type = &state->type;
+    for (const States& own : shared.declared) {
+      if (number < own.size() && own[number] && own[number]->type.bytes() > type->bytes()) type = &own[number]->type;
+    }
+    if (type != &state->type || shards[number].held > 0) {
+      State& merged = shared.merged.emplace_back(*state);
+      merged.type = *type;
+      merged.shards = shards[number];
+      state = &merged;
+    }
+    shared.largest.push_back(state);
   }
   for (auto& [graph, indexes] : shared.indexes) {
     for (size_t& index : indexes) index = index_of[index];
   }
   for (States& own : shared.declared) {
     const States by_number = std::exchange(own, States(firsts.size()));
-    for (size_t number = 0; number < by_number.size(); ++number) {
-      const State* state = own[index_of[number]] = by_number[number];
-      TensorType& largest = shared.slots[index_of[number]].type;
-      if (state && state->type.bytes() > largest.bytes()) largest = state->type;
-    }
+    for (size_t number = 0; number < by_number.size(); ++number) own[index_of[number]] = by_number[number];
   }
   for (size_t i = 0; i < variants.size(); ++i) {
     for (size_t j = 0; j < variants.size(); ++j) {
@@ -114,7 +119,6 @@ Slots::Slots(std::span<const StepGraphs> variants, bool guarded) : guarded_(guar
     }
   }
   place(std::vector<bool>(firsts.size()));
-  for (size_t i = 0; i < offsets_.size(); ++i) shared.slots[i].offset = offsets_[i];
 }
 
 Slots Slots::with_on_host(std::span<const size_t> indexes) const {
@@ -132,18 +136,18 @@ void Slots::place(const std::vector<bool>& on_host) {
   for (size_t i = 0; i < on_host.size(); ++i) {
     Bytes& end = on_host[i] ? host_end_ : end_;
     offsets_[i] = end;
-    end += padded_bytes(all()[i].held_bytes(), guarded_);
+    end += padded_bytes((*this)[i].held_bytes(), guarded_);
   }
   host_bytes_ = host_end_ - host_begin;
 }
 
 std::vector<Slot> Slots::of_variant(size_t variant) const {
   std::vector<Slot> slots;
-  slots.reserve(all().size());
-  for (size_t i = 0; i < all().size(); ++i) {
+  slots.reserve(size());
+  for (size_t i = 0; i < size(); ++i) {
     const State* own = shared_->declared[variant][i];
-    slots.push_back({own ? *own : all()[i], offsets_[i]});
-    slots.back().shards = all()[i].shards;
+    slots.push_back({own ? *own : (*this)[i], offsets_[i]});
+    slots.back().shards = (*this)[i].shards;
   }
   return slots;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <span>
@@ -25,8 +26,9 @@ class Slots {
   /// The same, in the same order, with those at these indexes on the host.
   Slots with_on_host(std::span<const size_t> indexes) const;
 
-  /// At their largest sizes, and at the offsets that they have when all are in the arena.
-  const std::vector<Slot>& all() const { return shared_->slots; }
+  size_t size() const { return offsets_.size(); }
+  /// At its largest size.
+  const State& operator[](size_t index) const { return *shared_->largest[index]; }
   /// All of them, at this variant's sizes and where they lie.
   std::vector<Slot> of_variant(size_t variant) const;
   /// Of a state that a graph of the variants uses.
@@ -41,7 +43,8 @@ class Slots {
 
  private:
   struct Shared {
-    std::vector<Slot> slots;
+    std::vector<const State*> largest;
+    std::deque<State> merged;                             // those that no one declaration gives
     std::vector<StepGraphs> variants;                     // which own the states
     std::vector<std::vector<const State*>> declared;      // by variant and slot; null where it has none
     std::map<const Graph*, std::vector<size_t>> indexes;  // by state

@@ -34,7 +34,8 @@ Bytes& part_for(Breakdown& breakdown, Role role) {
 // host is the device.
 Bytes host_batch_bytes(const Slots& slots, int64_t batch) {
   Bytes bytes = 0;
-  for (const Slot& slot : slots.all()) {
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const State& slot = slots[i];
     if (slot.role == Role::output) bytes += slot.type.elements() * size_of(DType::f32);
     if (slot.init.given) bytes += std::ssize(*slot.init.given) * size_of(DType::f32);
     if (slot.role != Role::input || slot.name == kPieceInfo) continue;
@@ -64,8 +65,8 @@ void find_slow_ops(PlanImpl& plan) {
 
 Bytes data_on_host(const Slots& slots, const Request& request) {
   Bytes bytes = 0;
-  for (size_t i = 0; i < slots.all().size(); ++i) {
-    const Slot& slot = slots.all()[i];
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const State& slot = slots[i];
     if (slots.is_on_host(i) && is_data(slot.role)) bytes += padded_bytes(slot.held_bytes(), request.options.check);
   }
   return bytes;
@@ -100,8 +101,10 @@ Split::Split(const Request& request, int64_t piece_samples, std::vector<StepGrap
     if (coupling_.empty()) coupling_ = step.coupling;
     if (step.tiling.tiles > tiling_.tiles) tiling_ = step.tiling;
     image_bytes_ = std::max(image_bytes_, widest_image(*step.graphs[Phase::evaluate]) / piece_samples);
+    if (request.ranks() == 1) continue;
+    const std::vector<Slot> slots = resident.of_variant(variants_.size() - 1);
     for (const Phase phase : {Phase::begin, request.optimizer ? Phase::piece : Phase::evaluate, Phase::update})
-      communication_seconds_ += exposed_seconds(phase, *step.graphs[phase], resident.all(), request) / count;
+      communication_seconds_ += exposed_seconds(phase, *step.graphs[phase], slots, request) / count;
   }
   if (!request.device.gpu)
     fixed_overhead_bytes_ += host_batch_bytes(resident, request.rank_batch()) + request.options.data_bytes;
@@ -160,16 +163,31 @@ Split::Rung Split::fastest() { return rung_of(placings_.front(), std::vector<siz
 std::optional<Split::Rung> Split::best_within(Bytes budget, double to_beat) {
   if (const Rung top = fastest(); fits(top, budget)) return top.price < to_beat ? std::optional(top) : std::nullopt;
   std::optional<Rung> best;
-  for (Placing& placing : placings_) {
-    if (placing.least_bytes > budget || placing.least_price >= to_beat) continue;
-    for (const Rung& rung : rungs(placing)) {
-      if (rung.price >= to_beat) break;
-      if (!fits(rung, budget)) continue;
-      best = rung;
-      to_beat = rung.price;
+  for (const bool tight : {false, true}) {
+    for (Placing& placing : placings_) {
+      if (placing.least_bytes > budget || placing.least_price >= to_beat) continue;
+      if (tight && least_tight_price(placing) >= to_beat) continue;
+      for (const Rung& rung : rungs(placing, tight)) {
+        if (rung.price >= to_beat) break;
+        if (!fits(rung, budget)) continue;
+        best = rung;
+        to_beat = rung.price;
+      }
     }
   }
   return best;
+}
+
+double Split::least_tight_price(const Placing& placing) {
+  double least = INFINITY;
+  for (size_t tight = 0; tight < variants_.size(); ++tight) {
+    least = std::min(least, step_seconds([&](size_t v) {
+                       const Lowering& program = variants_[v].searched();
+                       return v == tight ? variants_[v].ladder().least_tight_cost()
+                                         : program.seconds(program.graph_order());
+                     }));
+  }
+  return price_of(least + placing.host_seconds, placing.slots.host_bytes(), request_.device);
 }
 
 // Packing can leave the last rung above an earlier one.
@@ -179,8 +197,8 @@ Split::Rung Split::smallest() {
   for (size_t i = placings_.size(); i-- > 0;) {
     if (placings_[i].least_bytes >= least) continue;
     const std::vector<Rung>& ladder = rungs(placings_[i]);
-    for (auto rung = ladder.rbegin(); rung != ladder.rend() && peak_bytes(*rung, false) < least; ++rung) {
-      if (peak_bytes(*rung) >= least) continue;
+    for (auto rung = ladder.rbegin(); rung != ladder.rend(); ++rung) {
+      if (!fits(*rung, least - 1)) continue;
       least = peak_bytes(*rung);
       smallest_ = *rung;
     }
@@ -255,8 +273,8 @@ void Split::describe(const Rung& rung, PlanImpl& plan) {
   find_slow_ops(plan);
 
   Breakdown& parts = summary.breakdown;
-  for (size_t i = 0; i < slots.all().size(); ++i) {
-    if (!slots.is_on_host(i)) part_for(parts, slots.all()[i].role) += slots.all()[i].held_bytes();
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (!slots.is_on_host(i)) part_for(parts, slots[i].role) += slots[i].held_bytes();
   }
   for (const LiveTensor& tensor : plan.peak_tensors)
     (tensor.role ? part_for(parts, *tensor.role) : parts.activations) += tensor.bytes;
@@ -277,27 +295,33 @@ Split::Rung Split::rung_of(const Placing& placing, const std::vector<size_t>& or
   return rung;
 }
 
-const std::vector<Split::Rung>& Split::rungs(Placing& placing) {
-  std::vector<Rung>& rungs = placing.rungs;
+const std::vector<Split::Rung>& Split::rungs(Placing& placing, bool tight) {
+  std::vector<Rung>& rungs = tight ? placing.tight_rungs : placing.rungs;
   if (!rungs.empty()) return rungs;
   search();
-  const auto ladder = [&](size_t v) -> const auto& { return variants_[v].ladder().rungs(placing.slots); };
-  cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) { ladder(v); });
+  std::vector<std::vector<size_t>> frontiers(variants_.size());
+  cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) {
+    frontiers[v] = variants_[v].ladder().frontier(placing.slots, tight);
+  });
   // Only the fullest variant steps down its ladder, so a small one gives up nothing for a large one's sake.
-  for (std::vector<size_t> orders(variants_.size());;) {
+  std::vector<size_t> orders(variants_.size());
+  for (std::vector<size_t> steps(variants_.size());;) {
+    for (size_t v = 0; v < variants_.size(); ++v) orders[v] = frontiers[v][steps[v]];
     rungs.push_back(rung_of(placing, orders));
-    const auto peak = [&](size_t v) { return ladder(v)[orders[v]].peak_bytes; };
+    const auto peak = [&](size_t v) { return variants_[v].ladder().rung(placing.slots, orders[v]).peak_bytes; };
     size_t fullest = 0;
     for (size_t v = 1; v < variants_.size(); ++v) fullest = peak(v) > peak(fullest) ? v : fullest;
-    if (++orders[fullest] == ladder(fullest).size()) break;
+    if (++steps[fullest] == frontiers[fullest].size()) break;
   }
-  // Each that stays is smaller than all the better ones.
+  // Each that stays is smaller than all the better ones, but the last may only pack better.
   std::ranges::stable_sort(rungs, {}, &Rung::price);
   Bytes least = INT64_MAX;
+  const Rung last = rungs.back();
   std::erase_if(rungs, [&](const Rung& rung) {
     const Bytes bytes = peak_bytes(rung, false);
     return bytes >= std::exchange(least, std::min(least, bytes));
   });
+  if (rungs.back().orders != last.orders) rungs.push_back(last);
   return rungs;
 }
 

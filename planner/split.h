@@ -41,6 +41,7 @@ class Split {
   Rung fastest();
   /// If one has a lower price than `to_beat`.
   std::optional<Rung> best_within(Bytes budget, double to_beat);
+  /// It leaves out the closer search, which is for time.
   Rung smallest();
   Bytes peak_bytes(const Rung& rung, bool packed = true);
 
@@ -53,12 +54,15 @@ class Split {
     double host_seconds = 0;
     double least_price = 0;
     Bytes least_bytes = 0;
-    std::vector<Rung> rungs;  // by rising price
+    std::vector<Rung> rungs;        // by rising price
+    std::vector<Rung> tight_rungs;  // the same, with the closer search of the lowest budgets
   };
 
   bool fits(const Rung& rung, Bytes budget);
   Rung rung_of(const Placing& placing, const std::vector<size_t>& orders);
-  const std::vector<Rung>& rungs(Placing& placing);
+  const std::vector<Rung>& rungs(Placing& placing, bool tight = false);
+  /// Of the rungs that the closer search adds.
+  double least_tight_price(const Placing& placing);
   /// What all the variants need, given what each does.
   Needs together(const std::function<Needs(size_t variant)>& needs) const;
   Needs needs(const Rung& rung, bool packed);

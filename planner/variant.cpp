@@ -27,7 +27,7 @@ constexpr std::array kPlainPhases{Phase::begin, Phase::receive, Phase::update};
 
 Needs needs_of(ProgramLadder& ladder, const Slots& slots, size_t rung, bool packed) {
   const search::Offloading found = ladder.rung(slots, rung);
-  return {packed ? ladder.layout(slots, rung).packing.height : found.peak_bytes,
+  return {packed ? ladder.height(slots, rung) : found.peak_bytes,
           ladder.order(found).size() + static_cast<size_t>(found.copies), found.host_bytes};
 }
 
@@ -53,7 +53,7 @@ std::string Variant::obstacle(const DeviceProfile& device) const {
 const Layout& Variant::layout(const Slots& slots, size_t rung, Phase phase) {
   if (phase == searched_phase_) return ladder_->layout(slots, rung);
   if (phase != Phase::evaluate) return plain_layouts_[phase];
-  const Bytes height = std::max(plain_needs().height, layout(slots, rung).packing.height);
+  const Bytes height = std::max(plain_needs().height, ladder_->height(slots, rung));
   return evaluation_->layout(slots, evaluation_rung(slots, height, true));
 }
 
@@ -63,7 +63,7 @@ size_t Variant::evaluation_rung(const Slots& slots, Bytes height, bool packed) {
            needs_of(*evaluation_, slots, rung, packed).height > height;
   };
   size_t rung = 0;
-  while (is_too_high(rung) && rung + 1 < evaluation_->rungs(slots).size()) ++rung;
+  while (is_too_high(rung) && rung + 1 < evaluation_->frontier(slots, false).size()) ++rung;
   return rung;
 }
 

@@ -39,7 +39,7 @@ class Variant {
   const Lowering& searched() const { return lowering(searched_phase_); }
 
   ProgramLadder& ladder() { return *ladder_; }
-  /// Packs a rung when it is first asked for.
+  /// Valid until that of another rung is asked for.
   const Layout& layout(const Slots& slots, size_t rung, Phase phase);
   const Layout& layout(const Slots& slots, size_t rung) { return layout(slots, rung, searched_phase_); }
 

@@ -1,5 +1,7 @@
 #include "snug/planner/passes/step_graphs.h"
 
+#include <algorithm>
+#include <map>
 #include <set>
 
 #include "snug/ops/optimizer/groups.h"
@@ -20,25 +22,43 @@ std::set<std::string> names_used(std::span<Graph* const> graphs, Role role) {
   return names;
 }
 
-void trace_totals(Graph& graph, const Request& request) {
+// Only a few ops of these two traces matter, so they are copied out of a graph that is then dropped.
+std::vector<BatchTotal> trace_totals(Graph& begin, const Request& request) {
+  Graph whole;
   for (const bool training : {true, false}) {
     if (training && !request.optimizer) continue;
-    graph.settings = {request.rank_batch(), request.precision(), training, true, Role::batch_inbox};
-    graph.settings.ranks = request.ranks();
-    request.model(graph.root());
+    whole.settings = {request.rank_batch(), request.precision(), training, true, Role::batch_inbox};
+    whole.settings.ranks = request.ranks();
+    request.model(whole.root());
   }
-  std::vector<Value> sources;
-  for (const BatchTotal& total : graph.batch_totals()) sources.push_back(total.source);
-  prune(graph, sources);
+  std::vector<BatchTotal> totals = whole.batch_totals();
+  std::vector<Value> sources(totals.size());
+  std::ranges::transform(totals, sources.begin(), &BatchTotal::source);
+  prune(whole, sources);
+
+  begin.settings = whole.settings;
+  for (const State& state : used_states(whole)) begin.state(state);
+  std::map<int, Value> copies;
+  const auto copy_of = [&](Value value) {
+    return whole.producer(value) ? copies.at(Graph::id(value)) : begin.state(whole.states()[whole.info(value).state]);
+  };
+  for (Node node : whole.nodes()) {
+    std::ranges::transform(node.inputs, node.inputs.begin(), copy_of);
+    const std::vector<Value> outputs = begin.add(node.op, node.inputs, node.scope);
+    for (size_t i = 0; i < outputs.size(); ++i) copies[Graph::id(node.outputs[i])] = outputs[i];
+  }
+  for (BatchTotal& total : totals) total.source = copy_of(total.source);
+  return totals;
 }
 
 // Counts the losses' denominators over the whole batch, and starts the pending statistics from the committed ones.
-void build_begin(Graph& graph, const Request& request, const Graph& piece, std::span<Graph* const> readers) {
+void build_begin(const StepGraphs& step, std::span<Graph* const> readers) {
+  Graph& graph = *step.graphs[Phase::begin];
+  const Graph& piece = *step.graphs[Phase::piece];
   // With several ranks, tracing has already written each total, since the ranks add them up in their states.
   const std::set<std::string> wanted = names_used(readers, Role::control);
-  for (const BatchTotal& total : graph.batch_totals()) {
-    if (wanted.contains(total.state.name) && request.ranks() == 1)
-      emit(Assign(), {graph.state(total.state), total.source});
+  for (const BatchTotal& total : step.totals) {
+    if (wanted.contains(total.state.name) && step.ranks == 1) emit(Assign(), {graph.state(total.state), total.source});
   }
   copy_states(graph, used_with_role(piece, Role::pending_statistic), Role::statistic, Role::pending_statistic);
   prune(graph);
@@ -119,7 +139,7 @@ StepGraphs trace_step(const Model& variant, Request request, int64_t piece_sampl
   const Forward evaluation = trace_forward(request, piece_samples, false);
   step.graphs[Phase::evaluate] = evaluation.graph;
   if (step.coupling.empty()) step.coupling = evaluation.coupling;
-  trace_totals(*step.graphs[Phase::begin], request);
+  step.totals = trace_totals(*step.graphs[Phase::begin], request);
   return step;
 }
 
@@ -127,7 +147,7 @@ void complete_step(StepGraphs& step, const Request& request) {
   Graph& piece = *step.graphs[Phase::piece];
   const std::array readers{&piece, step.graphs[Phase::evaluate].get()};
   if (request.optimizer) build_update(*step.graphs[Phase::update], request, *request.optimizer, piece);
-  build_begin(*step.graphs[Phase::begin], request, piece, readers);
+  build_begin(step, readers);
   build_receive(*step.graphs[Phase::receive], *step.graphs[Phase::begin], readers);
 }
 

@@ -12,6 +12,7 @@ struct StepGraphs {
   std::string coupling;  // the first op that makes a split change the mathematics, or empty
   int ranks = 1;
   Tiling tiling;
+  std::vector<BatchTotal> totals;  // in the graph of `begin`
 };
 
 /// Makes the forward passes of training and of evaluation, and the sums over the whole batch that they divide by.

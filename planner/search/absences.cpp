@@ -64,6 +64,40 @@ class Relief {
   int64_t now_ = 0;
 };
 
+std::vector<int64_t> least_live(const IdleTimes& times, const Streamed& streamed) {
+  std::vector<Leave> all;
+  all.reserve(times.idle.size());
+  for (const Idle& idle : times.idle) all.push_back({idle, bytes_of(times, streamed, idle.buffer)});
+  return live_without(times, all, std::accumulate(streamed.begin(), streamed.end(), int64_t{0}));
+}
+
+/// By idle stretch. With all on the host, it takes back each that has room: first those that are large, and relieve
+/// few of the steps that are over the cap.
+std::vector<bool> find_stayers(const IdleTimes& times, const Streamed& streamed, int64_t cap) {
+  std::vector<int64_t> live = least_live(times, streamed);
+  std::vector<int> full_before{0};
+  const int64_t states = std::accumulate(streamed.begin(), streamed.end(), int64_t{0});
+  for (const int64_t bytes : times.live) full_before.push_back(full_before.back() + (bytes + states > cap ? 1 : 0));
+  std::vector<std::pair<double, int>> ranked;
+  for (int i = 0; i < std::ssize(times.idle); ++i) {
+    const Idle& idle = times.idle[i];
+    const auto bytes = static_cast<double>(bytes_of(times, streamed, idle.buffer));
+    if (bytes > 0 && idle.after >= 0 && idle.before < times.steps())
+      ranked.emplace_back((full_before[idle.before] - full_before[idle.after + 1]) / bytes, i);
+  }
+  std::ranges::sort(ranked);
+  std::vector<bool> stays(times.idle.size());
+  for (const auto& [bargain, i] : ranked) {
+    const Idle& idle = times.idle[i];
+    const int64_t bytes = bytes_of(times, streamed, idle.buffer);
+    const std::span stretch(live.begin() + idle.after + 1, live.begin() + idle.before);
+    if (std::ranges::any_of(stretch, [&](int64_t held) { return held + bytes > cap; })) continue;
+    stays[i] = true;
+    for (int64_t& held : stretch) held += bytes;
+  }
+  return stays;
+}
+
 /// Walks along the order, and wherever it is over the cap sends away what is needed last, as Belady's rule does.
 class Sweep {
  public:
@@ -81,6 +115,7 @@ class Sweep {
         in_flight_(times.steps()) {}
 
   void run(int64_t cap) {
+    stays_ = pace_ == Pace::sparing ? find_stayers(times_, streamed_, cap) : std::vector<bool>(taken_.size());
     fetch_first_uses();
     const int64_t states = std::accumulate(streamed_.begin(), streamed_.end(), int64_t{0});
     size_t next = 0;
@@ -139,7 +174,7 @@ class Sweep {
 
   void open(int index) {
     const Idle& idle = times_.idle[index];
-    if (bytes(idle) == 0 || taken_[index]) return;
+    if (bytes(idle) == 0 || taken_[index] || stays_[index]) return;
     if (idle.before < times_.steps()) {
       hideable_.emplace(idle.before, index);
       any_.emplace(idle.before, index);
@@ -192,6 +227,7 @@ class Sweep {
   Pace pace_;
   int step_ = 0;
   std::vector<bool> taken_;            // by idle stretch
+  std::vector<bool> stays_;            // the same
   std::vector<bool> saves_;            // the same
   std::vector<int> saved_;             // by buffer: the step after which the host's copy was made
   std::vector<int64_t> host_offsets_;  // by buffer
@@ -210,19 +246,15 @@ class Sweep {
 Absences choose_absences(const IdleTimes& times, const Streamed& streamed, const Link& link, int64_t cap, Pace pace) {
   Sweep sweep(times, streamed, link, pace);
   sweep.run(cap);
-  Absences absences =
-      time_flights(times, sweep.leaves(), std::accumulate(streamed.begin(), streamed.end(), int64_t{0}), link, cap);
+  Absences absences = time_flights(times, sweep.leaves(), std::accumulate(streamed.begin(), streamed.end(), int64_t{0}),
+                                   link, cap, pace);
   absences.host_bytes = sweep.host().height();
   absences.wanted_host_bytes = sweep.host().wanted();
   return absences;
 }
 
 int64_t least_peak(const IdleTimes& times, const Streamed& streamed) {
-  std::vector<Leave> all;
-  all.reserve(times.idle.size());
-  for (const Idle& idle : times.idle) all.push_back({idle, bytes_of(times, streamed, idle.buffer)});
-  const std::vector<int64_t> live =
-      live_without(times, all, std::accumulate(streamed.begin(), streamed.end(), int64_t{0}));
+  const std::vector<int64_t> live = least_live(times, streamed);
   return live.empty() ? 0 : std::ranges::max(live);
 }
 

@@ -9,6 +9,8 @@ namespace snug::search {
 enum class Pace : uint8_t {
   queued,    // each takes its turn on the link, which finds what hides behind the steps
   unqueued,  // each has the link to itself, which leaves room to fetch ahead where the link is the limit
+  sparing,   // none hides, so as few bytes leave as will do
+  roomy,     // unqueued, and no copy takes room above the cap even if the peak is there
 };
 
 struct Absences {

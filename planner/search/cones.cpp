@@ -102,7 +102,17 @@ double ConeFinder::grow(int tensor, Run reader, double least) {
   double cost = 0;
   double best_score = least;
   size_t best_length = 0;
+  fetches_.clear();
+  // At any length a cone may end by fetching what it would revive.
+  const bool may_fetch = graph.has_fetches();
+  double fetch_cost = may_fetch ? static_cast<double>(graph.nodes[graph.fetch_of(root)].cost) : 0;
+  int64_t fetched = 0;
   while (!frontier_.empty() && std::ssize(tasks_) < style_.longest) {
+    if (may_fetch && score(freed - revived + fetched, cost + fetch_cost) > best_score) {
+      best_score = score(freed - revived + fetched, cost + fetch_cost);
+      best_length = tasks_.size();
+      fetches_ = frontier_;
+    }
     std::pop_heap(frontier_.begin(), frontier_.end());
     const int task = frontier_.back();
     frontier_.pop_back();
@@ -111,6 +121,8 @@ double ConeFinder::grow(int tensor, Run reader, double least) {
     if (score(freed, cost) <= best_score) break;
     tasks_.push_back(task);
     revived -= revived_bytes_[task];
+    fetched -= revived_bytes_[task];
+    if (may_fetch) fetch_cost -= static_cast<double>(graph.nodes[graph.fetch_of(task)].cost);
     for (int input : graph.nodes[task].reads) {
       timeline_.add_work(4);
       if (std::exchange(seen_in_[input], cone_number_) == cone_number_ || !revives(input, reader)) continue;
@@ -121,18 +133,23 @@ double ConeFinder::grow(int tensor, Run reader, double least) {
         revived_bytes_[writer] = 0;
         frontier_.push_back(writer);
         std::push_heap(frontier_.begin(), frontier_.end());
+        if (may_fetch) fetch_cost += static_cast<double>(graph.nodes[graph.fetch_of(writer)].cost);
       }
       revived_bytes_[writer] += graph.bytes[input];
+      fetched += graph.bytes[input];
     }
     if (score(freed - revived, cost) <= best_score) continue;
     best_score = score(freed - revived, cost);
     best_length = tasks_.size();
+    fetches_.clear();
   }
-  if (best_length == 0) return 0;
+  if (best_length == 0 && fetches_.empty()) return 0;
   if (best_score <= score_to_beat()) return best_score;
   if (best_.size() == kConesKept) best_.pop_back();
   const auto place = std::find_if(best_.begin(), best_.end(), [&](const Cone& c) { return c.score < best_score; });
-  best_.insert(place, {best_score, reader, {tasks_.begin(), tasks_.begin() + best_length}});
+  tasks_.resize(best_length);
+  for (int task : fetches_) tasks_.push_back(graph.fetch_of(task));
+  best_.insert(place, {best_score, reader, tasks_});
   return best_score;
 }
 

@@ -9,7 +9,7 @@ namespace snug::search {
 struct Cone {
   double score = 0;  // bytes of excess removed, per cost
   Run reader = Timeline::kEnd;
-  std::vector<int> tasks;  // latest first
+  std::vector<int> tasks;  // latest first, and then fetches
 };
 
 /// The ways in which one repair may differ from another.
@@ -54,6 +54,7 @@ class ConeFinder {
   double least_lead_ = 0;        // what is not on the shortlist scored less
   int64_t shortlist_deadline_ = 0;
   std::vector<int> tasks_;
+  std::vector<int> fetches_;
   std::vector<int> frontier_;  // a heap of the writers of revived tensors
   int64_t cone_number_ = 0;
   std::vector<int64_t> seen_in_;        // by tensor: the last cone that read it

@@ -22,6 +22,7 @@ Order without_repeats(const Order& order, int tasks) {
   std::vector<bool> seen(tasks);
   Order firsts;
   for (int task : order) {
+    if (task >= tasks) continue;  // a fetch
     if (!seen[task]) firsts.push_back(task);
     seen[task] = true;
   }

@@ -35,10 +35,10 @@ std::vector<int64_t> live_without(const IdleTimes& times, std::span<const Leave>
 }
 
 Absences time_flights(const IdleTimes& times, std::span<const Leave> leaves, int64_t state_bytes, const Link& link,
-                      int64_t cap) {
+                      int64_t cap, Pace pace) {
   if (times.steps() == 0) return {};
   std::vector<int64_t> live = live_without(times, leaves, state_bytes);
-  cap = std::max(cap, std::ranges::max(live));
+  if (pace != Pace::roomy) cap = std::max(cap, std::ranges::max(live));
   const auto length = [&](const Leave& leave) {
     return link.cost_per_byte * static_cast<double>(leave.bytes) / kAmpleShare;
   };

@@ -16,6 +16,6 @@ std::vector<int64_t> live_without(const IdleTimes& times, std::span<const Leave>
 
 /// Gives each copy the steps that it needs to hide behind, as far as there is room under `cap`, and prices the rest.
 Absences time_flights(const IdleTimes& times, std::span<const Leave> leaves, int64_t state_bytes, const Link& link,
-                      int64_t cap);
+                      int64_t cap, Pace pace);
 
 }  // namespace snug::search

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "snug/planner/search/fit.h"
+#include "snug/planner/search/lifetimes.h"
 #include "snug/planner/search/reorder.h"
 #include "snug/planner/search/repair.h"
 
@@ -26,29 +29,41 @@ int64_t steps_per_peak(int tasks) { return std::clamp<int64_t>(std::llround(1600
 
 class LadderBuilder {
  public:
-  LadderBuilder(const Problem& problem, uint64_t seed)
+  LadderBuilder(const Problem& problem, uint64_t seed, double fetch_cost_per_byte = 0)
       : problem_(problem),
-        graph_(problem),
+        fetch_cost_per_byte_(fetch_cost_per_byte),
+        graph_(problem, fetch_cost_per_byte),
         random_(seed),
         timeline_(graph_, graph_.given_order()),
         repairer_(timeline_, random_),
         work_(work_for(graph_.size())) {}
 
-  /// Cones that only move runs are free too.
+  /// A step down may turn out to only move runs, which is free too.
   Rung find_first() {
     lower_by_reordering(timeline_, random_, polishes() ? work_ / 10 : 0);
     for (Rung first = snapshot();; first = snapshot()) {
-      repairer_.repair(next_budget(), {}, graph_.base_cost);
+      const int64_t budget = next_budget();
+      repairer_.repair(budget, {}, 2 * graph_.base_cost, timeline_.work() + work_ / 2);
+      const int64_t reached = std::max(budget, timeline_.peak());
+      repairer_.prune(reached);
+      if (polishes()) repairer_.improve(reached, work_ / 100);
       if (timeline_.size() > graph_.size() || timeline_.peak() >= first.peak_bytes) return first;
       tidy(timeline_);
     }
   }
 
-  std::vector<Rung> build(const Rung& first) {
+  /// With so many more `walks` up and down.
+  std::vector<Rung> build(const Rung& first, int walks) {
     timeline_.assign(first.order);
     found_.push_back(first);
     descend();
-    if (polishes()) ascend();
+    if (!polishes() || budgets_.empty()) return undominated();
+    // Where a walk ends up is settled early, so several short ones find more than a long one.
+    for (int walk = 0; walk < walks; ++walk) {
+      ascend(work_ / 40);
+      descend_again(walk % 2 == 0);
+    }
+    ascend(walks > 0 ? work_ / 4 : work_ / 2);
     return undominated();
   }
 
@@ -65,7 +80,11 @@ class LadderBuilder {
     Rung rung{timeline_.order(), timeline_.peak(), 0};
     // Summed by task, so that rounding does not depend on the order.
     for (int task = 0; task < graph_.size(); ++task) {
-      rung.cost += problem_.tasks[task].cost * static_cast<double>(timeline_.runs_of(task).size());
+      for (Run run : timeline_.runs_of(task)) {
+        rung.cost += timeline_.is_fetch(run)
+                         ? fetch_cost_per_byte_ * static_cast<double>(graph_.nodes[task].written_bytes)
+                         : problem_.tasks[task].cost;
+      }
     }
     return rung;
   }
@@ -94,18 +113,46 @@ class LadderBuilder {
     }
   }
 
-  /// Goes back up with the rest of the work. A rung below, pruned, is often a better start than the one above was.
-  void ascend() {
-    double all_shares = 0;  // rungs with more repeats have more to gain
-    for (size_t rung = 1; rung < found_.size(); ++rung) all_shares += 1 + repeats_in(found_[rung]);
-    for (size_t rung = budgets_.size(); rung > 0; --rung) {
-      const int64_t budget = budgets_[rung - 1];
+  const Rung& best_within(int64_t budget) const {
+    return *std::ranges::min_element(
+        found_, {}, [&](const Rung& rung) { return std::pair(std::max(rung.peak_bytes, budget), rung.cost); });
+  }
+
+  void polish(int64_t budget, int64_t work) {
+    repairer_.improve(budget, work);
+    tidy(timeline_);
+    found_.push_back(snapshot());
+  }
+
+  /// A rung below, pruned, is often a better start than the one above was.
+  void ascend(int64_t work) {
+    std::vector<int64_t> shares;  // rungs with more repeats have more to gain
+    for (const int64_t budget : budgets_) shares.push_back(1 + repeats_in(best_within(budget)));
+    const int64_t all_shares = std::accumulate(shares.begin(), shares.end(), int64_t{0});
+    timeline_.assign(best_within(budgets_.back()).order);
+    for (size_t rung = budgets_.size(); rung-- > 0;) {
+      const int64_t budget = budgets_[rung];
       repairer_.prune(budget);
-      if (snapshot().cost > found_[rung].cost) timeline_.assign(found_[rung].order);
-      if ((budgets_.size() - rung) % kRungsPerFreshStart == 0) try_fresh_start(budget);
-      repairer_.improve(budget, static_cast<int64_t>(0.5 * work_ * (1 + repeats_in(found_[rung])) / all_shares));
-      tidy(timeline_);
-      found_.push_back(snapshot());
+      if (const Rung& best = best_within(budget); snapshot().cost > best.cost) timeline_.assign(best.order);
+      if ((budgets_.size() - 1 - rung) % kRungsPerFreshStart == 0) try_fresh_start(budget);
+      polish(budget, work * shares[rung] / all_shares);
+    }
+  }
+
+  /// Between the first walk's budgets. Unless it goes `alone`, it takes over from a rung that is clearly better.
+  void descend_again(bool alone) {
+    constexpr double kClearly = 1.02;
+    const double shift = random_.unit();
+    timeline_.assign(found_.front().order);
+    for (size_t rung = 0; rung < budgets_.size(); ++rung) {
+      const int64_t gap = rung > 0 && rung + 1 < budgets_.size() ? budgets_[rung - 1] - budgets_[rung] : 0;
+      const int64_t budget = budgets_[rung] + std::llround(shift * static_cast<double>(gap));
+      const bool fits = fit_budget(timeline_, random_, budget, work_ / 300);
+      if (!fits && alone) return;
+      if (fits) repairer_.prune(budget);
+      const Rung& best = best_within(budget);
+      if (!fits || (!alone && snapshot().cost > kClearly * best.cost)) timeline_.assign(best.order);
+      polish(budget, work_ / 700);
     }
   }
 
@@ -133,6 +180,7 @@ class LadderBuilder {
   }
 
   const Problem& problem_;
+  double fetch_cost_per_byte_;
   TaskGraph graph_;
   Random random_;
   Timeline timeline_;
@@ -148,10 +196,34 @@ class LadderBuilder {
 Rung find_first_rung(const Problem& problem, uint64_t seed) { return LadderBuilder(problem, seed).find_first(); }
 
 std::vector<Rung> build_ladder(const Problem& problem, const Rung& first, uint64_t seed) {
-  return LadderBuilder(problem, seed).build(first);
+  return LadderBuilder(problem, seed).build(first, 0);
 }
 
 std::vector<Rung> build_ladder(const Problem& problem) { return build_ladder(problem, find_first_rung(problem)); }
+
+const Rung& tight_start(const std::vector<Rung>& ladder) {
+  return *std::ranges::find_if(ladder,
+                               [&](const Rung& rung) { return 2 * rung.peak_bytes <= 5 * ladder.back().peak_bytes; });
+}
+
+std::vector<TightRung> find_tight_rungs(const Problem& problem, const Rung& start, double cost_per_byte,
+                                        uint64_t seed) {
+  constexpr double kExposedTrips = 1.5;  // of the two that a tensor makes
+  constexpr int kMostWalks = 4;
+  constexpr int kMostTasks = 1000;  // a larger graph has used up its time
+  const auto tasks = static_cast<int>(problem.tasks.size());
+  std::vector<TightRung> rungs;
+  if (tasks == 0 || tasks > kMostTasks) return rungs;
+  LadderBuilder builder(problem, ~seed, kExposedTrips * cost_per_byte);
+  for (Rung& rung : builder.build(start, std::min(kMostWalks, 3 * kMostTasks / tasks))) {
+    std::erase_if(rung.order, [&](int node) { return node >= tasks; });
+    double cost = 0;
+    for (const int task : rung.order) cost += problem.tasks[task].cost;
+    const int64_t peak = peak_of(problem, rung.order);
+    rungs.push_back({{std::move(rung.order), peak, cost}, rung.peak_bytes});
+  }
+  return rungs;
+}
 
 int64_t step_below(const Problem& problem, int64_t peak, int64_t parts) {
   const int64_t least = std::min(peak / 2, std::ssize(problem.tasks) * problem.bytes_per_run / 8);

@@ -18,6 +18,20 @@ Rung find_first_rung(const Problem& problem, uint64_t seed = 1);
 std::vector<Rung> build_ladder(const Problem& problem, const Rung& first, uint64_t seed = 1);
 std::vector<Rung> build_ladder(const Problem& problem);
 
+/// An order that was searched with copies to the host as a kind of repeat. Its peak and cost are without those.
+struct TightRung : Rung {
+  int64_t peak_with_copies = 0;
+};
+
+/// The rung from which on chance matters most, and each byte costs most.
+const Rung& tight_start(const std::vector<Rung>& ladder);
+
+/// Searches again from `start` down, and more closely. The ladder's lowest rungs are full at many places at once, which
+/// offloading can hardly help, so here a tensor may also be fetched from the host, unless `cost_per_byte` is 0. The
+/// peaks with copies fall. A large graph gets none.
+std::vector<TightRung> find_tight_rungs(const Problem& problem, const Rung& start, double cost_per_byte,
+                                        uint64_t seed = 1);
+
 /// A `parts`-th below `peak`, or more where that would be nothing beside the memory that the runs themselves take.
 int64_t step_below(const Problem& problem, int64_t peak, int64_t parts);
 

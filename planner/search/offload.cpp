@@ -1,27 +1,36 @@
 #include "snug/planner/search/offload.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace snug::search {
 
 /// Lowers a cap step by step, and looks for each cap's best rung near the last one's.
 class Offloader::Walk {
  public:
-  Walk(Offloader& offloader, const Streamed& streamed, const Link& link)
-      : offloader_(offloader), ladder_(offloader.ladder_), streamed_(streamed), link_(link) {}
+  /// Over the rungs from `first` up to `end`.
+  Walk(Offloader& offloader, const Streamed& streamed, const Link& link, size_t first, size_t end)
+      : offloader_(offloader),
+        ladder_(offloader.ladder_),
+        streamed_(streamed),
+        link_(link),
+        first_(static_cast<int64_t>(first)),
+        last_(static_cast<int64_t>(end) - 1) {}
 
-  std::vector<Offloading> run() {
+  /// Also tries each rung at its entry in `own_caps`, if there are any.
+  std::vector<Offloading> run(std::span<const int64_t> own_caps = {}) {
     constexpr size_t kManySteps = 2000;
     const int64_t caps_per_peak = ladder_[0].order.size() < kManySteps ? 50 : 20;
     const bool streams = std::ranges::any_of(streamed_, [](int64_t bytes) { return bytes > 0; });
-    for (size_t rung = 0; rung < ladder_.size() && !streams; ++rung)
+    for (size_t rung = first_; std::cmp_less_equal(rung, last_) && !streams; ++rung)
       found_.push_back({.rung = rung, .peak_bytes = ladder_[rung].peak_bytes, .cost = ladder_[rung].cost});
-    if (link_.cost_per_byte <= 0) return found_;
-    Offloading best = best_pace(0, INT64_MAX);
+    if (link_.cost_per_byte <= 0 || last_ < first_) return found_;
+    Offloading best = best_pace(first_, INT64_MAX);
     for (int64_t cap = best.peak_bytes; best.peak_bytes <= cap && cap > 0;) {
       cap = step_below(*offloader_.problem_, std::min(cap, best.peak_bytes), caps_per_peak);
       best = best_near(best.rung, cap);
     }
+    for (size_t i = 0; i < own_caps.size(); ++i) best_pace(first_ + i, own_caps[i]);
     return found_;
   }
 
@@ -39,7 +48,7 @@ class Offloader::Walk {
     tried[start] = true;
     Offloading best = best_pace(start, cap);
     const auto improves = [&](int64_t rung) {
-      rung = std::clamp<int64_t>(rung, 0, std::ssize(ladder_) - 1);
+      rung = std::clamp(rung, first_, last_);
       if (tried[rung] ||
           (best.peak_bytes <= cap && link_.price(ladder_[rung].cost, 0) >= link_.price(best.cost, best.host_bytes)))
         return false;
@@ -54,25 +63,22 @@ class Offloader::Walk {
       }
     }
     // Before it gives up, as the host's limit or the small tensors may favour any rung.
-    for (int64_t rung = std::ssize(ladder_); best.peak_bytes > cap && rung > 0; rung -= 1 + std::ssize(ladder_) / 8)
-      improves(rung - 1);
+    for (int64_t rung = last_; best.peak_bytes > cap && rung >= first_; rung -= 1 + (last_ + 1 - first_) / 8)
+      improves(rung);
     return best;
   }
 
   Offloading best_pace(size_t rung, int64_t cap) {
     constexpr double kHidden = 1.02;
-    const IdleTimes& times = offloader_.times(rung);
     const auto [floor, fresh] = floors_.try_emplace(rung);
-    if (fresh) floor->second = least_peak(times, streamed_);
+    if (fresh) floor->second = least_peak(offloader_.times(rung), streamed_);
     cap = std::max(cap, floor->second);
     std::optional<Offloading> best;
-    for (const Pace pace : {Pace::queued, Pace::unqueued}) {
-      const Absences chosen = choose_absences(times, streamed_, link_, cap, pace);
-      const Offloading& one = found_.emplace_back(Offloading{rung, cap, pace, chosen.peak_bytes, chosen.host_bytes,
-                                                             chosen.copies, ladder_[rung].cost + chosen.added_cost});
-      offloader_.ample_host_bytes_ = std::max(offloader_.ample_host_bytes_, chosen.wanted_host_bytes);
+    for (const Pace pace : {Pace::queued, Pace::unqueued, Pace::sparing}) {
+      if (pace == Pace::sparing && first_ == 0) break;  // its plans are full throughout, and pack badly
+      const Offloading& one = found_.emplace_back(offloader_.try_cap(streamed_, link_, rung, cap, pace));
       if (!best || is_better_for(cap, one, *best)) best = one;
-      if (one.cost <= kHidden * ladder_[rung].cost) break;
+      if (best->cost <= kHidden * ladder_[rung].cost) break;
     }
     return *best;
   }
@@ -81,27 +87,55 @@ class Offloader::Walk {
   const std::vector<Rung>& ladder_;
   const Streamed& streamed_;
   Link link_;
+  int64_t first_;
+  int64_t last_;
   std::map<size_t, int64_t> floors_;  // by rung
   std::vector<Offloading> found_;
 };
 
-std::vector<Offloading> Offloader::lower(const Streamed& streamed, const Link& link) {
-  std::vector<Offloading> found = Walk(*this, streamed, link).run();
+std::vector<Offloading> undominated(std::vector<Offloading> found, const Link& link) {
   std::ranges::stable_sort(found, {}, [&](const Offloading& one) { return link.price(one.cost, one.host_bytes); });
-  std::vector<Offloading> undominated;
-  for (const Offloading& one : found) {
-    if (undominated.empty() || one.peak_bytes < undominated.back().peak_bytes) undominated.push_back(one);
+  int64_t least = INT64_MAX;
+  std::erase_if(found, [&](const Offloading& one) {
+    return one.peak_bytes >= std::exchange(least, std::min(least, one.peak_bytes));
+  });
+  return found;
+}
+
+std::vector<Offloading> Offloader::lower(const Streamed& streamed, const Link& link) {
+  return undominated(Walk(*this, streamed, link, 0, plain_rungs_).run(), link);
+}
+
+Offloading Offloader::with_room(const Streamed& streamed, const Link& link, const Offloading& lowest) {
+  return try_cap(streamed, link, lowest.rung, lowest.peak_bytes / 4 * 3, Pace::roomy);
+}
+
+std::vector<Offloading> Offloader::lower_tightly(const Streamed& streamed, const Link& link, uint64_t seed) {
+  if (!tight_caps_) {
+    tight_caps_.emplace();
+    for (TightRung& rung : find_tight_rungs(*problem_, tight_start_, link.cost_per_byte, seed)) {
+      tight_caps_->push_back(rung.peak_with_copies);
+      ladder_.push_back(std::move(rung));
+    }
   }
-  return undominated;
+  std::vector<Offloading> found = Walk(*this, streamed, link, plain_rungs_, ladder_.size()).run(*tight_caps_);
+  std::erase_if(found, [&](const Offloading& one) { return one.cost < least_tight_cost(); });
+  return undominated(std::move(found), link);
 }
 
 std::vector<Absence> Offloader::absences(const Streamed& streamed, const Link& link, const Offloading& offloading) {
   return choose_absences(times(offloading.rung), streamed, link, offloading.cap, offloading.pace).list;
 }
 
+Offloading Offloader::try_cap(const Streamed& streamed, const Link& link, size_t rung, int64_t cap, Pace pace) {
+  const Absences chosen = choose_absences(times(rung), streamed, link, cap, pace);
+  ample_host_bytes_ = std::max(ample_host_bytes_, chosen.wanted_host_bytes);
+  return {rung, cap, pace, chosen.peak_bytes, chosen.host_bytes, chosen.copies, ladder_[rung].cost + chosen.added_cost};
+}
+
 const IdleTimes& Offloader::times(size_t rung) {
   if (const auto known = times_.find(rung); known != times_.end()) return known->second;
-  constexpr size_t kMostStepsKept = 500'000;
+  constexpr size_t kMostStepsKept = 250'000;
   while (!times_.empty() && times_.size() * ladder_[rung].order.size() > kMostStepsKept) {
     const bool lowest_is_farthest = times_.begin()->first + times_.rbegin()->first < 2 * rung;
     times_.erase(lowest_is_farthest ? times_.begin() : std::prev(times_.end()));

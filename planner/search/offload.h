@@ -15,31 +15,50 @@ struct Offloading {
   int64_t host_bytes = 0;
   int64_t copies = 0;
   double cost = 0;
+
+  bool operator==(const Offloading&) const = default;
 };
+
+/// Those that no other beats on both memory and price, by rising price.
+std::vector<Offloading> undominated(std::vector<Offloading> found, const Link& link);
 
 /// Weighs recomputing against waiting on the host. The problem must outlive it.
 class Offloader {
  public:
-  Offloader(const Problem& problem, std::vector<Rung> ladder) : problem_(&problem), ladder_(std::move(ladder)) {}
+  Offloader(const Problem& problem, std::vector<Rung> ladder)
+      : problem_(&problem),
+        ladder_(std::move(ladder)),
+        plain_rungs_(ladder_.size()),
+        tight_start_(tight_start(ladder_)) {}
 
   const std::vector<Rung>& ladder() const { return ladder_; }
   /// The trade of memory against time with these states streamed: peaks strictly fall and prices never do. It depends
   /// on no budget. A link with no cost is no link, and leaves the ladder as it is. With nothing streamed, it starts
   /// with the ladder's first rung.
   std::vector<Offloading> lower(const Streamed& streamed, const Link& link);
-  /// No call of `lower` so far has been held back by a host with this much room.
+  /// A plan that is full at many places at once packs badly. This one is as low, but leaves room wherever it can.
+  Offloading with_room(const Streamed& streamed, const Link& link, const Offloading& lowest);
+  /// More of the same as `lower` for the lowest budgets, from a search that the first call appends to the ladder.
+  std::vector<Offloading> lower_tightly(const Streamed& streamed, const Link& link, uint64_t seed = 1);
+  /// Of all that `lower_tightly` gives, which a budget that has something cheaper can thus do without.
+  double least_tight_cost() const { return tight_start_.cost; }
+  /// No call of these so far has been held back by a host with this much room.
   int64_t ample_host_bytes() const { return ample_host_bytes_; }
   std::vector<Absence> absences(const Streamed& streamed, const Link& link, const Offloading& offloading);
 
  private:
   class Walk;
 
+  Offloading try_cap(const Streamed& streamed, const Link& link, size_t rung, int64_t cap, Pace pace);
   /// Valid until the next call.
   const IdleTimes& times(size_t rung);
 
   const Problem* problem_;
   std::vector<Rung> ladder_;
-  std::map<size_t, IdleTimes> times_;  // by rung, near the last that was asked for
+  size_t plain_rungs_;
+  Rung tight_start_;
+  std::optional<std::vector<int64_t>> tight_caps_;  // of the rungs after the plain ones
+  std::map<size_t, IdleTimes> times_;               // by rung, near the last that was asked for
   int64_t ample_host_bytes_ = 0;
 };
 

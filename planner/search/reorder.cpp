@@ -48,6 +48,13 @@ bool add_sources(const Timeline& timeline, Run run, Run before, Group& group) {
   return true;
 }
 
+bool would_fetch_first(const Timeline& timeline, Run run, Run before) {
+  const std::vector<Run>& siblings = timeline.runs_of(timeline.task(run));
+  if (timeline.is_fetch(run)) return timeline.slot(before) <= timeline.slot(siblings[0]);
+  const auto fetch = std::ranges::find_if(siblings, [&](Run other) { return timeline.is_fetch(other); });
+  return run == siblings[0] && fetch != siblings.end() && timeline.slot(before) > timeline.slot(*fetch);
+}
+
 /// What stays live for longer if the run moves down to `before`, or for less if it moves up there.
 int64_t bytes_held_for(const Timeline& timeline, Run run, Run before) {
   int64_t held = 0;
@@ -102,11 +109,13 @@ bool move_run(Timeline& timeline, Run run, Run before, int most_dragged) {
   group.add(run);
   for (int i = 0; i < group.size(); ++i) {
     timeline.add_work(8);
-    if (group[i] == before || !add_tied(timeline, group[i], before, group)) return false;
+    if (group[i] == before || would_fetch_first(timeline, group[i], before) ||
+        !add_tied(timeline, group[i], before, group))
+      return false;
   }
   std::sort(group.begin(), group.end(), [&](Run a, Run b) { return timeline.slot(a) < timeline.slot(b); });
   // New runs first and old ones from the back, so that every read has a copy throughout.
-  for (Run member : group) timeline.insert(timeline.task(member), before);
+  for (Run member : group) timeline.insert(timeline.node_number(member), before);
   for (int i = group.size(); i-- > 0;) timeline.erase(group[i]);
   return true;
 }

@@ -61,7 +61,7 @@ bool Repairer::insert_best_cone(int64_t budget, const ConeStyle& style, int64_t&
   if (mildest == nullptr) return false;
   insert_cone(timeline_, mildest->tasks, mildest->reader);
   excess = mildest_excess;
-  barred_.push_back(mildest->tasks[0]);
+  barred_.push_back(timeline_.graph().task_of(mildest->tasks[0]));
   return true;
 }
 
@@ -105,7 +105,7 @@ void Repairer::prune_near_edits(int64_t budget, const std::vector<Run>& repeats)
   std::vector<Run> suspects;
   for (const Timeline::Edit& edit : timeline_.edits()) {
     if (!edit.inserted) continue;
-    const std::vector<Run>& siblings = timeline_.runs_of(edit.task);
+    const std::vector<Run>& siblings = timeline_.runs_of(timeline_.graph().task_of(edit.node));
     suspects.insert(suspects.end(), siblings.begin() + 1, siblings.end());
   }
   for (int i = 0; i < kPrunedAtRandom; ++i) suspects.push_back(repeats[random_.below(std::ssize(repeats))]);

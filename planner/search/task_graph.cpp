@@ -10,6 +10,7 @@ namespace snug::search {
 namespace {
 
 constexpr double kUnitsInBaseCost = 0x1p36;
+constexpr double kMostFetchCost = 0x1p42;  // so that sums cannot overflow
 
 void require(bool holds, int task, const char* complaint) {
   if (!holds) throw std::invalid_argument("task " + std::to_string(task) + " " + complaint);
@@ -59,10 +60,12 @@ int64_t own_bytes(const Node& node, const std::vector<int64_t>& bytes) {
 
 }  // namespace
 
-TaskGraph::TaskGraph(const Problem& problem) : bytes(problem.tensor_bytes), writer(bytes.size(), -1) {
+TaskGraph::TaskGraph(const Problem& problem, double fetch_cost_per_byte)
+    : bytes(problem.tensor_bytes), writer(bytes.size(), -1) {
   double total_cost = 0;
+  nodes.reserve(problem.tasks.size() * (fetch_cost_per_byte > 0 ? 2 : 1));
   for (const Task& task : problem.tasks) {
-    nodes.push_back(make_node(task, size(), bytes, writer));
+    nodes.push_back(make_node(task, tasks++, bytes, writer));
     total_cost += task.cost;
   }
   std::vector<bool> is_read(bytes.size());
@@ -74,6 +77,12 @@ TaskGraph::TaskGraph(const Problem& problem) : bytes(problem.tensor_bytes), writ
     least_peak = std::max(least_peak, own_bytes(node, bytes));
     for (int tensor : node.reads) is_read[tensor] = true;
   }
+  for (int task = 0; task < size() && fetch_cost_per_byte > 0 && total_cost > 0; ++task) {
+    const double share = fetch_cost_per_byte * static_cast<double>(nodes[task].written_bytes) / total_cost;
+    nodes.push_back({.cost = std::llround(std::clamp(share * kUnitsInBaseCost, 1.0, kMostFetchCost)),
+                     .written_bytes = nodes[task].written_bytes,
+                     .writes = nodes[task].writes});
+  }
   for (int tensor = 0; tensor < std::ssize(bytes); ++tensor) {
     if (is_read[tensor] && bytes[tensor] > problem.bytes_per_run) largest_first.push_back(tensor);
   }
@@ -81,7 +90,7 @@ TaskGraph::TaskGraph(const Problem& problem) : bytes(problem.tensor_bytes), writ
 }
 
 Order TaskGraph::given_order() const {
-  Order order(nodes.size());
+  Order order(tasks);
   std::iota(order.begin(), order.end(), 0);
   return order;
 }

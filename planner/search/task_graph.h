@@ -20,11 +20,18 @@ struct Node {
 /// A checked problem with the indexes that the search needs.
 struct TaskGraph {
   /// Throws `std::invalid_argument` for a problem that breaks the rules in problem.h.
-  explicit TaskGraph(const Problem& problem);
+  /// With a cost for each byte, every task also gets a fetch.
+  explicit TaskGraph(const Problem& problem, double fetch_cost_per_byte = 0);
 
-  int size() const { return static_cast<int>(nodes.size()); }
+  int size() const { return tasks; }
+  bool has_fetches() const { return std::ssize(nodes) > tasks; }
+  int fetch_of(int task) const { return tasks + task; }
+  int task_of(int node) const { return node < tasks ? node : node - tasks; }
   Order given_order() const;
 
+  int tasks = 0;
+  /// The tasks, and then their fetches. A fetch brings the outputs of an earlier run back from the host, so it is a
+  /// repeat that reads nothing.
   std::vector<Node> nodes;
   std::vector<int64_t> bytes;      // by tensor
   std::vector<int> writer;         // by tensor

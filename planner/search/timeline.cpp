@@ -11,7 +11,7 @@ constexpr int kWorkPerTouch = 6;
 }  // namespace
 
 Timeline::Timeline(const TaskGraph& graph, const Order& order)
-    : graph_(&graph), runs_of_(graph.nodes.size()), touches_(graph.bytes.size()) {
+    : graph_(&graph), runs_of_(graph.size()), touches_(graph.bytes.size()) {
   assign(order);
 }
 
@@ -25,9 +25,10 @@ void Timeline::assign(const Order& order) {
   cost_ = 0;
   const auto width = static_cast<int64_t>(std::bit_ceil(3 * order.size() + 16));
   resize_row(static_cast<int>(width));
-  for (int task : order) {
+  for (int number : order) {
+    const int task = graph_->task_of(number);
     const Run run = ++size_;
-    runs_.push_back({task, static_cast<int>(run * width / (std::ssize(order) + 1)), run - 1, kEnd, 0});
+    runs_.push_back({task, number, static_cast<int>(run * width / (std::ssize(order) + 1)), run - 1, kEnd, 0});
     runs_[run - 1].next = runs_[kEnd].previous = run;
     run_at_[slot(run)] = run;
     runs_of_[task].push_back(run);
@@ -41,7 +42,7 @@ void Timeline::assign(const Order& order) {
 Order Timeline::order() const {
   Order order;
   order.reserve(size_);
-  for (Run run = next(kEnd); run != kEnd; run = next(run)) order.push_back(task(run));
+  for (Run run = next(kEnd); run != kEnd; run = next(run)) order.push_back(node_number(run));
   return order;
 }
 
@@ -76,18 +77,19 @@ bool Timeline::can_erase(Run run) const {
 
 bool Timeline::is_idle(Run run) const {
   const std::vector<int>& outputs = node(run).writes;
-  return runs_of_[task(run)].size() > 1 &&
+  const std::vector<Run>& siblings = runs_of_[task(run)];
+  return siblings.size() > 1 && !(siblings[0] == run && is_fetch(siblings[1])) &&
          std::all_of(outputs.begin(), outputs.end(), [&](int tensor) { return next_reader(tensor, run) == kEnd; });
 }
 
-Run Timeline::insert(int task, Run before) {
-  const Run run = link(task, before);
-  edits_.push_back({run, task, before, true});
+Run Timeline::insert(int number, Run before) {
+  const Run run = link(number, before);
+  edits_.push_back({run, number, before, true});
   return run;
 }
 
 void Timeline::erase(Run run) {
-  edits_.push_back({run, task(run), next(run), false});
+  edits_.push_back({run, node_number(run), next(run), false});
   unlink(run);
 }
 
@@ -96,7 +98,7 @@ void Timeline::erase_with_feeders(Run run) {
   size_t done = edits_.size();
   for (erase(run); done < edits_.size(); ++done) {
     const Edit erased = edits_[done];
-    for (int tensor : graph_->nodes[erased.task].reads) {
+    for (int tensor : graph_->nodes[erased.node].reads) {
       const Run feeder = source(tensor, erased.run);
       if (feeder != kEnd && is_idle(feeder)) erase(feeder);
     }
@@ -109,19 +111,20 @@ void Timeline::undo(size_t kept) {
     if (edit.inserted) {
       unlink(edit.run);
     } else {
-      link(edit.task, edit.was_before);
+      link(edit.node, edit.was_before);
     }
   }
 }
 
-Run Timeline::link(int task, Run before) {
+Run Timeline::link(int number, Run before) {
+  const int task = graph_->task_of(number);
   if (spare_.empty()) {
     spare_.push_back(static_cast<Run>(runs_.size()));
     runs_.emplace_back();
   }
   const Run run = spare_.back();
   spare_.pop_back();
-  runs_[run] = {task, -1, previous(before), before, 0};
+  runs_[run] = {task, number, -1, previous(before), before, 0};
   runs_[previous(before)].next = run;
   runs_[before].previous = run;
   ++size_;

@@ -30,7 +30,10 @@ class Timeline {
   int64_t excess(int64_t budget, int64_t enough = INT64_MAX) { return profile_.excess(budget, enough); }
 
   int task(Run run) const { return runs_[run].task; }
-  const Node& node(Run run) const { return graph_->nodes[task(run)]; }
+  /// As orders and `insert` name it: its task, or that task's fetch.
+  int node_number(Run run) const { return runs_[run].node; }
+  const Node& node(Run run) const { return graph_->nodes[node_number(run)]; }
+  bool is_fetch(Run run) const { return node_number(run) != task(run); }
   Run next(Run run) const { return runs_[run].next; }
   Run previous(Run run) const { return runs_[run].previous; }
   /// Rises along the order, with gaps. Any insertion may change it.
@@ -54,17 +57,17 @@ class Timeline {
 
   /// Whether the task has another run, and every read would still find a copy.
   bool can_erase(Run run) const;
-  /// Whether it is a repeat whose outputs nothing reads.
+  /// Whether it is a repeat whose outputs nothing reads or fetches.
   bool is_idle(Run run) const;
 
-  Run insert(int task, Run before);
+  Run insert(int number, Run before);
   void erase(Run run);
   /// Also erases the repeats that only fed it.
   void erase_with_feeders(Run run);
 
   struct Edit {
     Run run;
-    int task;
+    int node;
     Run was_before;
     bool inserted;
   };
@@ -81,6 +84,7 @@ class Timeline {
  private:
   struct Entry {
     int task = -1;
+    int node = -1;
     int slot = 0;
     Run previous = kEnd;
     Run next = kEnd;
@@ -100,7 +104,7 @@ class Timeline {
     return low;
   }
 
-  Run link(int task, Run before);
+  Run link(int number, Run before);
   void unlink(Run run);
   void add_touch(int tensor, Run run);
   void remove_touch(int tensor, Run run);

@@ -32,6 +32,32 @@ TEST(Plan, MoreBudgetIsNeverRefusedOrSlower) {
   }
 }
 
+TEST(Plan, IsTheSameOnAnyNumberOfThreads) {
+  const auto at = [](int threads) {
+    set_thread_count(threads);
+    const Model model = random_model(1, {.batch_norms = false});
+    const PlanSummary free = summarise(model, {.batch = 4096}, "h100");
+    const Bytes budget = (free.peak_bytes + 3 * free.minimum_budget_bytes) / 4;
+    const PlanSummary plan = summarise(model, {.batch = 4096, .budget = budget}, "h100");
+    set_thread_count(0);
+    return std::tuple(plan.arena_bytes, plan.step_ms, plan.micro_batches, plan.recomputed_ops);
+  };
+  EXPECT_EQ(at(1), at(3));
+}
+
+TEST(Plan, PassesOverASplitAtWhichTheModelIsAnother) {
+  const auto model = [](int64_t odd_size) {
+    return loss_model([odd_size](const Scope& s) {
+      const Value y = tanh(linear(s / "fc", s.input("x", {16}), {.features = 1 << 16}));
+      return mean(y.shape()[0] == odd_size ? relu(y) : y);
+    });
+  };
+  const Bytes budget = summarise(model(0), {.batch = 64, .micro_batch = 32, .recompute = false}).peak_bytes;
+  const PlanOptions options{.batch = 64, .budget = budget, .recompute = false};
+  EXPECT_EQ(summarise(model(0), options).micro_batches.size(), 2U);
+  EXPECT_GT(summarise(model(32), options).micro_batches.size(), 2U);
+}
+
 TEST(Plan, OffloadsOnlyWhereItPaysAndWithinItsLimit) {
   const Model model = models::resnet18();
   EXPECT_EQ(summarise(model, {}, "h100").offloaded_bytes, 0);

@@ -33,6 +33,23 @@ TEST(Ladder, IsSoundOnRandomProblems) {
   }
 }
 
+TEST(Ladder, TightRungsAreSoundWithAndWithoutALink) {
+  int fetching = 0;
+  for (int seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE(seed);
+    const Problem problem = testing::random_problem(seed, 8 + seed, true);
+    const double cost_per_byte = 0.01 * (seed % 3);
+    for (const TightRung& rung : find_tight_rungs(problem, find_first_rung(problem), cost_per_byte)) {
+      ASSERT_TRUE(testing::is_valid(problem, rung.order));
+      EXPECT_EQ(rung.peak_bytes, trace_lifetimes(problem, rung.order).peak_bytes);
+      EXPECT_NEAR(rung.cost, testing::cost_of(problem, rung.order), 1e-9);
+      EXPECT_TRUE(cost_per_byte > 0 || rung.peak_with_copies == rung.peak_bytes);
+      fetching += rung.peak_with_copies < rung.peak_bytes ? 1 : 0;
+    }
+  }
+  EXPECT_GT(fetching, 5);
+}
+
 TEST(Ladder, GivesTheSameAnswerTwice) {
   const Problem problem = testing::random_problem(7, 60, true);
   const std::vector<Rung> first = build_ladder(problem);

@@ -49,6 +49,24 @@ TEST(Offload, CountsTheWaitForASlowLink) {
 
 TEST(Offload, KeepsToTheHostLimit) { EXPECT_EQ(ladder_with({.cost_per_byte = 0.01, .host_bytes = 99}).size(), 1U); }
 
+// A tensor of 100 bytes is idle over a step with as much scratch. It can wait on the host, or be made again for 1 unit.
+TEST(Offload, PaysALittleTimeToPinLess) {
+  Problem problem{.tasks = {{.cost = 1, .writes = {0}}}, .tensor_bytes = {100}};
+  for (int i = 0; i < 9; ++i) problem.tasks.push_back({.cost = 1, .scratch_bytes = i == 4 ? 100 : 0});
+  problem.tasks.insert(problem.tasks.begin() + 1, {.cost = 1, .reads = {0}});
+  problem.tasks.push_back({.cost = 1, .reads = {0}});
+  const Order once{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  const Order twice{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0, 11};
+  const auto pinned = [&](double share, int64_t unpriced) {
+    const Link link{
+        .cost_per_byte = 0.001, .host_bytes = 100, .share_per_host_byte = share, .unpriced_host_bytes = unpriced};
+    return Offloader(problem, {{once, 200, 12}, {twice, 100, 13}}).lower({}, link).back().host_bytes;
+  };
+  EXPECT_EQ(pinned(0.0005, 0), 100);
+  EXPECT_EQ(pinned(0.001, 0), 0);
+  EXPECT_EQ(pinned(0.001, 50), 100);
+}
+
 TEST(Streaming, HidesAllButTheFirstFetchWithRoomForTwoLayers) {
   const auto ladder = layers_with(false, {.cost_per_byte = 0.005});
   ASSERT_EQ(ladder.size(), 2U);
@@ -87,7 +105,8 @@ TEST(Offload, RungsFallAsTheirLifetimesSay) {
     }
     const Link link{.cost_per_byte = 1.0 + seed % 7, .drag_per_copy = 0.1, .host_bytes = 40};
     Offloader offloader(problem, build_ladder(problem));
-    const std::vector<Offloading> ladder = offloader.lower(streamed, link);
+    const std::vector<Offloading> ladder =
+        seed % 3 > 0 ? offloader.lower(streamed, link) : offloader.lower_tightly(streamed, link);
     for (size_t i = 0; i < ladder.size(); ++i) {
       const Order& order = offloader.ladder()[ladder[i].rung].order;
       const std::vector<Absence> absences = offloader.absences(streamed, link, ladder[i]);
