@@ -10,6 +10,7 @@ import argparse
 import collections
 import gc
 import json
+import math
 import sys
 import warnings
 from pathlib import Path
@@ -30,15 +31,22 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:100]}"
 
 
-def prepare(library: str, name: str, folder: Path) -> str:
-    """Returns "exported", or why not."""
+def prepare(library: str, name: str, folder: Path, *, dynamic: bool = False, steadied: bool = False) -> str:
+    """Returns "exported", or why not. The folder keeps that answer."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "state").exists():
+        (folder / "state").write_text(export(library, name, folder, dynamic or library == "transformers", steadied))
+    return (folder / "state").read_text()
+
+
+def export(library: str, name: str, folder: Path, may_be_dynamic: bool, steadied: bool) -> str:
     try:
-        model, data, names = survey_models.build(library, name)
+        model, data, names = survey_models.build(library, name, steadied=steadied)
     except Exception as error:
         return "not built: " + first_line(error)
     example = {key: data[key][:2].clone() for key in names}
     # Pictures' models are exported as most users do, with a static batch. That is the harder form to import.
-    for dynamic in (True, False) if library == "transformers" else (False,):
+    for dynamic in (True, False) if may_be_dynamic else (False,):
         try:
             imported.save_case(folder, imported.export(model, example, dynamic), data)
             break
@@ -57,11 +65,21 @@ def in_fp64(library: str, name: str, folder: Path) -> imported.Tensors:
     return load_file(folder / "fp64")
 
 
+def steadied_error(library: str, name: str, folder: Path, build: Path) -> float:
+    if prepare(library, name, folder, dynamic=folder.parent.name == "dynamic", steadied=True) != "exported":
+        return math.inf
+    runs = imported.run_snug(build, folder, survey_models.STEADY_SAMPLES, ["none", "min"])
+    return max(imported.worst_error(run, load_file(folder / "fp32"))[0] for run in runs)
+
+
 def compare(library: str, name: str, folder: Path, build: Path) -> tuple[str, str]:
     """A verdict and its figures. Where the two differ, FP64 tells whether FP32 itself is good to the tolerance."""
     try:
         runs = imported.run_snug(build, folder, survey_models.SAMPLES, ["none", "min"])
     except imported.Refused as refusal:
+        advised = "Its batch is static" in str(refusal) and library != "transformers" and folder.name != "dynamic"
+        if advised and prepare(library, name, folder / "dynamic", dynamic=True) == "exported":
+            return compare(library, name, folder / "dynamic", build)
         return "refused", "; ".join(line.strip()[:150] for line in str(refusal).splitlines()[:2]).partition("': ")[2]
     except AssertionError as failure:
         return "failed", first_line(failure)
@@ -74,6 +92,10 @@ def compare(library: str, name: str, folder: Path, build: Path) -> tuple[str, st
     figures = f"{error:.0e}; from FP64, snug is {ours:.0e} and PyTorch {own:.0e}"
     if ours <= TOLERANCE:
         return "matches FP64", figures
+    steady = steadied_error(library, name, folder / "steadied", build)
+    figures += f"; steadied, {steady:.0e}"
+    if steady <= TOLERANCE:
+        return "matches steadied", figures
     return ("rounding", figures) if ours <= 4 * own else ("wrong", f"{figures}, in {where}")
 
 
@@ -100,14 +122,11 @@ def main() -> int:
             del draws[library]
             continue
         folder = arguments.cache / f"{library}-{name}"
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / "state").exists():
-            (folder / "state").write_text(prepare(library, name, folder))
-        verdict, _, figures = (folder / "state").read_text().partition(": ")
+        verdict, _, figures = prepare(library, name, folder).partition(": ")
         exported[library] += verdict == "exported"
         if verdict == "exported" and not arguments.only_export:
             earlier = json.loads((folder / "verdict").read_text()) if (folder / "verdict").exists() else ["", ""]
-            keeps = arguments.only_new and earlier[0] in ("matches", "matches FP64", "rounding")
+            keeps = arguments.only_new and earlier[0].startswith("matches")
             verdict, figures = earlier if keeps else compare(library, name, folder, arguments.build)
             (folder / "verdict").write_text(json.dumps([verdict, figures]))
         verdicts[verdict] += 1

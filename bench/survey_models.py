@@ -17,6 +17,7 @@ Inputs = dict[str, torch.Tensor]
 
 MOST_PARAMETERS = 35e6
 SAMPLES = 3
+STEADY_SAMPLES = 8
 CLASSES = 10
 TOKENS = 12
 SIDE = 64
@@ -119,15 +120,15 @@ def construct(library: str, name: str) -> Any:
     return getattr(transformers, task).from_config(small_config(name))
 
 
-def inputs_for(model: nn.Module, library: str, side: int) -> Inputs:
-    pictures = torch.randn(SAMPLES, 3, side, side)
-    labels = torch.randint(CLASSES, (SAMPLES,))
+def inputs_for(model: nn.Module, library: str, samples: int, side: int) -> Inputs:
+    pictures = torch.randn(samples, 3, side, side)
+    labels = torch.randint(CLASSES, (samples,))
     if library != "transformers":
         return {model.forward.__code__.co_varnames[1]: pictures, "labels": labels}
     if model.main_input_name == "pixel_values":
         return {"pixel_values": pictures, "labels": labels}
-    ids = torch.randint(3, 100, (SAMPLES, TOKENS))
-    mask = (torch.arange(TOKENS) < torch.tensor([[TOKENS], [TOKENS - 3], [TOKENS - 1]])).long()
+    ids = torch.randint(3, 100, (samples, TOKENS))
+    mask = (torch.arange(TOKENS) < torch.tensor([[TOKENS - (0, 3, 1)[i % 3]] for i in range(samples)])).long()
     return {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
 
 
@@ -140,16 +141,24 @@ def count_parameters(make: Callable[[], nn.Module]) -> int:
     return sum(weight.numel() for weight in model.parameters())
 
 
-def build(library: str, name: str) -> tuple[nn.Module, Inputs, list[str]]:
-    """The model, a batch, and those of its tensors that the model takes. Raises if the rules give no such model."""
+def build(library: str, name: str, *, steadied: bool = False) -> tuple[nn.Module, Inputs, list[str]]:
+    """The model, a batch, and those of its tensors that the model takes. Raises if the rules give no such model.
+
+    Two things keep FP32 from a gradient's true value: a norm over a few numbers, and a ReLU's input so near 0 that
+    rounding decides its sign. A steadied model has more samples, and SiLU for each ReLU layer.
+    """
     if count_parameters(lambda: construct(library, name)) > MOST_PARAMETERS:
         raise ValueError("too large")
     torch.manual_seed(0)
     model = construct(library, name).train()
     drop_repeats(model)
     make_comparable(model)
+    for module in model.modules():
+        if steadied and type(module) in (nn.ReLU, nn.ReLU6):
+            module.__class__ = nn.SiLU
+    samples = STEADY_SAMPLES if steadied else SAMPLES
     for side in (SIDE, 224):
-        data = inputs_for(model, library, side)
+        data = inputs_for(model, library, samples, side)
         names = [key for key in data if key != "labels" or library == "transformers"]
         try:
             with torch.no_grad():
@@ -159,6 +168,6 @@ def build(library: str, name: str) -> tuple[nn.Module, Inputs, list[str]]:
                 raise
             continue
         if library != "transformers" and isinstance(result, dict):
-            data["labels"] = torch.randint(CLASSES, (SAMPLES, side, side))
+            data["labels"] = torch.randint(CLASSES, (samples, side, side))
         break
     return model, data, names

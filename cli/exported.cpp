@@ -23,7 +23,7 @@ bool data_names(const Arguments& a, const std::string& input) {
 void describe_variant(const Model& variant, const Arguments& a, Exported& exported) {
   Graph graph({.samples = 2, .training = false});
   const ModelResult result = variant(graph.root());
-  exported.has_loss = result.losses.at(0).name == "loss";
+  exported.has_loss = result.losses.size() > 1 || result.losses.at(0).name == "loss";
   const State* first = nullptr;
   for (const State& state : graph.states()) {
     if (state.role != Role::input || state.name == kPieceInfo) continue;

@@ -31,6 +31,30 @@ bool is_read(const Program& program, int value) {
          });
 }
 
+// The file has only the side of a branch that was taken, and shows the branch only where it is on the op's own line.
+bool branches_on_training(const Program& program, const Statement& statement) {
+  const auto says = [&](const char* text) { return statement.line.find(text) != std::string::npos; };
+  const auto has_mode = [&](const Statement& other) {
+    return other.line == statement.line &&
+           is_among(other.op, "dropout feature_dropout bernoulli batch_norm scaled_dot_product_attention");
+  };
+  return (says("if self.training") || says("if not self.training")) &&
+         std::ranges::none_of(program.statements, has_mode);
+}
+
+void check_meaning_is_known(const Program& program, const Statement& statement, bool stops_training) {
+  if (statement.own_gradient) {
+    reject(
+        "it lies in a forward() that is no layer's. If that is an autograd.Function's, the file lacks its gradient: "
+        "write it with detach(). If not, write the file with snug.export");
+  }
+  if (stops_training && branches_on_training(program, statement)) {
+    reject(
+        "it depends on self.training, and the file has only one side; write the file with snug.export, which adds an "
+        "evaluation graph");
+  }
+}
+
 // As a batch's samples have it, if it holds them.
 Value result_value(const Tensor& x) {
   const Tensor all = spread(dense(on_device(converted(x, Kind::real))));
@@ -77,6 +101,7 @@ void ImportedGraph::add_source(const Source& source, const Package& package) {
   State state{
       .role = parameter && live ? Role::parameter : Role::statistic, .name = source.name, .type = {meta.shape, dtype}};
   state.frozen = !stored.meta.requires_grad;
+  if (exported_.other_names.contains(source.name)) state.other_names = exported_.other_names.at(source.name);
   if (has_data) state.init.open = [stored, dtype] { return stored.stream(dtype); };
   if (!has_data && !(package.weights_given && parameter)) state.init = lacking_values(package.file, source.name);
   if (needed && (live || source.saved || !has_data)) states_.emplace_back(live ? source.value : -1, state);
@@ -125,9 +150,11 @@ ModelResult ImportedGraph::results(const Scope& root, const Values& values) cons
   for (const NamedResult& output : exported_.program.outputs) {
     if (!values.contains(output.value)) reject("it returns a side result of an op, which snug does not compute");
     const Tensor& x = values.at(output.value);
-    if (element_count(x.shape) == 0) continue;
-    if (x.shape.empty() && x.kind == Kind::real && result.losses.empty()) {
-      result.losses.push_back({"loss", result_value(x)});
+    const bool is_padded = !x.batch && !exported_.program.values[output.value].batch_axes.empty();
+    if (element_count(x.shape) == 0 || is_padded) continue;
+    const bool is_part = output.name.starts_with(kLossPart);
+    if (x.shape.empty() && x.kind == Kind::real && (is_part || result.losses.empty())) {
+      result.losses.push_back({is_part ? output.name.substr(kLossPart.size()) : "loss", result_value(x)});
       continue;
     }
     const size_t count = result.outputs.size();
@@ -167,14 +194,15 @@ ModelResult ImportedGraph::trace(const Scope& root, bool stops_training, std::ve
     return std::ranges::any_of(argument.tensors, [&](int id) { return lost.contains(id); });
   };
   for (const Statement& statement : program.statements) {
-    const bool skipped =
-        std::ranges::any_of(statement.arguments, reads_lost) && aten_table().rules.contains(statement.op);
+    const bool skipped = std::ranges::any_of(statement.arguments, reads_lost) &&
+                         (aten_table().rules.contains(statement.op) || complex_table().rules.contains(statement.op));
     try {
+      check_meaning_is_known(program, statement, stops_training);
       if (!skipped) run_statement(program, statement, values, {&graph, stops_training});
       if (!skipped) continue;
     } catch (const InputError& error) {
       if (!refusals) throw;
-      refusals->push_back({&statement, error.what()});
+      refusals->push_back({statement, error.what(), dynamic_cast<const MixesSamples*>(&error) != nullptr});
     }
     lost.insert(statement.outputs.begin(), statement.outputs.end());
   }

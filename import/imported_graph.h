@@ -12,8 +12,9 @@ namespace snug::pt2 {
 
 /// An op that cannot be imported, and why.
 struct Refusal {
-  const Statement* statement = nullptr;
+  Statement statement;
   std::string reason;
+  bool mixes_samples = false;
 };
 
 /// An exported graph after the passes, which the planner may trace at any size of micro-batch.

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -88,9 +89,15 @@ Floats to_numpy(Array array) {
   return {data, shape.size(), shape.data(), owner};
 }
 
+struct UpdateRule {
+  std::function<void(ParameterUpdate&)> apply;
+};
+
 // Every group gives all of its numbers, so the optimizer's own only say whether there is a momentum to keep.
-Optimizer make_optimizer(const std::string& kind, const std::vector<ParameterGroup>& groups, bool nesterov,
-                         double clip) {
+Optimizer make_optimizer(const std::string& kind, const std::vector<ParameterGroup>& groups, bool nesterov, double clip,
+                         const std::map<std::string, UpdateRule>& rules) {
+  const auto own_rule = [rules](ParameterUpdate& update) { rules.at(update.name).apply(update); };
+  if (kind == "custom") return CustomOptimizer{.rule = own_rule, .clip = clip, .groups = groups};
   if (kind == "adam") return Adam{.clip = clip, .groups = groups};
   if (kind == "adamw") return AdamW{.clip = clip, .groups = groups};
   double momentum = 0;
@@ -131,14 +138,19 @@ void bind_planning(nb::module_& module) {
       .def(
           "__init__",
           [](ParameterGroup* self, const std::string& name, const std::vector<std::string>& names, double lr,
-             double weight_decay, double momentum, std::optional<double> beta2, std::optional<double> epsilon) {
+             double weight_decay, std::optional<double> momentum, std::optional<double> beta2,
+             std::optional<double> epsilon) {
             new (self) ParameterGroup{name, lr, weight_decay, names, momentum, beta2, epsilon};
           },
-          "name"_a, "names"_a, "lr"_a, "weight_decay"_a, "momentum"_a, "beta2"_a.none(), "epsilon"_a.none());
+          "name"_a, "names"_a, "lr"_a, "weight_decay"_a, "momentum"_a.none(), "beta2"_a.none(), "epsilon"_a.none());
+  nb::class_<UpdateRule>(module, "UpdateRule").def("__init__", [](UpdateRule* self, const std::filesystem::path& path) {
+    new (self) UpdateRule{import_update_rule(path)};
+  });
   nb::class_<AnyOptimizer>(module, "Optimizer")
-      .def("__init__",
-           [](AnyOptimizer* self, const std::string& kind, const std::vector<ParameterGroup>& groups, bool nesterov,
-              double clip) { new (self) AnyOptimizer{make_optimizer(kind, groups, nesterov, clip)}; });
+      .def("__init__", [](AnyOptimizer* self, const std::string& kind, const std::vector<ParameterGroup>& groups,
+                          bool nesterov, double clip, const std::map<std::string, UpdateRule>& rules) {
+        new (self) AnyOptimizer{make_optimizer(kind, groups, nesterov, clip, rules)};
+      });
   nb::class_<Model>(module, "Model")
       .def(
           "__init__", [](Model* self, const std::filesystem::path& path) { new (self) Model(import_model(path)); },
@@ -147,9 +159,10 @@ void bind_planning(nb::module_& module) {
       .def(
           "__init__",
           [](Plan* self, const std::vector<Model>& variants, const AnyOptimizer& any, const Settings& settings,
-             int64_t batch) {
+             int64_t batch, const std::vector<std::string>& watch) {
             PlanOptions options = settings.parsed.plan;
             options.batch = batch;
+            options.watch = watch;
             new (self) Plan(make_plan(any_of(variants), any.optimizer, settings.device, options));
           },
           WithoutGil())
@@ -161,6 +174,7 @@ void bind_planning(nb::module_& module) {
 void bind_training(nb::module_& module) {
   nb::class_<Step>(module, "Step")
       .def_prop_ro("loss", &Step::loss, WithoutGil())
+      .def_prop_ro("losses", &Step::losses, WithoutGil())
       .def_prop_ro("gradient_norm", &Step::gradient_norm, WithoutGil())
       .def_prop_ro("loss_scale", &Step::loss_scale, WithoutGil())
       .def_prop_ro("skipped", &Step::skipped, WithoutGil());
@@ -184,7 +198,7 @@ void bind_training(nb::module_& module) {
              Evaluation evaluation = without_gil([&] { return trainer.evaluate(to_batch(arrays, trainer)); });
              std::map<std::string, Floats> outputs;
              for (auto& [name, array] : evaluation.outputs) outputs[name] = to_numpy(std::move(array));
-             return std::tuple(evaluation.loss, outputs);
+             return std::tuple(evaluation.loss, outputs, evaluation.losses);
            })
       .def("set_group", &Trainer::set_group)
       .def("weight_names", &Trainer::weight_names)
@@ -195,6 +209,10 @@ void bind_training(nb::module_& module) {
       .def("gradient",
            [](const Trainer& trainer, const std::string& name) {
              return to_numpy(without_gil([&] { return trainer.gradient(name); }));
+           })
+      .def("watched",
+           [](const Trainer& trainer, const std::string& name) {
+             return to_numpy(without_gil([&] { return trainer.watched(name); }));
            })
       .def("use_average", &Trainer::use_average, WithoutGil())
       .def("set_weight",

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "snug/import/aten/table.h"
 #include "snug/runtime/fail.h"
@@ -15,6 +16,47 @@ Scalar to_even(const Scalar& x) {
 }
 
 Scalar is_infinite(const Scalar& x) { return equal(abs(x), HUGE_VALF); }
+
+// Abramowitz and Stegun's formula 4.4.49 is right to 2e-8 in the first octant.
+Scalar angle_of(const Scalar& y, const Scalar& x) {
+  const Scalar longer = maximum(abs(x), abs(y));
+  const Scalar t = where(equal(longer, 0), 0, minimum(abs(x), abs(y)) / longer);
+  Scalar series = 0.0028662257;
+  for (const double term :
+       {-0.0161657367, 0.0429096138, -0.07528964, 0.1065626393, -0.1420889944, 0.1999355085, -0.3333314528, 1.0})
+    series = fma(series, t * t, term);
+  const Scalar in_quadrant = where(abs(y) > abs(x), std::numbers::pi / 2 - t * series, t * series);
+  const Scalar in_half = where(x < 0, std::numbers::pi - in_quadrant, in_quadrant);
+  return where(y < 0, -in_half, in_half);
+}
+
+void add_angles(Table& table) {
+  using Slopes = std::vector<Scalar>;
+  const auto of = [&](std::string_view ops, size_t operands, const Formula& formula,
+                      Slopes (*slopes)(X, const Scalar&)) {
+    table.add(ops, [=](const Call& call) {
+      std::vector<Tensor> tensors{call[0]};
+      if (operands > 1) tensors.push_back(call[1]);
+      return map(call.statement.op, Kind::real, tensors, formula,
+                 ElementwiseOp{call.statement.op, formula, false, slopes});
+    });
+  };
+  of(
+      "atan arctan", 1, [](X x) { return angle_of(x[0], 1); },
+      [](X x, const Scalar&) { return Slopes{1 / (1 + x[0] * x[0])}; });
+  of(
+      "asin arcsin", 1, [](X x) { return angle_of(x[0], sqrt((1 - x[0]) * (1 + x[0]))); },
+      [](X x, const Scalar&) { return Slopes{rsqrt(1 - x[0] * x[0])}; });
+  of(
+      "acos arccos", 1, [](X x) { return angle_of(sqrt((1 - x[0]) * (1 + x[0])), x[0]); },
+      [](X x, const Scalar&) { return Slopes{-rsqrt(1 - x[0] * x[0])}; });
+  of(
+      "atan2 arctan2", 2, [](X x) { return angle_of(x[0], x[1]); },
+      [](X x, const Scalar&) {
+        const Scalar square = x[0] * x[0] + x[1] * x[1];
+        return Slopes{where(square > 0, x[1] / square, 0), where(square > 0, -x[0] / square, 0)};
+      });
+}
 
 Tensor quotient(const Call& call) {
   const std::string rounding = call.is("floor_divide") ? "floor" : call.text("rounding_mode", "");
@@ -161,6 +203,7 @@ Tensor unary(const std::string& name, const Tensor& x, const Formula& formula, V
 void add_elementwise(Table& table) {
   add_arithmetic(table);
   add_formulas(table);
+  add_angles(table);
   add_logic(table);
 }
 

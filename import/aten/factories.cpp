@@ -20,9 +20,12 @@ Tensor steps(const Call& call, double start, double step) {
 }
 
 // Where an element lies, counted from the main diagonal towards the right.
-Tensor diagonal_numbers(const Shape& shape) {
+Tensor diagonal_numbers(const Call& call) {
+  const Shape& shape = call.shape();
   if (shape.size() < 2) reject("{} is no matrix", to_string(shape));
-  return iota(shape.back(), 1, 2) - iota(shape.end()[-2], 0, 2);
+  const Tensor columns = iota(shape.back(), 1, 2);
+  const bool pairs_of_samples = call.result().batch_axes.size() > 1;
+  return (pairs_of_samples ? on_device(columns) : columns) - iota(shape.end()[-2], 0, 2);
 }
 
 std::vector<Tensor> mesh_grid(const Call& call) {
@@ -45,15 +48,22 @@ void add_factories(Table& table) {
   table.add("full full_like new_full", [](const Call& call) { return like_first(call, call.tensor("fill_value")); });
   table.add("fill copy", [](const Call& call) { return like_first(call, call[1]); });
   table.add("scalar_tensor", [](const Call& call) { return call[0]; });
-  table.add("arange", [](const Call& call) { return steps(call, call.real("start", 0), call.real("step", 1)); });
+  table.add("arange", [](const Call& call) {
+    if (call.has("start") && !call.tensor("start").numbers) refuse_mixing();
+    return steps(call, call.real("start", 0), call.real("step", 1));
+  });
   table.add("linspace", [](const Call& call) {
     const double start = call.real("start", 0);
     return steps(call, start, (call.real("end", 0) - start) / std::max(call.real("steps", 1) - 1, 1.0));
   });
-  table.add("eye", [](const Call& call) { return equal(diagonal_numbers(call.shape()), scalar(0)); });
+  table.add("eye", [](const Call& call) { return equal(diagonal_numbers(call), scalar(0)); });
   table.add("tril triu", [](const Call& call) {
-    const Tensor past = diagonal_numbers(call.shape()) - call.tensor("diagonal", 0);
+    const Tensor past = diagonal_numbers(call) - call.tensor("diagonal", 0);
     return where(call.is("tril") ? scalar(0) < past : past < scalar(0), filled({}, 0, call.kind()), call[0]);
+  });
+  table.add("fill_diagonal", [](const Call& call) {
+    if (call[0].rank() != 2 || call.flag("wrap")) reject("it is supported only for a matrix, and with no wrap");
+    return where(equal(diagonal_numbers(call), scalar(0)), converted(call[1], call.kind()), call[0]);
   });
   table.add("meshgrid", mesh_grid);
 }

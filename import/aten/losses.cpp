@@ -6,10 +6,6 @@
 namespace snug::pt2 {
 namespace {
 
-// As ATen numbers them.
-constexpr int64_t kNoReduction = 0;
-constexpr int64_t kMeanReduction = 1;
-
 Tensor total_of(const Tensor& x, bool mean = false) { return reshape(sum(x, axes_from(0, x.rank()), mean), {}); }
 
 int64_t reduction_of(const Call& call) { return call.integer("reduction", kMeanReduction); }

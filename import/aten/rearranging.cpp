@@ -175,7 +175,7 @@ Tensor diagonal_of(const Call& call) {
   const int columns = call.axis("dim2", 1);
   const int last = call[0].rank() - 1;
   const Tensor x = move_axis(move_axis(call[0], rows, last), columns > rows ? columns - 1 : columns, last);
-  const int64_t offset = std::clamp(call.integer("offset"), -x.extent(-2), x.extent(-1));
+  const int64_t offset = std::clamp(call.integer(call.is("diag") ? "diagonal" : "offset"), -x.extent(-2), x.extent(-1));
   const int64_t width = x.extent(-1);
   return slice(flatten(x, last - 1, last), last - 1, offset < 0 ? -offset * width : offset,
                filled(call.shape(), 0).extent(-1), width + 1);
@@ -212,6 +212,12 @@ void add_rearranging(Table& table) {
     return reshape(transpose(unflatten(call[0], 1, {groups, call[0].extent(1) / groups}), 1, 2), call.shape());
   });
   table.add("diagonal", diagonal_of);
+  table.add("diag", [](const Call& call) {
+    if (call[0].rank() != 1) return diagonal_of(call);
+    if (call.integer("diagonal") != 0) reject("a vector can only go on the main diagonal");
+    const int64_t extent = call[0].shape[0];
+    return where(equal(iota(extent, 0, 2), iota(extent, 1, 2)), call[0], filled({}, 0, call.kind()));
+  });
 }
 
 }  // namespace snug::pt2

@@ -74,6 +74,38 @@ Tensor running(Tensor x, int axis, bool product) {
   return x;
 }
 
+// Of equal elements the last counts.
+Results running_extreme(const Call& call) {
+  const int axis = call.axis();
+  const auto largest_so_far = [&](Tensor x) {
+    for (int64_t shift = 1; shift < x.extent(axis); shift *= 2)
+      x = map("cummax", x.kind, {x, pad_axis(x, axis, shift, -shift, -HUGE_VAL)},
+              [](X a) { return maximum(a[0], a[1]); });
+    return x;
+  };
+  const Tensor x = converted(detach(call[0]), Kind::real) * scalar(call.is("cummax") ? 1 : -1);
+  const Tensor places = largest_so_far(iota(x.extent(axis), axis, x.rank()) * equal(x, largest_so_far(x)));
+  return std::vector{gather(call[0], axis, places), places};
+}
+
+// A value's place is the number of bounds before it.
+Tensor places_among_bounds(const Call& call) {
+  if (call.has("sorter")) reject("a sorter is not supported");
+  const Tensor bounds = call[call.is("bucketize")];
+  const Tensor values = call[!call.is("bucketize")];
+  const int last = values.rank();
+  const bool right = call.flag("right") || call.text("side", "") == "right";
+  const Tensor before = map("precedes", Kind::boolean,
+                            {bounds.rank() > 1 ? unsqueeze(bounds, last - 1) : bounds, unsqueeze(values, last)},
+                            [=](X a) { return right ? a[0] <= a[1] : a[0] < a[1]; });
+  return squeeze(sum(before, {last}), last);
+}
+
+Tensor distances(const Call& call) {
+  const Tensor apart = unsqueeze(call[0], call[0].rank() - 1) - unsqueeze(call[1], call[1].rank() - 2);
+  return squeeze(vector_norm(apart, {apart.rank() - 1}, call.real("p", 2)), apart.rank() - 1);
+}
+
 Tensor product_of(const Call& call) {
   Tensor x = call[0];
   for (const int axis : call.axes()) x = slice(running(x, axis, true), axis, x.shape[axis] - 1, 1);
@@ -150,6 +182,9 @@ void add_reductions(Table& table) {
     return as_asked(call, vector_norm(call[0], call.axes(), call.real(call.has("p") ? "p" : "ord", 2)));
   });
   table.add("cumsum cumprod", [](const Call& call) { return running(call[0], call.axis(), call.is("cumprod")); });
+  table.add("cummax cummin", running_extreme);
+  table.add("searchsorted bucketize", places_among_bounds);
+  table.add("cdist", distances);
   table.add("prod", product_of);
   table.add("diff", differences);
   table.add("sort argsort topk", sorted);

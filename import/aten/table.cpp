@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "snug/ops/elementwise/elementwise.h"
 #include "snug/runtime/fail.h"
+#include "snug/runtime/ir/graph.h"
 
 namespace snug::pt2 {
 namespace {
@@ -15,14 +15,6 @@ constexpr double kLargestArgument = 0x1p60;
 int64_t whole_of(const Number& number) {
   return std::isnan(number.value) ? 0
                                   : static_cast<int64_t>(std::clamp(number.value, -kLargestArgument, kLargestArgument));
-}
-
-// In arithmetic, the size of the batch is that of each step's whole batch.
-Tensor batch_size_times(double factor, Kind kind) {
-  const Scalar size = leaf({.kind = Primitive::batch_samples}) * factor;
-  return holding(
-      emit_formula({.name = "batch_size", .value = size, .result = TensorType()}, {Tracing::graph().piece_info()}), {},
-      {}, kind);
 }
 
 void check_static(const Program& program, const Statement& statement) {
@@ -36,9 +28,17 @@ void check_static(const Program& program, const Statement& statement) {
       reject(
           "its result's shape depends on the data, and snug's shapes are static; multiply by a mask in place of "
           "selecting with it");
-    if (program.values[output].type == ScalarType::other)
-      reject("its result is complex or of another type that snug lacks");
+    if (program.whole_batch && program.values[output].out_of_proportion)
+      reject("it mixes the batch's samples, and its result's size is no multiple of their number");
+    if (program.values[output].type == ScalarType::other) reject("its result is of a type that snug lacks");
   }
+}
+
+bool has_complex_numbers(const Program& program, const Statement& statement) {
+  const auto is_complex = [&](int id) { return id >= 0 && program.values[id].complex; };
+  const auto reads = [&](const Argument& argument) { return std::ranges::any_of(argument.tensors, is_complex); };
+  return statement.op.starts_with("fft_") || std::ranges::any_of(statement.outputs, is_complex) ||
+         std::ranges::any_of(statement.arguments, reads);
 }
 
 // With a dynamic batch the file says where the samples are, even in what does not come from an input.
@@ -58,7 +58,7 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
-Tensor as_in_file(Tensor x, const Meta& meta, const Program& program) {
+Tensor as_in_file(Tensor x, const Meta& meta) {
   // The file gives an LSTM's last states, and what is made of them, an axis of 1 that they do not have when it runs.
   const bool lacks_one = x.rank() + 1 == std::ssize(meta.shape) && without_ones(x.shape) == without_ones(meta.shape);
   if (x.shape != meta.shape && !lacks_one)
@@ -72,7 +72,7 @@ Tensor as_in_file(Tensor x, const Meta& meta, const Program& program) {
       x.numbers = numbers;
     }
   }
-  return lacks_one ? x : with_files_batch(x, meta, program);
+  return x;
 }
 
 // Such a constant holds the example's batch, which must not leak into a result that no longer shows it.
@@ -83,6 +83,52 @@ void check_batch_is_kept(const Program& program, const Statement& statement, con
       if (values.contains(id) && !values.at(id).batch && !program.values[id].batch_axes.empty()) refuse_mixing();
     }
   }
+}
+
+// Whether it has a padded axis. A constant's, such as that of arange(batch), may yet pair off with the samples.
+bool needs_whole_batch(const Program& program, const Statement& statement, const std::map<int, Tensor>& values) {
+  if (!statement.outputs.empty() && program.values[statement.outputs[0]].batch_axes.size() > 1) return true;
+  bool padded_constant = false;
+  bool samples = false;
+  for (const Argument& argument : statement.arguments) {
+    for (const int id : argument.tensors) {
+      if (!values.contains(id) || program.values[id].batch_axes.empty()) continue;
+      const Tensor& x = values.at(id);
+      if (!x.batch && !x.numbers) return true;
+      (x.batch ? samples : padded_constant) = true;
+    }
+  }
+  return padded_constant && !samples;
+}
+
+Tensor with_batch_again(Tensor x, const Meta& meta, const Program& program) {
+  return meta.batch_axes.size() == 1 ? with_batch(x, meta.batch_axes[0], program.batch) : std::move(x);
+}
+
+std::vector<Tensor> results_of(const Call& call, const Rule& rule,
+                               Tensor (*place)(Tensor, const Meta&, const Program&)) {
+  const Program& program = call.program;
+  const Statement& statement = call.statement;
+  const auto is_empty = [&](int id) { return id >= 0 && element_count(program.values[id].shape) == 0; };
+  std::vector<Tensor> results;
+  if (std::ranges::all_of(statement.outputs, is_empty)) {
+    for (const int output : statement.outputs)
+      results.push_back(filled(program.values[output].shape, 0, program.values[output].kind()));
+    return results;
+  }
+  const auto holds_empty = [&](const Argument& argument) { return std::ranges::any_of(argument.tensors, is_empty); };
+  if (std::ranges::any_of(statement.arguments, holds_empty) && !call.is("cat concat concatenate slice_scatter") &&
+      !statement.op.starts_with("new_"))
+    reject("it reads an empty tensor");
+  results = rule(call).all;
+  if (!results.empty()) check_static_batch(call, results[0]);
+  results.resize(std::min(results.size(), statement.outputs.size()));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (element_count(results[i].shape) == 0) continue;
+    results[i] = as_in_file(statement.no_grad ? detach(results[i]) : results[i], call.result(i));
+    if (results[i].shape == call.result(i).shape) results[i] = place(results[i], call.result(i), program);
+  }
+  return results;
 }
 
 }  // namespace
@@ -217,32 +263,27 @@ void run_statement(const Program& program, const Statement& statement, std::map<
     reject(
         "it branches on a tensor's data, and snug's graphs are static; compute both sides and choose with torch.where");
   check_static(program, statement);
-  const auto rule = aten_table().rules.find(statement.op);
-  if (rule == aten_table().rules.end()) reject("it is not supported");
-  check_batch_is_kept(program, statement, values);
+  const bool complex = has_complex_numbers(program, statement);
+  const auto& rules = (complex ? complex_table() : aten_table()).rules;
+  const auto rule = rules.find(statement.op);
+  if (rule == rules.end()) reject("it is not supported{}", complex ? " for complex numbers" : "");
 
   const Tracing tracing(mode.graph);
   if (mode.graph) mode.graph->default_scope = statement.scope;
   const Call call(program, statement, values, mode);
-  const auto is_empty = [&](int id) { return id >= 0 && element_count(program.values[id].shape) == 0; };
-  std::vector<Tensor> results;
-  if (std::ranges::all_of(statement.outputs, is_empty)) {
-    for (const int output : statement.outputs)
-      results.push_back(filled(program.values[output].shape, 0, program.values[output].kind()));
-  } else {
-    const auto holds_empty = [&](const Argument& argument) { return std::ranges::any_of(argument.tensors, is_empty); };
-    if (std::ranges::any_of(statement.arguments, holds_empty) && !call.is("cat concat concatenate slice_scatter") &&
-        !statement.op.starts_with("new_"))
-      reject("it reads an empty tensor");
-    results = rule->second(call).all;
+  std::optional<std::vector<Tensor>> results;
+  try {
+    if (!program.whole_batch || !needs_whole_batch(program, statement, values)) {
+      check_batch_is_kept(program, statement, values);
+      results = results_of(call, rule->second, with_files_batch);
+    }
+  } catch (const MixesSamples&) {
+    if (!program.whole_batch) throw;
   }
-  if (!results.empty()) check_static_batch(call, results[0]);
-  results.resize(std::min(results.size(), statement.outputs.size()));
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (element_count(results[i].shape) > 0)
-      results[i] = as_in_file(statement.no_grad ? detach(results[i]) : results[i], call.result(i), program);
-  }
-  for (size_t i = 0; i < results.size(); ++i) values[statement.outputs[i]] = std::move(results[i]);
+  if (!results && complex) refuse_mixing();
+  const Rule across = [&](const Call& same) { return across_batch(same, values, rule->second); };
+  std::vector<Tensor> made = results ? std::move(*results) : results_of(call, across, with_batch_again);
+  for (size_t i = 0; i < made.size(); ++i) values[statement.outputs[i]] = std::move(made[i]);
 }
 
 }  // namespace snug::pt2

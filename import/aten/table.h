@@ -21,6 +21,8 @@ class Call {
   Call(const Program& program, const Statement& statement, const std::map<int, Tensor>& values, const Mode& mode)
       : program(program), statement(statement), mode(mode), values_(values) {}
 
+  Call with(const Statement& other) const { return {program, other, values_, mode}; }
+
   bool is(std::string_view ops) const { return is_among(statement.op, ops); }
   bool has(std::string_view name) const { return statement.find(name) != nullptr; }
 
@@ -82,6 +84,8 @@ class Table {
 };
 
 const Table& aten_table();
+/// For the ops that read or make complex numbers.
+const Table& complex_table();
 
 /// Adds the statement's results to `values`. Throws an InputError that gives only the reason.
 void run_statement(const Program& program, const Statement& statement, std::map<int, Tensor>& values, const Mode& mode);
@@ -89,6 +93,9 @@ void run_statement(const Program& program, const Statement& statement, std::map<
 /// A static export has the size of its batch as a plain number, which nothing tells from any other. Throws InputError
 /// where the result may depend on such a number.
 void check_static_batch(const Call& call, const Tensor& result);
+
+/// Runs the rule on operands whose batch has become a padded axis, or refuses an op for which the padding would count.
+Results across_batch(const Call& call, const std::map<int, Tensor>& values, const Rule& rule);
 
 void add_activations(Table& table);
 void add_attention(Table& table);
@@ -108,6 +115,10 @@ void add_resampling(Table& table);
 void add_views(Table& table);
 
 // What several families share.
+// A loss's reductions, as ATen numbers them.
+inline constexpr int64_t kNoReduction = 0;
+inline constexpr int64_t kMeanReduction = 1;
+
 using X = const Scalars&;
 using Operands = const std::vector<Operand>&;
 

@@ -91,10 +91,11 @@ void add_views(Table& table) {
       "resolve_neg",
       [](const Call& call) { return call[0]; });
   table.add("detach", [](const Call& call) { return detach(call[0]); });
-  table.add("view view_as _unsafe_view reshape reshape_as flatten unflatten ravel", [](const Call& call) {
-    if (call.has("dtype")) reject("it reads a tensor's bits as another type");
-    return reshape(call[0], call.shape());
-  });
+  table.add("view view_as _unsafe_view reshape reshape_as flatten unflatten ravel atleast_1d atleast_2d atleast_3d",
+            [](const Call& call) {
+              if (call.has("dtype")) reject("it reads a tensor's bits as another type");
+              return reshape(call[0], call.shape());
+            });
   table.add("squeeze", squeezed);
   table.add("unsqueeze",
             [](const Call& call) { return unsqueeze(call[0], unsqueeze(call[0], 0).axis(call.integer("dim"))); });

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "snug/import/file/read_graph.h"
 #include "snug/runtime/fail.h"
@@ -21,6 +22,7 @@ struct ExportSettings {
   std::string strip;
   std::map<std::string, std::string> tied;
   bool weights_given = false;
+  bool given = false;
 
   std::string stripped(const std::string& name) const {
     if (name + '.' == strip) return "";
@@ -46,9 +48,9 @@ ExportSettings read_settings(const Archive& archive) {
   if (!archive.has(kSettingsEntry)) return {};
   return read_entry(archive, kSettingsEntry, [](const nlohmann::json& given) {
     const ExportSettings usual;
-    return ExportSettings{given.value("inputs", usual.inputs), given.value("outputs", usual.outputs),
-                          given.value("strip", ""), given.value("tied", usual.tied),
-                          given.value("weights_given", false)};
+    return ExportSettings{
+        given.value("inputs", usual.inputs), given.value("outputs", usual.outputs), given.value("strip", ""),
+        given.value("tied", usual.tied),     given.value("weights_given", false),   true};
   });
 }
 
@@ -85,7 +87,7 @@ void check_inputs(Program& program, const std::string& file) {
   bool first = true;
   for (const Source& source : program.sources) {
     const Meta& meta = program.values[source.value];
-    if (meta.type == ScalarType::other)
+    if (meta.type == ScalarType::other || (meta.complex && (source.saved || source.role == Source::Role::input)))
       reject("cannot import '{}': '{}' is complex, quantised or of another type that snug lacks", file, source.name);
     if (source.role != Source::Role::input) continue;
     if (first && !meta.shape.empty()) program.batch = std::max<int64_t>(meta.shape[0], 1);
@@ -103,7 +105,6 @@ void name_values(Program& program, const ExportSettings& settings) {
     if (source.role != Source::Role::input) source.name = settings.stripped(source.name);
     if (source.role == Source::Role::input && input < settings.inputs.size())
       source.name = printable(settings.inputs[input++]);
-    if (source.saved && settings.tied.contains(source.name)) source.name = printable(settings.tied.at(source.name));
   }
   for (size_t i = 0; i < std::min(program.outputs.size(), settings.outputs.size()); ++i)
     program.outputs[i].name = printable(settings.outputs[i]);
@@ -111,16 +112,19 @@ void name_values(Program& program, const ExportSettings& settings) {
   for (Statement& statement : program.statements) statement.scope = settings.stripped(statement.scope);
 }
 
-// Parameters in one place of one storage are one parameter, under its first name.
-void tie_parameters(ExportedGraph& graph) {
-  std::map<std::tuple<std::string, int64_t, Shape, Shape>, std::string> names;
+// Saved tensors in one place of one storage are one tensor, under its first name.
+void tie_sources(ExportedGraph& graph, const ExportSettings& settings) {
+  std::map<std::tuple<std::string, int64_t, Shape, Shape, Source::Role>, std::string> names;
   for (Source& source : graph.program.sources) {
-    if (source.role != Source::Role::parameter) continue;
+    if (!source.saved) continue;
     const Stored& stored = graph.stored.at(source.value);
-    if (stored.has_data())
-      source.name =
-          names.try_emplace({stored.entry, stored.meta.offset, stored.meta.shape, stored.meta.strides}, source.name)
-              .first->second;
+    std::string first = settings.tied.contains(source.name) ? printable(settings.tied.at(source.name)) : source.name;
+    if (stored.has_data()) {
+      const Meta& meta = stored.meta;
+      first =
+          names.try_emplace({stored.entry, meta.offset, meta.shape, meta.strides, source.role}, first).first->second;
+    }
+    if (first != source.name) graph.other_names[first].push_back(std::exchange(source.name, first));
   }
 }
 
@@ -147,8 +151,16 @@ ExportedGraph read_exported(const std::shared_ptr<const Archive>& archive, const
     graph.stored.emplace(source.value, *stored);
   }
   name_values(graph.program, settings);
+  tie_sources(graph, settings);
+  // The Python package has asked autograd itself.
+  for (Statement& statement : graph.program.statements) statement.own_gradient &= !settings.given;
+  return graph;
+}
+
+ExportedGraph read_model(const std::shared_ptr<const Archive>& archive, const std::string& name,
+                         const ExportSettings& settings) {
+  ExportedGraph graph = read_exported(archive, name, settings);
   check_inputs(graph.program, archive->name());
-  tie_parameters(graph);
   return graph;
 }
 
@@ -161,10 +173,14 @@ Package read_package(const std::filesystem::path& path) {
   const auto has_graph = [&](const std::string& name) { return archive->has(fmt::format("models/{}.json", name)); };
   if (!has_graph("model")) reject("cannot import '{}': it holds no exported program named 'model'", package.file);
   for (std::string name = "model"; has_graph(name); name = fmt::format("model.{}", package.shapes.size())) {
-    ExportedShape& shape = package.shapes.emplace_back(ExportedShape{read_exported(archive, name, settings)});
-    if (has_graph(name + ".eval")) shape.evaluation = read_exported(archive, name + ".eval", settings);
+    ExportedShape& shape = package.shapes.emplace_back(ExportedShape{read_model(archive, name, settings)});
+    if (has_graph(name + ".eval")) shape.evaluation = read_model(archive, name + ".eval", settings);
   }
   return package;
+}
+
+ExportedGraph read_function(const std::filesystem::path& path) {
+  return read_exported(std::make_shared<const Archive>(path), "model", {.given = true});
 }
 
 }  // namespace snug::pt2

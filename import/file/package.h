@@ -13,7 +13,8 @@ namespace snug::pt2 {
 
 struct ExportedGraph {
   Program program;
-  std::map<int, Stored> stored;  // by value, for each source but the inputs
+  std::map<int, Stored> stored;                                 // by value, for each source but the inputs
+  std::map<std::string, std::vector<std::string>> other_names;  // of each tied tensor
 };
 
 /// The model at one shape of its inputs.
@@ -30,5 +31,7 @@ struct Package {
 };
 
 Package read_package(const std::filesystem::path& path);
+/// An archive of one graph whose inputs have no batch.
+ExportedGraph read_function(const std::filesystem::path& path);
 
 }  // namespace snug::pt2

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "snug/runtime/fail.h"
+#include "snug/runtime/ir/limits.h"
+
 namespace snug::pt2 {
 
 Kind Meta::kind() const {
@@ -34,6 +37,32 @@ int Statement::tensor(size_t place) const {
 int Program::add_value(Meta meta) {
   values.push_back(std::move(meta));
   return static_cast<int>(values.size()) - 1;
+}
+
+void Program::resize_batch(int64_t samples) {
+  for (Meta& meta : values) {
+    const bool was_contiguous = meta.contiguous();
+    auto elements = static_cast<double>(std::max<int64_t>(element_count(meta.shape), 1));
+    for (const int axis : meta.batch_axes) {
+      elements *= static_cast<double>(samples) / static_cast<double>(batch);
+      if (elements > static_cast<double>(kMostElements)) reject("a batch of {} makes a tensor too large", samples);
+      meta.out_of_proportion |= meta.shape[axis] % batch != 0;
+      meta.shape[axis] = (meta.shape[axis] + batch - 1) / batch * samples;
+    }
+    int64_t stride = 1;
+    for (size_t axis = meta.shape.size(); was_contiguous && axis-- > 0; stride *= meta.shape[axis])
+      meta.strides[axis] = stride;
+  }
+  for (Statement& statement : statements) {
+    for (Argument& argument : statement.arguments) {
+      for (Number& number : argument.numbers) {
+        if (number.growth == Number::Growth::proportional)
+          number.value = number.value / static_cast<double>(batch) * static_cast<double>(samples);
+      }
+    }
+  }
+  batch = samples;
+  whole_batch = true;
 }
 
 std::vector<const Statement*> Program::makers() const {

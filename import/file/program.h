@@ -23,7 +23,9 @@ struct Meta {
   ScalarType type = ScalarType::f32;
   bool requires_grad = false;
   std::vector<int> batch_axes;  // those whose extent follows a dynamic batch
+  bool complex = false;         // it is then described as real, with one more axis of 2
   bool sized_by_data = false;
+  bool out_of_proportion = false;  // one of those extents is no multiple of the batch, as N - 1 and N * N are not
 
   Kind kind() const;
   bool contiguous() const;
@@ -54,6 +56,7 @@ struct Statement {
   std::string scope;         // the module's path
   std::string line;          // of the user's code
   bool no_grad = false;
+  bool own_gradient = false;  // it seems to lie in an autograd.Function
 
   /// Null for one that is left out or None.
   const Argument* find(std::string_view name) const;
@@ -84,8 +87,12 @@ struct Program {
   std::vector<NamedResult> writes;  // what a call leaves in buffers
   int64_t batch = 1;                // of the example
   bool dynamic_batch = false;
+  /// Every size is for the batch that is traced, whose samples the ops may then mix.
+  bool whole_batch = false;
 
   int add_value(Meta meta);
+  /// For a dynamic batch: makes it a program for a whole batch of this size.
+  void resize_batch(int64_t samples);
   /// By value: the statement that makes it, or null.
   std::vector<const Statement*> makers() const;
 };

@@ -8,6 +8,7 @@
 #include <limits>
 #include <map>
 
+#include "snug/import/file/stacks.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/ir/limits.h"
 #include "snug/runtime/text.h"
@@ -72,35 +73,6 @@ int64_t extent_of(const Number& number) {
   return static_cast<int64_t>(number.value);
 }
 
-// "L__self__,,Net;L__self__fc,fc,Linear" is "fc".
-std::string module_path(const std::string& stack) {
-  const size_t first = stack.find(',', stack.rfind(';') + 1);
-  const size_t second = first == std::string::npos ? first : stack.find(',', first + 1);
-  if (second == std::string::npos || stack.starts_with("_empty_nn_module_stack")) return "";
-  return printable(stack.substr(first + 1, second - first - 1));
-}
-
-// The innermost frame that is not PyTorch's own, as "net.py:12: x = f(x)".
-std::string users_line(const std::string& trace) {
-  constexpr std::string_view kFile = "File \"";
-  constexpr std::string_view kLine = "\", line ";
-  std::string found;
-  for (size_t start = trace.find(kFile); start != std::string::npos; start = trace.find(kFile, start)) {
-    start += kFile.size();
-    const size_t end = trace.find(kLine, start);
-    if (end == std::string::npos) break;
-    const std::string file = trace.substr(start, std::min<size_t>(end - start, 1000));
-    start = end + kLine.size();
-    if (!found.empty() && file.find("/torch/") != std::string::npos) continue;
-    const std::string rest = trace.substr(start, 400);
-    found = file + ':' + rest.substr(0, rest.find(','));
-    const size_t code = rest.find_first_not_of(" \n", rest.find('\n'));
-    if (code != std::string::npos && rest.compare(code, kFile.size(), kFile) != 0)
-      found += ": " + rest.substr(code, rest.find('\n', code) - code);
-  }
-  return printable(found);
-}
-
 std::string op_name(const std::string& target) {
   constexpr std::string_view kAten = "torch.ops.aten.";
   if (!target.starts_with(kAten)) return target.substr(target.starts_with("torch.ops.") ? 10 : 0);
@@ -140,7 +112,8 @@ class GraphReader {
                           {},
                           module_path(metadata.value("nn_module_stack", "")),
                           users_line(metadata.value("stack_trace", "")),
-                          no_grad};
+                          no_grad,
+                          has_own_gradient(metadata.value("stack_trace", ""), metadata.value("nn_module_stack", ""))};
       for (const Json& input : list_in(node, "inputs")) {
         statement.arguments.push_back(argument(input.at("arg")));
         statement.arguments.back().name = input.at("name");
@@ -314,6 +287,7 @@ Meta read_meta(const Json& meta, const Symbols& batch_symbols) {
   for (const Json& size : list_in(meta, "sizes")) {
     const Number extent = symbolic_number(size, batch_symbols);
     result.sized_by_data |= extent.growth == Growth::from_data;
+    result.out_of_proportion |= extent.growth == Growth::other;
     if (extent.growth == Growth::proportional || extent.growth == Growth::other)
       result.batch_axes.push_back(static_cast<int>(result.shape.size()));
     result.shape.push_back(extent_of(extent));
@@ -325,6 +299,13 @@ Meta read_meta(const Json& meta, const Symbols& batch_symbols) {
   for (const Json& stride : list_in(meta, "strides")) result.strides.push_back(extent_of(symbolic_number(stride, {})));
   if (result.strides.size() != result.shape.size()) reject("a tensor is sparse, or lacks its strides");
   result.offset = extent_of(symbolic_number(meta.at("storage_offset"), {}));
+  if (type != 10 && type != 11) return result;
+  result.complex = true;
+  result.type = type == 10 ? ScalarType::f32 : ScalarType::f64;
+  result.offset *= 2;
+  for (int64_t& stride : result.strides) stride *= 2;
+  result.shape.push_back(2);
+  result.strides.push_back(1);
   return result;
 }
 

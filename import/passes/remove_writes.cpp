@@ -11,7 +11,8 @@ constexpr std::string_view kRegrouping =
 constexpr std::string_view kSwapping = "transpose swapaxes swapdims t numpy_T mT";
 constexpr std::string_view kCutting = "split split_with_sizes chunk tensor_split unbind narrow";
 constexpr std::string_view kOtherViews =
-    "detach permute movedim moveaxis slice select expand expand_as broadcast_to unfold diagonal as_strided";
+    "detach permute movedim moveaxis slice select expand expand_as broadcast_to unfold diagonal as_strided real imag "
+    "view_as_real view_as_complex";
 constexpr int kDeepestView = 1000;
 
 // The op that gives as a new tensor what this one writes into its first argument, or nothing.
@@ -128,7 +129,7 @@ class WriteRemover {
     if (is_among(op, kCutting)) return emit_like(name.parent, "slice_scatter", contents, cause, stretch_of(name));
     const bool same_size =
         element_count(program_.values[contents].shape) == element_count(program_.values[name.parent].shape);
-    if (!same_size || is_among(op, "unfold diagonal as_strided"))
+    if (!same_size || is_among(op, "unfold diagonal as_strided view_as_real view_as_complex"))
       return emit_like(name.parent, "a write through " + op, contents, cause);
 
     Statement back{"view",

@@ -77,11 +77,7 @@ Graph& Tracing::graph() {
   return *traced_graph;
 }
 
-void refuse_mixing() {
-  reject(
-      "it mixes the batch's samples, or treats them by their place in it; only sums, means and batch norm may span a "
-      "batch");
-}
+void refuse_mixing() { throw MixesSamples("it mixes the batch's samples, or treats them by their place in it"); }
 
 Shape held_strides(const Shape& held) {
   Shape strides(held.size());

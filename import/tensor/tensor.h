@@ -7,6 +7,7 @@
 
 #include "snug/import/file/program.h"
 #include "snug/ops/math.h"
+#include "snug/runtime/error.h"
 
 // The few operations that all ATen ops are written with. They take PyTorch's shapes, with the example's batch wherever
 // the model has put it, and emit ops on Values whose first axis is the micro-batch. On constants they compute at once.
@@ -57,6 +58,10 @@ class Tracing {
   static Graph& graph();
 };
 
+class MixesSamples : public InputError {
+ public:
+  using InputError::InputError;
+};
 [[noreturn]] void refuse_mixing();
 
 // tensor.cpp: to and from Values.
@@ -153,5 +158,21 @@ Tensor embedding(const Tensor& table, const Tensor& ids, int64_t padding, DType 
 Tensor gather(Tensor x, int axis, Tensor index);
 /// Adds the elements of `values` at the places that `index` names, of `extent` zeros along the axis.
 Tensor scatter_sum(const Tensor& values, int axis, const Tensor& index, int64_t extent);
+
+// whole_batch.cpp. In a program for a whole batch, a tensor may have no `batch` although some of its axes grow with it.
+// In a short batch such an axis is padded: its real places come first, as in PyTorch, and the rest mean nothing.
+/// In arithmetic, the size of the batch is that of each step's real samples.
+Tensor batch_size_times(double factor, Kind kind);
+/// How many places of a padded axis are real.
+Tensor real_part(int64_t extent);
+/// With `filler` in the other places.
+Tensor with_padding(const Tensor& x, int axis, double filler);
+/// `take`, for places whose padding may be out of range.
+Tensor take_clamped(const Tensor& x, int axis, const Tensor& places);
+Tensor concat_real_parts(const std::vector<Tensor>& parts, int axis);
+/// Makes the batch's axis a padded one. The model is then never split.
+Tensor without_batch(Tensor x);
+/// The reverse, where the axis has one place for each sample.
+Tensor with_batch(const Tensor& x, int axis, int64_t samples);
 
 }  // namespace snug::pt2

@@ -7,18 +7,33 @@ from snug._errors import BudgetError, Error, InputError
 
 if TYPE_CHECKING:
     from snug._archive import export
+    from snug._custom_optimizer import CustomOptimizer, Update
     from snug._plan import Plan, plan
     from snug._snug import Step
     from snug._trainer import Evaluation, Trainer
 
-__all__ = ["BudgetError", "Error", "Evaluation", "InputError", "Plan", "Step", "Trainer", "export", "plan"]
+__all__ = [
+    "BudgetError",
+    "CustomOptimizer",
+    "Error",
+    "Evaluation",
+    "InputError",
+    "Plan",
+    "Step",
+    "Trainer",
+    "Update",
+    "export",
+    "plan",
+]
 
 # These need PyTorch, whose import takes seconds that `python -m snug` can often save.
 _HOMES = {
+    "CustomOptimizer": "_custom_optimizer",
     "Evaluation": "_trainer",
     "Plan": "_plan",
     "Step": "_native",
     "Trainer": "_trainer",
+    "Update": "_custom_optimizer",
     "export": "_archive",
     "plan": "_plan",
 }

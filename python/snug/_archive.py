@@ -1,11 +1,13 @@
 """Writes recorded graphs as the `.pt2` archive that the C++ library reads."""
 
+import contextlib
 import copy
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._export.serde.serialize import _dataclass_to_dict, serialize, serialize_tensor_meta
@@ -15,7 +17,8 @@ from torch.export.pt2_archive import PT2ArchiveWriter
 from snug._batches import FlatBatch, flatten
 from snug._errors import InputError
 from snug._files import replacing
-from snug._tracing import PREFIX, Loss, Scored, default_loss, in_mode, record, simplify
+from snug._scoring import PREFIX, Loss, Objective, Scored
+from snug._tracing import in_mode, record, simplify
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Graphs:
     training: ExportedProgram
     evaluation: ExportedProgram
     inputs: list[str]
-    outputs: list[str]
+    outputs: Sequence[str] = ()  # for graphs that give no dict
 
 
 def export(model: torch.nn.Module, example: Any, path: str | os.PathLike[str], *, loss: Loss | None = None) -> None:
@@ -32,19 +35,42 @@ def export(model: torch.nn.Module, example: Any, path: str | os.PathLike[str], *
     The training graph keeps each layer's mode, unless the whole model is in evaluation mode.
     """
     with in_mode(model, None if model.training else True):
-        graphs = record_graphs(model, loss or default_loss, flatten(example), outputs=True)
+        graphs = record_graphs(Objective.of(model, loss), flatten(example))
     write_archive(graphs, path, with_parameters=True)
 
 
-def record_graphs(model: torch.nn.Module, loss: Loss, example: FlatBatch, *, outputs: bool) -> Graphs:
+def record_graphs(objective: Objective, example: FlatBatch) -> Graphs:
     """The training graph takes the layers in the modes that they are in."""
+    model = objective.model
     if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in model.parameters()):
         raise InputError("a parameter has a gradient hook, which snug would never call; remove it")
-    training = record(Scored(model, loss, example, outputs=False), example)
-    scored = Scored(model, loss, example, outputs=outputs)
+    training = record(Scored(objective, example, outputs=False), example)
+    counters = _counting_attributes(objective, example)
+    objective.readings.remember()
     with in_mode(model, False):
-        evaluation = record(scored, example)
-    return Graphs(training, evaluation, list(example.tensors), scored.result_names())
+        evaluation = record(Scored(objective, example, outputs=objective.outputs), example)
+    changes = objective.readings.changes()
+    counters += [
+        path for path, value in changes.items() if type(value) in (int, float) and not path.endswith((")", "]"))
+    ]
+    if counters:
+        raise InputError(
+            f"the model or its loss changes {counters[0]} at each call, which a recording would not; keep that number "
+            "in a buffer of floats, or change it in your loop"
+        )
+    objective.readings.remember()
+    return Graphs(training, evaluation, list(example.tensors))
+
+
+def _counting_attributes(objective: Objective, example: FlatBatch) -> list[str]:
+    """Those that a second call would change again, unlike a size that a layer notes once."""
+    if not objective.moved:
+        return []
+    with contextlib.ExitStack() as stack:
+        for (layer, name), value in objective.moved.items():
+            stack.enter_context(mock.patch.object(objective.model.get_submodule(layer), name, value))
+        record(Scored(objective, example, outputs=False), example)
+    return [".".join(filter(None, ("model", *place))) for place in objective.moved]
 
 
 def write_archive(graphs: Graphs, path: str | os.PathLike[str], *, with_parameters: bool) -> None:

@@ -13,7 +13,8 @@ class Engine:
     next one holds it, and so neither an error nor Ctrl-C can lose it.
     """
 
-    def __init__(self, settings: native.Settings, weights: Weights) -> None:
+    def __init__(self, settings: native.Settings, weights: Weights, watch: list[str]) -> None:
+        self._watch = watch
         self._settings = settings
         self._weights = weights
         self._planned: tuple[native.Plan, OptimizerReader] | None = None
@@ -33,7 +34,7 @@ class Engine:
 
     def plan_for(self, models: list[native.Model], reader: OptimizerReader, batch_size: int) -> None:
         """If it fails, the earlier plan goes on."""
-        plan = native.Plan(models, reader.describe(self._settings.clip), self._settings, batch_size)
+        plan = native.Plan(models, reader.describe(self._settings.clip), self._settings, batch_size, self._watch)
         if self._trainer is not None:
             parked = tempfile.TemporaryDirectory(prefix="snug-")
             self.trainer().save_state(Path(parked.name) / "state")

@@ -4,23 +4,23 @@ from typing import Any
 
 import torch
 
+from snug._custom_optimizer import CustomOptimizer, RecordedRule
 from snug._errors import InputError
 from snug._native import native
+from snug._scoring import Objective
 
-# What an optimizer keeps for each parameter: PyTorch's keys, and the library's suffixes.
-ADAM_MOMENTS = {"exp_avg": ".exp_avg", "exp_avg_sq": ".exp_avg_sq"}
-MOMENTS = {"sgd": {"momentum_buffer": ".momentum"}, "adam": ADAM_MOMENTS, "adamw": ADAM_MOMENTS}
-
-Numbers = tuple[float, float, float, float | None, float | None]
+Numbers = tuple[float, float, float | None, float | None, float | None]
 
 
 class OptimizerReader:
-    def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        if type(optimizer) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW):
+    def __init__(self, objective: Objective, optimizer: torch.optim.Optimizer) -> None:
+        if type(optimizer) not in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW, CustomOptimizer):
             kind = f"{type(optimizer).__module__}.{type(optimizer).__name__}"
-            raise InputError(f"the optimizer must be torch.optim.SGD, Adam or AdamW, not {kind}")
+            raise InputError(
+                f"the optimizer must be torch.optim.SGD, Adam or AdamW, or a snug.CustomOptimizer, not {kind}"
+            )
         self.optimizer = optimizer
-        names = {parameter: name for name, parameter in model.named_parameters()}
+        names = {parameter: name for name, parameter in objective.model.named_parameters()}
         self._held = self._parameters()
         if any(parameter not in names for parameter, *_ in self._held):
             raise InputError(
@@ -35,13 +35,27 @@ class OptimizerReader:
                 raise InputError(f"the optimizer's {setting} is not supported")
         decoupled = self._common("decoupled_weight_decay")
         self.kind = "sgd" if isinstance(optimizer, torch.optim.SGD) else "adamw" if decoupled else "adam"
+        self._rules: dict[torch.Size, RecordedRule] = {}
+        if isinstance(optimizer, CustomOptimizer):
+            self.kind = "custom"
+            for shape in {parameter.shape for parameter in self.trained.values()}:
+                self._rules[shape] = RecordedRule(optimizer.rule, shape, objective.readings)
         self._sent = self._numbers()
+
+    def moments(self, name: str) -> list[tuple[str, str, torch.Size]]:
+        """What it keeps for a parameter: PyTorch's key, the library's name and the shape of each."""
+        shape = self.trained[name].shape
+        if self.kind == "sgd":
+            return [("momentum_buffer", f"{name}.momentum", shape)]
+        shapes = self._rules[shape].state_shapes if self._rules else {"exp_avg": shape, "exp_avg_sq": shape}
+        return [(key, f"{name}.{key}", own) for key, own in shapes.items()]
 
     def describe(self, clip: float) -> native.Optimizer:
         """With the groups' present numbers."""
         self._sent = self._numbers()
         groups = [native.Group(str(i), self._names[i], *numbers) for i, numbers in self._sent.items()]
-        return native.Optimizer(self.kind, groups, self._common("nesterov"), clip)
+        rules = {name: self._rules[weight.shape].native for name, weight in self.trained.items() if self._rules}
+        return native.Optimizer(self.kind, groups, self._common("nesterov"), clip, rules)
 
     def is_current(self) -> bool:
         """Whether the optimizer still trains the same parameters, in the same groups."""
@@ -75,5 +89,11 @@ class OptimizerReader:
 
 
 def _numbers_of(group: dict[str, Any]) -> Numbers:
-    momentum, beta2 = group.get("betas") or (group["momentum"], None)
-    return float(group["lr"]), float(group["weight_decay"]), float(momentum), beta2 and float(beta2), group.get("eps")
+    momentum, beta2 = group.get("betas") or (group.get("momentum"), None)
+    return (
+        float(group["lr"]),
+        float(group["weight_decay"]),
+        momentum and float(momentum),
+        beta2 and float(beta2),
+        group.get("eps"),
+    )

@@ -9,7 +9,8 @@ from torch.overrides import TorchFunctionMode
 
 from snug._batches import FlatBatch, Tensors
 from snug._errors import InputError
-from snug._tracing import Guards, Loss, Scored, in_mode, record
+from snug._scoring import Objective, Scored
+from snug._tracing import Guards, in_mode, record
 
 MASK = "attention_mask"
 SHORTEST = 32
@@ -66,9 +67,8 @@ class Padding:
     before.
     """
 
-    def __init__(self, model: torch.nn.Module, loss: Loss) -> None:
-        self._model = model
-        self._loss = loss
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
         self._guards: list[list[Guards]] = []
         self._checked_share = 1.0  # the least share of real tokens that has passed
         self._changes_results = False
@@ -115,8 +115,8 @@ class Padding:
         free = {name: [1] for name in _sequences(batch)}
         both = []
         for training in (None, False):
-            with in_mode(self._model, training):
-                scored = Scored(self._model, self._loss, batch, outputs=False)
+            with in_mode(self._objective.model, training):
+                scored = Scored(self._objective, batch, outputs=False)
                 try:
                     program = record(scored, batch, free)
                 except InputError:  # some models take only a length that is a number
@@ -146,11 +146,10 @@ class Padding:
         return True
 
     def _run(self, batch: FlatBatch, rows: torch.Tensor, training: bool | None) -> Tensors:
-        scored = Scored(self._model, self._loss, batch, outputs=True)
+        scored = Scored(self._objective, batch, outputs=True)
         buffers = {name: buffer.clone() for name, buffer in scored.named_buffers()}
-        with in_mode(self._model, training), torch.no_grad(), torch.random.fork_rng([]), _WithoutDropout():
-            results = torch.func.functional_call(scored, buffers, tuple(t[rows] for t in batch.tensors.values()))
-        return dict(zip(scored.result_names(), results, strict=True))
+        with in_mode(self._objective.model, training), torch.no_grad(), torch.random.fork_rng([]), _WithoutDropout():
+            return dict(torch.func.functional_call(scored, buffers, tuple(t[rows] for t in batch.tensors.values())))
 
 
 def _is_close(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -17,7 +17,8 @@ from snug._native import native
 from snug._optimizers import OptimizerReader
 from snug._options import PLAN_KEYWORDS, parse_keywords
 from snug._padding import length_of
-from snug._tracing import Guards, Loss, default_loss, in_mode
+from snug._scoring import Loss, Objective
+from snug._tracing import Guards, in_mode
 
 
 class _Record(dict[str, Any]):
@@ -98,13 +99,12 @@ def _training_only(model: torch.nn.Module, names: Sequence[str]) -> Iterator[Non
             parameter.requires_grad_(not parameter.requires_grad)
 
 
-def record_variant(
-    model: torch.nn.Module, trained: Sequence[str], loss: Loss, example: FlatBatch, modes: list[bool], *, outputs: bool
-) -> Variant:
+def record_variant(objective: Objective, trained: Sequence[str], example: FlatBatch, modes: list[bool]) -> Variant:
+    model = objective.model
     with _training_only(model, trained), in_mode(model, None), tempfile.TemporaryDirectory(prefix="snug-") as folder:
         for module, mode in zip(model.modules(), modes, strict=True):
             module.training = mode
-        graphs = record_graphs(model, loss, example, outputs=outputs)
+        graphs = record_graphs(objective, example)
         guards = [Guards(program, graphs.inputs) for program in (graphs.training, graphs.evaluation)]
         path = Path(folder) / "model.pt2"
         write_archive(graphs, path, with_parameters=False)
@@ -113,7 +113,7 @@ def record_variant(
         except InputError as error:
             message = str(error).replace(f"'{path}'", "the model")
             if example.samples > 1 and not guards[0].hold_for(example.samples + 1, example.sample_shapes):
-                message += "\nThe model or its loss fixes the number of samples, as len(x) does; write x.shape[0]."
+                message += "\nThe model or its loss fixes the number of samples, as int() and range() of it do."
             raise InputError(message) from None
     return Variant(imported, example.kind, example.sample_shapes, length_of(example), guards[0], guards[1], modes)
 
@@ -128,11 +128,15 @@ def plan(
     device: str | torch.device = "auto",
     precision: str | torch.dtype | None = None,
     outputs: bool = True,
+    watch: Sequence[str] = (),
     **options: Any,
 ) -> Plan:
     """What a Trainer with these arguments would run. The model may be on the meta device, and `device` a profile."""
     settings = parse_keywords({"budget": budget, "device": device, "precision": precision} | options, PLAN_KEYWORDS)
-    reader = OptimizerReader(model, optimizer)
+    objective = Objective.of(model, loss, outputs=outputs, watch=watch)
+    reader = OptimizerReader(objective, optimizer)
     batch = flatten(example)
-    variant = record_variant(model, list(reader.trained), loss or default_loss, batch, modes_of(model), outputs=outputs)
-    return Plan(native.Plan([variant.model], reader.describe(settings.clip), settings, batch.samples))
+    variant = record_variant(objective, list(reader.trained), batch, modes_of(model))
+    return Plan(
+        native.Plan([variant.model], reader.describe(settings.clip), settings, batch.samples, list(objective.watch))
+    )

@@ -2,120 +2,22 @@
 
 import contextlib
 import io
-import random
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import Dim, ExportedProgram
 
 from snug._batches import FlatBatch, Shapes, Tensors
 from snug._errors import InputError
 from snug._native import native
+from snug._scoring import Scored
 
-Loss = Callable[[Any, Any], torch.Tensor]
 Axes = dict[str, list[int]]
-
-# What `Scored` puts before the names of the model's weights.
-PREFIX = "model."
-
-
-def default_loss(model: torch.nn.Module, batch: Any) -> torch.Tensor:
-    if isinstance(batch, Mapping):
-        result = model(**batch)
-        loss = result.get("loss") if isinstance(result, Mapping) else getattr(result, "loss", None)
-        if not isinstance(loss, torch.Tensor):
-            raise InputError("model(**batch) gives no loss; put 'labels' in the batch, or pass loss=")
-        return loss
-    if not isinstance(batch, list | tuple) or len(batch) != 2:
-        raise InputError("a batch that is not a dict or a pair of inputs and labels needs loss=")
-    result = model(batch[0])
-    return torch.nn.functional.cross_entropy(getattr(result, "logits", result), batch[1])
-
-
-def _name_outputs(result: Any, samples: int | torch.SymInt, name: str = "") -> Tensors:
-    """The tensors in a model's result that have a row for each sample."""
-    if isinstance(result, torch.Tensor):
-        # Comparing the sizes themselves would tie the graph to this number of samples.
-        return {name or "logits": result} if result.dim() and str(result.shape[0]) == str(samples) else {}
-    if isinstance(result, Mapping):
-        parts = {str(key): part for key, part in result.items()}
-    elif isinstance(result, list | tuple):
-        parts = {str(i) if name else f"output_{i}" if i else "logits": part for i, part in enumerate(result)}
-    else:
-        return {}
-    outputs: Tensors = {}
-    for key, part in parts.items():
-        outputs |= _name_outputs(part, samples, f"{name}.{key}" if name else key)
-    return outputs
-
-
-class Scored(torch.nn.Module):
-    """A function from a batch's tensors to the loss, and if asked to what the model's first call gave."""
-
-    def __init__(self, model: torch.nn.Module, loss: Loss, example: FlatBatch, *, outputs: bool) -> None:
-        super().__init__()
-        self.model = model
-        self.wants_outputs = outputs
-        # Export puts a module's attributes back as they were, and would take a loss that is a module for a layer.
-        names: list[str] = []
-        self.result_names: Callable[[], list[str]] = lambda: names
-        self.score: Callable[[tuple[torch.Tensor, ...]], torch.Tensor] = lambda tensors: loss(
-            self.model, example.with_tensors(dict(zip(example.tensors, tensors, strict=True))).rebuild()
-        )
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        share_samples(tensors)
-        results: list[Any] = []
-        before = _host_randomness()
-        with self.model.register_forward_hook(lambda _module, _arguments, result: results.append(result)):
-            loss = self.score(tensors)
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
-            given = f"a {loss.dtype} of shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss)
-            raise InputError(f"the loss must be a tensor of one float, not {given}")
-        if torch.compiler.is_exporting():
-            _refuse_own_gradients(loss)
-            if _host_randomness() != before:
-                raise InputError(
-                    "the model or its loss draws from Python's or NumPy's random numbers, and every step would repeat "
-                    "that one draw; use torch.rand, or draw in the loader"
-                )
-        outputs = _name_outputs(results[0], tensors[0].shape[0]) if results and self.wants_outputs else {}
-        outputs.pop("loss", None)
-        self.result_names()[:] = ["loss", *outputs]
-        return (loss.reshape(()) if loss.dim() else loss, *outputs.values())
-
-
-def share_samples(tensors: tuple[torch.Tensor, ...]) -> None:
-    """Export would give each input's first axis a symbol of its own."""
-    for tensor in tensors[1:]:
-        torch._check(tensor.shape[0] == tensors[0].shape[0])
-
-
-def _host_randomness() -> tuple[Any, ...]:
-    state: Any = np.random.get_state()
-    return random.getstate(), state[1].tobytes(), state[2]
-
-
-def _refuse_own_gradients(loss: torch.Tensor) -> None:
-    """Export keeps only the forward half of an autograd.Function."""
-    waiting, seen = [loss.grad_fn], set()
-    while waiting:
-        node = waiting.pop()
-        if node is None or node in seen:
-            continue
-        seen.add(node)
-        if isinstance(node, torch.autograd.function.BackwardCFunction):
-            raise InputError(
-                f"the model has a gradient of its own, {type(node).__name__}, which torch.export would lose. Write it "
-                "with detach(), as in x + (x.round() - x).detach(), and remove backward hooks and checkpointing"
-            )
-        waiting.extend(following for following, _ in node.next_functions)
 
 
 @contextlib.contextmanager
@@ -137,11 +39,15 @@ def _record(module: torch.nn.Module, tensors: Tensors, free_axes: Axes | None = 
     # Export would take two inputs that share memory, as ids and labels often do, for one.
     inputs = tuple(tensor.to(device, copy=True).contiguous() for tensor in tensors.values())
     axes = tuple(dict.fromkeys([0, *(free_axes or {}).get(name, [])], Dim.AUTO) for name in tensors)
+    return export_module(module, inputs, (axes,))
+
+
+def export_module(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...], free_axes: Any = None) -> ExportedProgram:
     printed = io.StringIO()  # a failure prints all of the graph so far
     try:
         with torch.enable_grad(), warnings.catch_warnings(), contextlib.redirect_stderr(printed):
             warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
-            program = torch.export.export(module, inputs, dynamic_shapes=(axes,), strict=False)
+            program = torch.export.export(module, inputs, dynamic_shapes=free_axes, strict=False)
     except InputError:
         raise
     except Exception as error:
@@ -151,6 +57,16 @@ def _record(module: torch.nn.Module, tensors: Tensors, free_axes: Axes | None = 
 
 
 def record(module: torch.nn.Module, example: FlatBatch, free_axes: Axes | None = None) -> ExportedProgram:
+    """If the number of samples is fixed, it tries again with a `len` and a `fill_diagonal_` that do not fix it."""
+    program = _record_several(module, example, free_axes)
+    if isinstance(module, Scored) and not Guards(program, list(example.tensors)).frees_samples:
+        module.frees_samples = True
+        with contextlib.suppress(InputError):
+            program = _record_several(module, example, free_axes)
+    return program
+
+
+def _record_several(module: torch.nn.Module, example: FlatBatch, free_axes: Axes | None) -> ExportedProgram:
     """An axis of one sample could not be told from any other of size 1, so such a batch is doubled if it can be."""
     if example.samples == 1:
         with contextlib.suppress(InputError):
@@ -212,6 +128,7 @@ class Guards:
         self._conditions = (
             [symbols[0].shape_env.replace(guard.expr) for guard in symbols[0].shape_env.guards] if symbols else []
         )
+        self.frees_samples = not any(isinstance(sizes[0], int) or sizes[0].is_Integer for sizes in self._sizes.values())
         self._ranges = dict(program.range_constraints)
         self._answers: dict[tuple[Any, ...], bool] = {}
 

@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from snug._optimizers import OptimizerReader
 from snug._options import KEYWORDS, parse_keywords
 from snug._padding import Padding, length_of, resized, usual_length
 from snug._plan import Plan, Variant, modes_of, record_variant
-from snug._tracing import Loss, default_loss
+from snug._scoring import Loss, Objective
 from snug._weights import Weights
 
 # Each planned shape adds a search to every later planning, and a little memory.
@@ -27,6 +28,7 @@ MOST_VARIANTS = 8
 class Evaluation:
     loss: float
     outputs: dict[str, torch.Tensor]
+    losses: dict[str, float]
 
 
 class Trainer:
@@ -35,7 +37,8 @@ class Trainer:
     The trainer works on its own copy of the weights and of the optimizer's state, so the model stays on the CPU.
     `example` is a whole batch as the loader gives it. `lengths` are the numbers of tokens to plan for at once, to which
     batches with an `attention_mask` are padded. With `outputs=False`, `evaluate` gives only the loss and needs no room
-    for more. Further keywords are the command's options, such as `clip` and `min_micro_batch`.
+    for more. `watch` names layers or outputs for `watched`. Further keywords are the command's options, such as
+    `clip` and `min_micro_batch`.
     """
 
     def __init__(
@@ -50,6 +53,7 @@ class Trainer:
         precision: str | torch.dtype | None = None,
         lengths: Iterable[int] = (),
         outputs: bool = True,
+        watch: Sequence[str] = (),
         **options: Any,
     ) -> None:
         keywords = {"budget": budget, "device": device, "precision": precision, "seed": torch.initial_seed()}
@@ -57,9 +61,10 @@ class Trainer:
         if any(tensor.is_meta for tensor in model.state_dict().values()):
             raise InputError("the model is on the meta device and so has no weights to train; snug.plan takes it")
         self._model = model
-        self._loss = loss or default_loss
-        self._outputs = outputs
-        self._reader = OptimizerReader(model, optimizer)
+        self._objective = Objective.of(model, loss, outputs=outputs, watch=watch, rule=getattr(optimizer, "rule", None))
+        self._reader = OptimizerReader(self._objective, optimizer)
+        self._changes: list[str] = []  # the Python values that have changed since the recording
+        self._last_call_changed = False
         self._weights = Weights(model)
         self._paddings: list[tuple[Any, Padding]] = []
         self._turn = threading.RLock()
@@ -67,7 +72,7 @@ class Trainer:
 
         batch = flatten(example)
         self._batch_size = batch.samples
-        self._engine = Engine(settings, self._weights)
+        self._engine = Engine(settings, self._weights, list(self._objective.watch))
         self._variants: list[Variant] = []  # the one that ran last is last
         self._plan([self._record(each, modes_of(model)) for each in self._at_lengths(batch)], batch.samples)
 
@@ -81,8 +86,8 @@ class Trainer:
         """Queues one update, with each layer in the mode that it is in. Reading the result's `loss` waits for it."""
         with self._turn:
             given, modes = flatten(batch), modes_of(self._model)
-            if not self._reader.is_current():
-                self._follow_optimizer(given, modes)
+            if self._is_outdated() or not self._reader.is_current():
+                self._record_again(given, modes)
             fitted = self._fit(given, modes)
             trainer = self._current()
             self._reader.send_changes(trainer)
@@ -92,13 +97,20 @@ class Trainer:
         """The loss and the model's outputs in evaluation mode. `average` takes the moving average that `ema` keeps."""
         with self._turn:
             given = flatten(batch)
+            if self._is_outdated():
+                self._record_again(given, self._variants[-1].modes)
             fitted = self._fit(given, None)
             inputs = {name: to_array(tensor) for name, tensor in fitted.tensors.items()}
-            loss, arrays = self._current(average=average).evaluate(inputs)
+            loss, arrays, losses = self._current(average=average).evaluate(inputs)
             outputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
             if fitted is not given:
                 outputs = self._padding_for(given).crop(outputs, length_of(given))
-            return Evaluation(loss, outputs)
+            return Evaluation(loss, outputs, losses)
+
+    def watched(self, name: str) -> torch.Tensor:
+        """What a layer or output that `watch` names gave in the last step or evaluation."""
+        with self._turn:
+            return torch.from_numpy(self._engine.trainer().watched(name))
 
     def gradient(self, name: str) -> torch.Tensor:
         """A parameter's gradient in the last step, before clipping."""
@@ -126,17 +138,32 @@ class Trainer:
             self._weights.follow_model(self._engine.trainer(), self._reader)
         return self._engine.trainer(average=average)
 
-    def _follow_optimizer(self, batch: FlatBatch, modes: list[bool]) -> None:
-        """Layers have been frozen or unfrozen, or a group added."""
-        earlier, self._reader = self._reader, OptimizerReader(self._model, self._reader.optimizer)
+    def _is_outdated(self) -> bool:
+        changes = list(self._objective.readings.changes())
+        if changes and self._last_call_changed:
+            warnings.warn(
+                f"{changes[0]} keeps changing, and each change plans the model again. A buffer of floats can be "
+                "written between steps at no cost.",
+                stacklevel=3,
+            )
+        self._last_call_changed = bool(changes)
+        self._changes += changes
+        return bool(self._changes)
+
+    def _record_again(self, batch: FlatBatch, modes: list[bool]) -> None:
+        """A value that the model reads has changed, layers have been frozen or unfrozen, or a group added."""
+        self._weights.check_layers()
+        earlier, self._reader = self._reader, OptimizerReader(self._objective, self._reader.optimizer)
         try:
             self._plan([self._record(each, modes) for each in self._at_lengths(batch)], batch.samples)
         except BaseException:
             self._reader = earlier
             raise
+        if self._changes:
+            self._changes, self._paddings = [], []
 
     def _record(self, batch: FlatBatch, modes: list[bool]) -> Variant:
-        return record_variant(self._model, list(self._reader.trained), self._loss, batch, modes, outputs=self._outputs)
+        return record_variant(self._objective, list(self._reader.trained), batch, modes)
 
     def _at_lengths(self, example: FlatBatch) -> list[FlatBatch]:
         if not self._lengths:
@@ -151,6 +178,11 @@ class Trainer:
         """The batch as a planned variant takes it. If there is none, it plans one."""
         if self._use(batch, modes):
             return batch
+        fitted = self._pad_or_plan(batch, modes)
+        self._objective.readings.changes()  # those that the checks' own calls of the model made
+        return fitted
+
+    def _pad_or_plan(self, batch: FlatBatch, modes: list[bool] | None) -> FlatBatch:
         length = length_of(batch)
         padding = self._padding_for(batch)
         planned = sorted({variant.length for variant in self._variants if variant.length > length})
@@ -174,7 +206,7 @@ class Trainer:
         """What has been shown about padding holds for one kind of batch, with the layers in the same modes."""
         situation = batch.kind, modes_of(self._model)
         if all(known != situation for known, _ in self._paddings):
-            self._paddings.append((situation, Padding(self._model, self._loss)))
+            self._paddings.append((situation, Padding(self._objective)))
         return next(padding for known, padding in self._paddings if known == situation)
 
     def _use(self, batch: FlatBatch, modes: list[bool] | None) -> bool:

@@ -8,7 +8,10 @@ import torch
 from snug._batches import to_array
 from snug._errors import InputError
 from snug._native import native
-from snug._optimizers import MOMENTS, OptimizerReader
+from snug._optimizers import OptimizerReader
+
+# PyTorch's key, the library's name, and the values.
+Moment = tuple[str, str, torch.Tensor]
 
 
 class Weights:
@@ -19,6 +22,7 @@ class Weights:
         self._model = model
         self._parameters = dict(model.named_parameters())
         self._versions: dict[str, int] = {}  # of the parameters, when they last agreed with the trainer's
+        self._buffers: list[tuple[str, torch.nn.Module, str, torch.Tensor, int]] = []
         self._sent_state: object = None
         self._stepped_since = 0  # the trainer's steps at that time
 
@@ -35,29 +39,37 @@ class Weights:
             return
         updates = max((float(state.get("step", 1)) for state in states.values()), default=0.0)
         trainer.set_optimizer_state("updates", to_array(torch.tensor([updates])))
-        for name, key, suffix, _ in self._moments(trainer, reader):
-            parameter = self._parameters[name]
-            state = states.get(parameter, {})
-            moment = state.get(key)
-            trainer.set_optimizer_state(
-                name + suffix, to_array(torch.zeros_like(parameter) if moment is None else moment)
-            )
+        for name, moments in self._moments(trainer, reader):
+            state = states.get(self._parameters[name], {})
+            for key, place, held in moments:
+                trainer.set_optimizer_state(place, to_array(held.zero_() if state.get(key) is None else state[key]))
             if reader.kind != "sgd":
                 trainer.set_optimizer_state(f"{name}.step", to_array(torch.tensor([float(state.get("step", 0))])))
 
+    def check_layers(self) -> None:
+        now = dict(self._model.named_parameters())
+        for name in now | self._parameters:
+            if now.get(name) is not self._parameters.get(name):
+                raise InputError(
+                    f"the model's {name} was added, removed or replaced. Call trainer.write_back() before you change "
+                    "the model's layers, and make a new Trainer afterwards"
+                )
+
     def is_stale(self, reader: OptimizerReader) -> bool:
-        """Whether anything was written to the model's parameters, or loaded into the optimizer."""
+        """Whether anything was written to the model's parameters or buffers, or loaded into the optimizer."""
         versions = {name: parameter._version for name, parameter in self._parameters.items()}
-        return versions != self._versions or reader.optimizer.state is not self._sent_state
+        return (
+            versions != self._versions
+            or reader.optimizer.state is not self._sent_state
+            or bool(self._changed_buffers())
+        )
 
     def follow_model(self, trainer: native.Trainer, reader: OptimizerReader) -> None:
         """Notices a checkpoint that was loaded into the model or the optimizer after the trainer was made."""
         if reader.optimizer.state is not self._sent_state:  # load_state_dict replaces it
             self.send_moments(trainer, reader)
         changed = [name for name, parameter in self._parameters.items() if parameter._version != self._versions[name]]
-        if not changed:
-            return
-        if trainer.steps == self._stepped_since:
+        if changed and trainer.steps == self._stepped_since:
             self.send_weights(trainer)
             return
         known = set(trainer.weight_names())
@@ -71,7 +83,8 @@ class Weights:
                     f"the model's {name} was changed, but the trainer has its own, newer copy. Call "
                     "trainer.write_back() before you change weights, or trainer.load_state_dict() to replace them"
                 )
-        self._versions = {name: parameter._version for name, parameter in self._parameters.items()}
+        self._send(trainer, self._changed_buffers())
+        self._note_versions()
 
     def read(self, trainer: native.Trainer) -> dict[str, Any]:
         state = self._model.state_dict(keep_vars=True)
@@ -86,32 +99,49 @@ class Weights:
         for name in self._changing(trainer):
             state[name].copy_(self._read(trainer, name, state[name]))
         self._note_agreement(trainer)
-        for name, key, _, moment in self._moments(trainer, reader) if trainer.steps else []:
+        for name, moments in self._moments(trainer, reader) if trainer.steps else []:
             parameter = self._parameters[name]
             kept = reader.optimizer.state[parameter]
-            kept[key] = moment.view(parameter.shape).to(parameter)
+            kept.update({key: moment.to(parameter) for key, _, moment in moments})
             if reader.kind != "sgd":
                 kept["step"] = torch.tensor(trainer.optimizer_state(f"{name}.step").item())
 
     def _note_agreement(self, trainer: native.Trainer) -> None:
-        self._versions = {name: parameter._version for name, parameter in self._parameters.items()}
+        self._note_versions()
         self._stepped_since = trainer.steps
 
+    def _note_versions(self) -> None:
+        self._versions = {name: parameter._version for name, parameter in self._parameters.items()}
+        self._buffers = [
+            (f"{path}.{key}" if path else key, layer, key, buffer, buffer._version)
+            for path, layer in self._model.named_modules()
+            for key, buffer in layer.named_buffers(recurse=False)
+        ]
+
+    def _changed_buffers(self) -> list[str]:
+        """Written to, or replaced."""
+        return [
+            name
+            for name, layer, key, buffer, version in self._buffers
+            if layer._buffers.get(key) is not buffer or buffer._version != version
+        ]
+
     def _send(self, trainer: native.Trainer, names: Iterable[str]) -> None:
-        state = self._model.state_dict()
+        state = dict(self._model.named_buffers()) | self._model.state_dict()
         for name in set(names) & set(trainer.weight_names()):
             trainer.set_weight(name, to_array(state[name].float()))
 
     @staticmethod
-    def _moments(trainer: native.Trainer, reader: OptimizerReader) -> Iterator[tuple[str, str, str, torch.Tensor]]:
-        """Each with its parameter's name, PyTorch's key and the library's suffix."""
+    def _moments(trainer: native.Trainer, reader: OptimizerReader) -> Iterator[tuple[str, list[Moment]]]:
         for name in reader.trained:
-            for key, suffix in MOMENTS[reader.kind].items():
-                try:
-                    moment = trainer.optimizer_state(name + suffix)
-                except InputError:  # the loss does not depend on it, `freeze` names it, or SGD has no momentum
-                    continue
-                yield name, key, suffix, torch.from_numpy(moment)
+            try:
+                moments = [
+                    (key, place, torch.from_numpy(trainer.optimizer_state(place)).view(shape))
+                    for key, place, shape in reader.moments(name)
+                ]
+            except InputError:  # the loss does not depend on it, `freeze` names it, or SGD has no momentum
+                continue
+            yield name, moments
 
     def _changing(self, trainer: native.Trainer) -> list[str]:
         state = self._model.state_dict()

@@ -96,6 +96,21 @@ TEST(Fusion, WideningArithmeticKeepsNoMoreThanWithCasts) {
   }
 }
 
+TEST(Fusion, AResidualStreamWithScaledBranchesStaysNarrowAndIsNotCopied) {
+  const Plan plan = h100_plan({8, 8, 256}, [](const Scope& s, Value x) {
+    x = linear(s / "stem", x, {.features = 256});
+    for (int i = 0; i < 6; ++i) x = x + 0.5 * linear(s / i, layer_norm(s / i / "norm", x), {.features = 256});
+    return linear(s / "head", layer_norm(s / "norm", x), {.features = 256});
+  });
+  const Program& program = PlanImpl::of(plan).step.programs[Phase::piece];
+  int wide = 0;
+  for (const Launch& launch : program.launches) {
+    for (const Value made : program.graph->nodes()[launch.node].outputs)
+      wide += made.dtype() == DType::f32 && type_of(made).elements() == 64 * 8 * 8 * 256;
+  }
+  EXPECT_EQ(wide, 0);
+}
+
 TEST(Fusion, PermutingAndJoiningCopyNothing) {
   const Plan plan = h100_plan({32, 16, 16}, [](const Scope& s, Value x) {
     std::vector features{conv2d(s / "stem", x, {.channels = 32})};

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from tiny import CHATML, assert_close, bert_config, byte_tokenizer, llama_config
 
 from snug import InputError
+from snug._command import cache
 from snug._command.main import prepare
 from snug._command.words import Words
 
@@ -166,3 +167,15 @@ def test_each_command_names_the_other(snug_command, tmp_path):
     assert json.loads(python("devices", "--json").stdout.splitlines()[0])["name"] == "cpu"
     refused = python("train", "--data", "table.csv")
     assert refused.returncode == 2 and refused.stderr.count("\n") == 1 and "tokeniser" in refused.stderr
+
+
+def test_the_cache_drops_the_files_that_were_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("SNUG_CACHE_DIR", str(tmp_path))
+    tensors = [{"ids": np.full(1000, number)} for number in range(4)]
+    paths = [cache.token_file(each) for each in tensors[:3]]
+    for age, path in enumerate(paths):
+        os.utime(path, (age, age))
+    monkeypatch.setattr(cache, "MOST_BYTES", 3 * paths[0].stat().st_size)
+    cache.token_file(tensors[0])
+    paths.append(cache.token_file(tensors[3]))
+    assert [path.exists() for path in paths] == [True, False, True, True]

@@ -119,10 +119,10 @@ def test_a_model_that_changes_with_the_batch_is_planned_again():
     Twins(mlp(), OPTIMIZERS["adamw"], batches[0], loss=loss).train(batches)
 
 
-@pytest.mark.parametrize("loss_of", [lambda s, n: s.sum() / n, lambda s, n: s.sum()], ids=["divided", "summed"])
+@pytest.mark.parametrize("loss_of", [lambda s: s.sum() / len(s), lambda s: s.sum()], ids=["divided", "summed"])
 def test_short_batches_count_their_real_samples(loss_of):
     batches = pairs(4, 3, 1)
-    twins = Twins(mlp(), sgd, batches[0], loss=lambda model, batch: loss_of(model(batch[0]) ** 2, batch[0].shape[0]))
+    twins = Twins(mlp(), sgd, batches[0], loss=lambda model, batch: loss_of(model(batch[0]) ** 2))
     twins.train(batches)
 
 
@@ -220,8 +220,8 @@ def branching(model, batch):
         ({"loss": lambda model, batch: model(batch[0])}, r"one float, not .* \[.*3\]"),
         ({"loss": lambda model, batch: Reverse.apply(model(batch[0])).sum()}, "gradient of its own, Reverse"),
         ({"loss": lambda model, batch: model(batch[0]).sum() * random.random()}, "random numbers"),
-        ({"loss": lambda model, batch: torch.fft.fft(model(batch[0])).abs().sum()}, "fft"),
-        ({"loss": lambda model, batch: model(batch[0]).sum() / len(batch[0])}, r"write x.shape\[0\]"),
+        ({"loss": lambda model, batch: torch.special.i0(model(batch[0])).sum()}, "i0"),
+        ({"loss": lambda model, batch: model(batch[0]).sum() / int(batch[0].shape[0])}, "fixes the number of samples"),
         ({"example": [torch.ones(4, 5), torch.ones(3)]}, r"inputs is \[4, 5\], labels is \[3\]"),
         ({"example": {"x": torch.ones(1, 5), "names": ["a"]}}, "a str at 'names.0'"),
         ({"optimizer": lambda model: torch.optim.RMSprop(model.parameters())}, "not .*RMSprop"),

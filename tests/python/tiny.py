@@ -7,7 +7,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 import snug
-from snug._tracing import default_loss
+from snug._scoring import default_loss
 
 CHATML = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
@@ -59,6 +59,7 @@ class Twins:
     def torch_step(self, model, optimizer, batch):
         optimizer.zero_grad()
         loss = self.loss(model, batch)
+        loss = sum(loss.values()) if isinstance(loss, dict) else loss
         loss.backward()
         if self.clip:
             torch.nn.utils.clip_grad_norm_(model.parameters(), self.clip)

@@ -47,6 +47,8 @@ def arithmetic(x, ids, m):
         positive.log1p(),
         positive.reciprocal(),
         x.erf(),
+        torch.atan2(x, y) + x.atan(),
+        (x.tanh() * 0.9).acos() * (y.tanh() * 0.9).asin(),
         x.sin() * x.cos(),
         x * x.round(),
         x * x.sign(),
@@ -117,6 +119,7 @@ def views(x, ids, m):
         F.pixel_unshuffle(x, 2),
         x.diagonal(1, 2, 3),
         x.tril(),
+        x[:, 0] @ torch.atleast_2d(m.vector.diag() + m.matrix.clone().fill_diagonal_(2).diag(0)),
         x.triu(1),
         x.mean(1, keepdim=True).expand_as(x),
     ]
@@ -213,6 +216,10 @@ def reductions(x, ids, m):
         x.cumsum(2),
         x[:, 0, :, 0] * ids.cumsum(1),
         x.prod(1),
+        x.cummax(2).values * x.relu().cummin(3).indices,
+        x * torch.bucketize(x, torch.linspace(-1, 1, 5)),
+        x[:, 0, :, 0] * torch.searchsorted(ids.cumsum(1), 2 * ids, right=True),
+        torch.cdist(x[:, 0], x[:, 1]),
         x.diff(),
         x.sort(2).values,
         x.topk(3).values,
@@ -358,6 +365,48 @@ def losses(x, ids, m):
     ]
 
 
+def complex_numbers(x, ids, m):
+    pairs = torch.view_as_complex(x.unflatten(3, (4, 2)))
+    turns = torch.polar(torch.ones(6, 4), torch.arange(24.0).view(6, 4))
+    filters = torch.view_as_complex(m.matrix[:6].view(6, 4, 2))
+    return [
+        torch.view_as_real(pairs * turns[None, :, :].unsqueeze(-3)).flatten(3),
+        torch.fft.fftn(x, dim=(1, 3)).real,
+        torch.fft.ifft(pairs.transpose(-1, -2), 5, norm="ortho").imag,
+        torch.fft.rfft(x, 11, dim=2, norm="forward").abs(),
+        torch.fft.irfft2(torch.fft.rfft2(x)[..., :4] * filters, (6, 8)),
+        torch.fft.irfft(pairs.conj() / (filters + 3) - torch.complex(x[..., :4], x[..., 4:]), 7),
+    ]
+
+
+def across_the_batch(x, ids, m):
+    """Losses that compare each sample with the others."""
+    n = x.shape[0]
+    a, b = F.normalize(x[:, 0, 0]), F.normalize(x[:, 1, 0] @ m.matrix)
+    scores, places = a @ b.T * m.vector[0].exp(), torch.arange(n)
+    both = torch.cat([a, b])
+    pairs = (both @ both.T).masked_fill(torch.eye(2 * n, dtype=torch.bool), -math.inf)
+    same = (ids[:, :1] % 2 == ids[:, 0] % 2).float()
+    twice = same.repeat(2, 2) * (1 - torch.eye(2 * n))
+    apart = torch.cdist(a, b)
+    return [
+        F.cross_entropy(scores, places) + F.cross_entropy(scores.T, places),
+        F.cross_entropy(pairs, torch.cat([torch.arange(n, 2 * n), places])),
+        -(pairs.softmax(1)[torch.arange(2 * n), torch.arange(2 * n).roll(n)]).log().mean(),
+        ((twice * (both @ both.T)).sum(1) / twice.sum(1) - pairs.logsumexp(1)).mean(),
+        pairs[n:, :n].diagonal() + scores.diag(),
+        F.binary_cross_entropy_with_logits(scores, torch.eye(n)),
+        (apart * same).amax(1) - (apart + 9 * same).min(1).values,
+        F.cosine_similarity(a[:, None], b[None], dim=2).mean(0),
+        torch.einsum("ik,jk->ij", a, b).log_softmax(0).mul(same).sum() / n,
+        scores.softmax(1) @ x[:, 2, 0],
+        scores.topk(2).values,
+        (a - a[0] * b[-1]) * scores.tril().sum(1, keepdim=True),
+        F.conv2d(0.7 * x + 0.3 * x.flip(0), m.kernel, groups=2),
+        a.roll(1, 0) * a.amax(0) * places[:, None],
+    ]
+
+
 def static_only(x, ids, m):
     """PyTorch fixes the size of the batch where it meets these."""
     return [x[:, 0].take_along_dim(ids[..., None], 2), F.cross_entropy(x[:, 0, 0], x[:, 1, 0].detach().softmax(1))]
@@ -385,7 +434,7 @@ CASES = [
     convolutions,
     pools_and_pads,
 ]
-CASES += [resampling, norms, batch_norms, attention, losses, recurrent]
+CASES += [resampling, norms, batch_norms, attention, losses, complex_numbers, across_the_batch, recurrent]
 
 
 class Case(nn.Module):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
-from import_cases import CASES, Case, attention, batch_norms, case_inputs, static_only, views, writes
+from import_cases import CASES, Case, across_the_batch, attention, batch_norms, case_inputs, static_only, views, writes
 from torch import nn
 
 
@@ -47,6 +47,25 @@ class Function(nn.Module):
         return self.function(self.layer(x), self)
 
 
+class Halved(nn.Module):
+    def forward(self, x):
+        return x / 2 if self.training else x
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(_, gradient):
+        return -gradient
+
+
+def reverse_gradient(x):
+    return Reverse.apply(x)
+
+
 def refusal(snug, model, dynamic=True):
     data = {"x": torch.randn(3, 4)}
     imported.save_case(snug.folder, imported.export(model, data, dynamic), data)
@@ -63,9 +82,8 @@ def seeded():
 @pytest.mark.parametrize("function", CASES)
 def test_ops(snug, function):
     model = Case(function)
-    check(
-        snug, model, case_inputs(5), imported.export(model, case_inputs(3)), ["min" if function is batch_norms else "2"]
-    )
+    plan = "min" if function in (batch_norms, across_the_batch) else "2"
+    check(snug, model, case_inputs(5), imported.export(model, case_inputs(3)), [plan])
 
 
 @pytest.mark.parametrize("function, samples", [(views, 3), (static_only, 3), (attention, 1)])
@@ -123,10 +141,13 @@ def test_every_unsupported_op_is_listed_with_its_module_and_line(snug):
 @pytest.mark.parametrize(
     "function, dynamic, reason",
     [
-        (lambda y, m: F.cross_entropy(y @ y.T, torch.arange(y.shape[0])), True, "mixes the batch's samples"),
+        (lambda y, m: F.cross_entropy(y @ y.T, torch.arange(y.shape[0])), False, "mixes the batch's samples"),
+        (lambda y, m: (y @ y.T).flatten().mean(), True, "no multiple of their number"),
         (lambda y, m: (y[1:] - y[:-1]).mean(), False, "mixes the batch's samples"),
         (lambda y, m: (y * torch.arange(3)[:, None]).mean(), False, "mixes the batch's samples"),
-        (lambda y, m: y.softmax(0).square().mean(), True, "mixes the batch's samples"),
+        (lambda y, m: y.cumsum(0).mean(), True, "not supported in this form across the batch"),
+        (lambda y, m: reverse_gradient(y).mean(), True, "autograd.Function"),
+        (lambda y, m: m.inner(y).mean(), True, "depends on self.training"),
         (lambda y, m: y.sum() / y.shape[0], False, "may or may not follow the example's batch"),
         (lambda y, m: (y / y.shape[0]).sum(), False, "may or may not follow the example's batch"),
         (lambda y, m: y[y > 0].sum(), True, "depends on the data"),
@@ -135,7 +156,7 @@ def test_every_unsupported_op_is_listed_with_its_module_and_line(snug):
     ],
 )
 def test_what_would_run_wrongly_is_refused(snug, function, dynamic, reason):
-    assert reason in refusal(snug, Function(function), dynamic)
+    assert reason in refusal(snug, Function(function, inner=Halved()), dynamic)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """Files for the C++ command. Each is named by what it was made from, so none is ever stale."""
 
+import contextlib
 import hashlib
 import json
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,36 @@ from numpy.typing import NDArray
 
 from snug._errors import InputError
 from snug._files import replacing
+
+MOST_BYTES = 8 << 30
+# Another command may be about to open a file that it has just prepared.
+SAFE_SECONDS = 600
+STARTED = time.time()
+
+
+def _prepared(digest: str, suffix: str, write: Callable[[Path], None]) -> Path:
+    path = _place(digest, suffix)
+    if path.exists():
+        with contextlib.suppress(OSError):
+            os.utime(path)
+    else:
+        write(path)
+        _prune(path.parent)
+    return path
+
+
+def _prune(folder: Path) -> None:
+    """Deletes the files that were used longest ago."""
+    files = []
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            files.append((path.stat(), path))
+    total = 0
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        total += status.st_size
+        if total > MOST_BYTES and status.st_mtime < STARTED - SAFE_SECONDS:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def _place(digest: str, suffix: str) -> Path:
@@ -34,11 +66,12 @@ def token_file(tensors: dict[str, NDArray[Any]], metadata: dict[str, str] | None
     digest = hashlib.sha256(json.dumps([list(tensors), metadata]).encode())
     for array in tensors.values():
         _feed(digest, array)
-    path = _place(digest.hexdigest(), ".safetensors")
-    if not path.exists():
+
+    def write(path: Path) -> None:
         with replacing(path) as draft:
             safetensors.numpy.save_file(tensors, draft, metadata)
-    return path
+
+    return _prepared(digest.hexdigest(), ".safetensors", write)
 
 
 def model_file(model: torch.nn.Module, settings: object, write: Callable[[Path], None]) -> Path:
@@ -50,7 +83,4 @@ def model_file(model: torch.nn.Module, settings: object, write: Callable[[Path],
         digest.update(f"{name}{tensor.shape}".encode())
         if not tensor.is_meta:
             _feed(digest, tensor.contiguous().view(-1).view(torch.uint8).numpy())
-    path = _place(digest.hexdigest(), ".pt2")
-    if not path.exists():
-        write(path)
-    return path
+    return _prepared(digest.hexdigest(), ".pt2", write)

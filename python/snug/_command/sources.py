@@ -15,7 +15,8 @@ from snug._batches import Tensors, flatten
 from snug._command import cache
 from snug._command.words import Words, note
 from snug._errors import InputError
-from snug._tracing import in_mode, record, share_samples
+from snug._scoring import share_samples
+from snug._tracing import in_mode, record
 
 
 @dataclass
