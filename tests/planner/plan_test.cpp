@@ -1,4 +1,5 @@
 #include <cmath>
+#include <tuple>
 
 #include "snug/planner/plan_impl.h"
 #include "tests/support/fixtures.h"
