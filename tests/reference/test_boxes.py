@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from kinks import clear_kinks
 from PIL import Image, ImageDraw
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -66,25 +67,26 @@ def pictures_in(folder):
 
 def test_losses_and_gradients_match_torchvision(snug, tmp_path, coco):
     model = twin(3)
-    save_file(model.state_dict(), tmp_path / "start")
+    targets = []
+    for boxes in BOXES:
+        rows = torch.tensor([(x, y, x + w, y + h, IDS.index(c)) for x, y, w, h, c, crowd in boxes if not crowd])
+        targets.append({"boxes": rows.view(-1, 5)[:, :4].double(), "labels": rows.view(-1, 5)[:, 4].long()})
+    pictures = [to_tensor(Image.open(file)).double() for file in pictures_in(tmp_path)]
+    model.train().backbone.eval()
+    start, loss = clear_kinks(model, lambda: sum(model(pictures, targets).values()))
+    loss.backward()
+
+    save_file(start, tmp_path / "start")
     # After one step SGD's momentum is the gradient.
     options = {"size": f"{HEIGHT}x{WIDTH}", "batch": 3, "steps": 1, "lr": 1e-9, "weight_decay": 0, "freeze_norm": True}
     options |= {"model": "fcos_resnet50_fpn", "weights": "start", "data": "d", "device": "cpu", "micro_batch": 2}
     step, _ = snug.json("train", state="state", **options)
     ours = {name.split("/")[-1]: tensor for name, tensor in load_file(tmp_path / "state").items()}
-
-    targets = []
-    for boxes in BOXES:
-        rows = torch.tensor([(x, y, x + w, y + h, IDS.index(c)) for x, y, w, h, c, crowd in boxes if not crowd])
-        targets.append({"boxes": rows.view(-1, 5)[:, :4].double(), "labels": rows.view(-1, 5)[:, 4].long()})
-    model.double().train().backbone.eval()
-    loss = sum(model([to_tensor(Image.open(file)).double() for file in pictures_in(tmp_path)], targets).values())
-    loss.backward()
     assert step["loss"] == pytest.approx(loss.item(), rel=1e-5)
     pairs = [(ours[name + ".momentum"], p.grad) for name, p in model.named_parameters()]
     errors = torch.stack([(mine - theirs).norm() / theirs.norm().clamp(1e-12) for mine, theirs in pairs])
     print(f"errors: median {errors.median():.1e}, largest {errors.max():.1e}")
-    assert errors.median() < 1e-4 and errors.max() < 1e-2  # rounding can flip a ReLU
+    assert errors.max() < 1e-4
 
 
 def test_boxes_match_torchvision_and_their_score_pycocotools(snug, tmp_path, coco):

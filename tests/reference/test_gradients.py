@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from conftest import BUILD
+from kinks import clear_kinks
 from safetensors.torch import load_file, save_file
 from segmentation import SEGMENTERS, UNet
 from torch import nn
@@ -16,9 +17,9 @@ def compare(folder, name, model, batch, loss_of):
     for key, gamma in model.named_parameters():
         if key.endswith("bn3.weight"):
             nn.init.constant_(gamma, 0.05)  # keeps FP32 from being chaotic
-    save_file(model.state_dict(), folder / "weights")
+    start, loss = clear_kinks(model, lambda: loss_of(model))
+    save_file(start, folder / "weights")
     save_file(batch, folder / "data")
-    loss = loss_of(model.double())
     loss.backward()
 
     def run(budget):
@@ -30,13 +31,12 @@ def compare(folder, name, model, batch, loss_of):
     assert our_loss == pytest.approx(loss.item(), rel=1e-5)
     assert ours.keys() == model.state_dict().keys()
     # A bias whose shift the next batch norm removes has no gradient, so it is measured against the others'.
-    floor = 1e-3 * torch.stack([p.grad.norm() for p in model.parameters()]).median()
+    floor = 0.2 * torch.stack([p.grad.norm() for p in model.parameters()]).median()
     errors = {
         key: float((ours[key] - p.grad).norm() / max(p.grad.norm(), floor)) for key, p in model.named_parameters()
     }
     worst = max(errors, key=errors.get)
-    # Errors are near 1e-5, unless rounding flips a ReLU, which costs PyTorch's own FP32 up to 2% at these sizes.
-    assert all(error <= 0.03 for error in errors.values()), worst
+    assert all(error <= 1e-4 for error in errors.values()), worst
 
     tight_loss, recomputed, tight = run("min")
     print(f"{name}: largest error {errors[worst]:.1e} in {worst}; {recomputed:.0f} ops recomputed")
@@ -56,7 +56,7 @@ def test_a_segmenters_loss_and_gradients_match_at_any_budget(tmp_path, name, siz
 @pytest.mark.parametrize("frozen", [False, True])
 @pytest.mark.parametrize(
     ("name", "sample", "tile"),
-    [("unet", (3, 53, 35), 19), ("resnet50", (3, 101, 67), 37), ("unet3d", (1, 35, 17, 18), 13)],
+    [("unet", (3, 53, 35), 19), ("resnet50", (3, 101, 67), 37), ("unet3d", (1, 51, 17, 18), 13)],
 )
 def test_strips_match_the_whole_picture(tmp_path, name, sample, tile, frozen):
     torch.manual_seed(0)
@@ -66,13 +66,9 @@ def test_strips_match_the_whole_picture(tmp_path, name, sample, tile, frozen):
     for key, gamma in model.named_parameters():
         if key.endswith("bn3.weight"):
             nn.init.constant_(gamma, 0.05)
-    # Rounding that flips one ReLU costs 1e-3, with or without strips, so few values may lie near the kink.
-    for norm in model.modules():
-        if not frozen and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
-            nn.init.constant_(norm.bias, 4)
-    save_file(model.state_dict(), tmp_path / "weights")
+    start, loss = clear_kinks(model.train(not frozen), lambda: F.cross_entropy(model(inputs.double()), labels))
+    save_file(start, tmp_path / "weights")
     save_file({"inputs": inputs, "labels": labels}, tmp_path / "data")
-    loss = F.cross_entropy(model.train(not frozen).double()(inputs.double()), labels)
     loss.backward()
 
     command = [BUILD / "tests" / "dump_gradients", name, *map(str, sample[-2:]), "none", tmp_path, str(tile)]
