@@ -87,7 +87,7 @@ class Scored(torch.nn.Module):
         self.wants_outputs = outputs
         self.frees_samples = False
         # Export puts a module's attributes back as they were, and would take a loss that is a module for a layer.
-        self.given = lambda: (objective, example)
+        self.given: Callable[[], tuple[Objective, FlatBatch]] = lambda: (objective, example)
 
     def forward(self, *tensors: torch.Tensor) -> Tensors:
         share_samples(tensors)
