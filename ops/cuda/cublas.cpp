@@ -131,7 +131,7 @@ class Algorithms final : public KernelSource {
       // In place, Hopper's kernels round a 16-bit product before they add it, if the addend's factor is exactly 1. The
       // budget would then change results. The next float up is far inside the result's rounding.
       const float about_one = is_half(p.result_dtype) ? 1 + FLT_EPSILON : 1;
-      const Carry::Factors fixed{1, p.adds ? about_one : 0};
+      const Carry::Factors fixed{p.scale, p.adds ? about_one : 0};
       const Carry::Factors* factors = p.carries ? call.inputs.back().as<Carry::Factors>() : &fixed;
       if (p.biased) d->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.inputs.back().as<void>());
       std::byte* result = call.outputs[0].data;
@@ -161,9 +161,11 @@ std::unique_ptr<KernelSource> cublas_products(Context& context, const Product& p
 
 void multiply(Context& context, const Product& product, const Call& call) {
   const Product& p = product;
-  const std::string key = fmt::format("product {} to {} {} of {}x{}x{} transposed {:d}{:d} adds {:d}{:d}{:d}",
-                                      to_string(p.dtype), to_string(p.result_dtype), p.count, p.rows, p.columns,
-                                      p.depth, p.left_transposed, p.right_transposed, p.adds, p.biased, p.carries);
+  const std::string scaled = p.scale == 1 ? "" : fmt::format(" times {}", p.scale);
+  const std::string key =
+      fmt::format("product {} to {} {} of {}x{}x{} transposed {:d}{:d} adds {:d}{:d}{:d}{}", to_string(p.dtype),
+                  to_string(p.result_dtype), p.count, p.rows, p.columns, p.depth, p.left_transposed, p.right_transposed,
+                  p.adds, p.biased, p.carries, scaled);
   context.run_tuned(key, call, [&] {
     KernelSources sources;
     // cuBLASLt counts a batch in 32 bits.

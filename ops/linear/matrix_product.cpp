@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "snug/ops/checks.h"
+#include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/linear/product_cpu.h"
 #include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
@@ -36,6 +37,16 @@ Value emit_linear(Value x, Value weight, Value bias, const std::string& scope) {
 
 }  // namespace
 
+// A product that is thinner than a kernel's tile has few blocks or few steps, and takes a launch's time to get going.
+Efficiency ProductForm::efficiency(DType dtype, const DeviceProfile& device) const {
+  constexpr int64_t kTile = 64;
+  constexpr double kOnceGoing = 0.83;
+  if (!device.gpu || count > 1 || std::min({rows, columns, depth}) >= kTile) return {};
+  const Bytes bytes = (rows * columns + rows * depth + depth * columns) * size_of(dtype);
+  const double ideal = static_cast<double>(bytes) / device.bytes_per_second;
+  return {.of_bandwidth = ideal / (ideal / kOnceGoing + device.seconds_per_launch)};
+}
+
 Bytes ProductForm::workspace(const DeviceProfile& device) const {
   if (!device.gpu) return cpu::product_workspace({rows, columns, depth, count});
   // A partial result for each slice of the depth. A result that fills the device is not sliced.
@@ -48,15 +59,16 @@ Bytes ProductForm::workspace(const DeviceProfile& device) const {
 void MatrixProduct::gradient(Backprop& step) const {
   const Value a = step.input(0);
   const Value b = step.input(1);
-  const Value dy = step.gradient();
   const ProductForm& f = form;
+  const Value dy = f.scale == 1 ? step.gradient()
+                                : emit_formula({"scale", operand_at(0) * f.scale}, {step.gradient()}, step.scope());
   const auto set = [&](int input, ProductForm of, Value left, Value right) {
     of.count = f.count;
     const std::string name = name_ + (input == 0 ? "_input_gradient" : "_weight_gradient");
     step.set(input, emit(MatrixProduct(of, type_of(step.input(input)), name), {left, right}, step.scope()));
   };
   if (f.adds || f.left_transposed) Op::gradient(step);  // only gradients and later fusions have these forms
-  if (f.biased && step.wants(2)) step.set(2, sum_to_shape(dy, {f.columns}, step.scope()));
+  if (f.biased && step.wants(2)) step.set(2, sum_to_shape(step.gradient(), {f.columns}, step.scope()));
   // The weight's gradient comes first, so that x can die before dx is made.
   if (step.wants(1) && f.right_transposed) set(1, {f.columns, f.depth, f.rows, true}, dy, a);
   if (step.wants(1) && !f.right_transposed) set(1, {f.depth, f.columns, f.rows, true}, a, dy);

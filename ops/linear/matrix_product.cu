@@ -29,6 +29,7 @@ struct ProductElement {
       sum += static_cast<float>(a[f.left_transposed ? i * f.rows : i]) *
              static_cast<float>(b[f.right_transposed ? i : i * f.columns]);
     }
+    sum *= f.scale;
     if (f.adds && (!carry || carry->of_state != 0)) sum += static_cast<float>(addend[index]);
     out[index] = static_cast<Out>(f.biased ? sum + static_cast<float>(bias[column]) : sum);
   }

@@ -16,12 +16,14 @@ struct ProductForm {
   int64_t count = 1;
   bool adds = false;    // a tensor like the result
   bool biased = false;  // a number for each column
+  float scale = 1;      // of the product alone
 
   double flops() const { return 2 * static_cast<double>(count * rows * columns) * static_cast<double>(depth); }
+  Efficiency efficiency(DType dtype, const DeviceProfile& device) const;
   Bytes workspace(const DeviceProfile& device) const;
 };
 
-/// (a, b, [addend], [bias]) -> a b + addend + bias, summed in FP32.
+/// (a, b, [addend], [bias]) -> scale a b + addend + bias, summed in FP32.
 class MatrixProduct final : public Op {
  public:
   MatrixProduct(const ProductForm& form, TensorType result, std::string_view name = "matrix_product")
@@ -33,6 +35,9 @@ class MatrixProduct final : public Op {
   void gradient(Backprop& step) const override;
   std::optional<TileRecipe> tile(const Node& node, const AxisPart& part) const override;
   double flops() const override { return form.flops(); }
+  Efficiency efficiency(Types /*inputs*/, const DeviceProfile& device) const override {
+    return form.efficiency(result.dtype, device);
+  }
   Bytes workspace(Types /*inputs*/, const DeviceProfile& device) const override { return form.workspace(device); }
   SNUG_KERNELS;
 
@@ -43,7 +48,7 @@ class MatrixProduct final : public Op {
   std::string name_;
 };
 
-/// (an FP32 state, a, b, Carry): Accumulate of a product that is never rounded or stored.
+/// (an FP32 state, a, b, Carry): Accumulate of a product with no scale, which is never rounded or stored.
 class AccumulateProduct final : public Op {
  public:
   explicit AccumulateProduct(const MatrixProduct& product) : form_(product.form), name_(product.name()) {}
@@ -52,6 +57,9 @@ class AccumulateProduct final : public Op {
   std::vector<TensorType> infer(Types inputs) const override { return {inputs[0]}; }
   Traits traits() const override { return {.writes_state = true}; }
   double flops() const override { return form_.flops(); }
+  Efficiency efficiency(Types inputs, const DeviceProfile& device) const override {
+    return form_.efficiency(inputs[1].dtype, device);
+  }
   Bytes workspace(Types /*inputs*/, const DeviceProfile& device) const override { return form_.workspace(device); }
   SNUG_KERNELS;
 

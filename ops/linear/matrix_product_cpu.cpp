@@ -19,7 +19,7 @@ void multiply(const ProductForm& f, const Call& call, const Tensor* factors, con
       for (int64_t i = 0; i < tile.columns; ++i) sums[i] += values[i];
     };
     for (int64_t row = 0; row < tile.rows; ++row) {
-      std::copy_n(products + row * tile.columns, tile.columns, sums.begin());
+      for (int64_t i = 0; i < tile.columns; ++i) sums[i] = f.scale * products[row * tile.columns + i];
       if (addend) add(*addend, result.start(tile, row));
       if (bias) add(*bias, tile.column);
       cpu::store_run(*result.tensor, result.start(tile, row), tile.columns, sums.data());

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "snug/ops/elementwise/elementwise.h"
@@ -12,6 +14,38 @@
 
 namespace snug {
 namespace {
+
+bool is_bare(const ProductForm& form) { return !form.adds && !form.biased && form.scale == 1; }
+
+// The number by which the node multiplies its one input, if that is all it does.
+std::optional<float> factor_of(const Node& node) {
+  const auto* op = dynamic_cast<const Elementwise*>(node.op.get());
+  if (!op || node.inputs.size() > 1 || type_of(node.inputs[0]) != type_of(node.outputs[0])) return std::nullopt;
+  // A user's op may have any gradient.
+  if (op->traits().linearity == Linearity::none && !Graph::of(node.inputs[0]).differentiating) return std::nullopt;
+  const Scalar::Term& term = op->formula().term();
+  if (term.kind != Primitive::multiply) return std::nullopt;
+  for (const int i : {0, 1}) {
+    const Scalar::Term& factor = term.arguments[i].term();
+    // With a factor of 0 cuBLAS would not read the matrices, and so hide a NaN.
+    if (factor.kind == Primitive::number && std::isnormal(factor.number) &&
+        term.arguments[1 - i].term().kind == Primitive::operand)
+      return factor.number;
+  }
+  return std::nullopt;
+}
+
+std::vector<Value> fuse_scale(const Node& node, const Readers& readers) {
+  const std::optional<float> factor = factor_of(node);
+  const auto* product = factor ? made_by<MatrixProduct>(node.inputs[0]) : nullptr;
+  if (!product || !is_bare(product->form) || !readers.only_one(node.inputs[0])) return {};
+  // A weight's gradient is better added straight to its accumulator.
+  if (product->form.left_transposed) return {};
+  const Node source = *Graph::of(node.inputs[0]).producer(node.inputs[0]);
+  ProductForm form = product->form;
+  form.scale = *factor;
+  return {emit(MatrixProduct(form, product->result, product->name()), source.inputs, source.scope)};
+}
 
 // The product that makes `term`, with `addend` as one more input.
 std::vector<Value> with_addend(Value term, Value addend, const Readers& readers) {
@@ -56,7 +90,7 @@ bool find_terms(Value value, const std::vector<int>& readers, std::vector<int>& 
   const Node* node = graph.producer(value);
   if (!node || readers[Graph::id(value)] != 1) return false;
   const auto* product = made_by<MatrixProduct>(value);
-  if (made_by<EmbeddingGradient>(value) || (product && !product->form.adds && !product->form.biased)) {
+  if (made_by<EmbeddingGradient>(value) || (product && is_bare(product->form))) {
     terms.push_back(graph.info(value).producer);
     return true;
   }
@@ -104,6 +138,8 @@ std::map<int, Link> find_links(Graph& graph) {
 }
 
 }  // namespace
+
+void fuse_scales(Graph& graph) { rewrite(graph, fuse_scale); }
 
 void fuse_addends(Graph& graph) { rewrite(graph, fuse_addend); }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "snug/ops/attention/attention.h"
+#include "snug/ops/elementwise/rotary.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/move/concat.h"
 #include "snug/ops/move/reshape.h"
@@ -40,8 +41,22 @@ Value common_source(const Node& node, AttentionForm& form) {
   return type_of(packed) == rows ? packed : emit(View(rows), {packed}, node.scope);
 }
 
+// If the queries and keys are turned by the same angles, it puts them back to what they were, and returns the angles.
+std::vector<Value> undo_rotary(std::span<Value> operands, const Readers& readers) {
+  const Graph& graph = Graph::of(operands[0]);
+  const auto is_turned = [&](Value x) { return made_by<Rotary>(x) && readers.only_one(x); };
+  if (!is_turned(operands[0]) || !is_turned(operands[1])) return {};
+  const std::vector<Value>& queries = graph.producer(operands[0])->inputs;
+  const std::vector<Value>& keys = graph.producer(operands[1])->inputs;
+  if (queries[1] != keys[1] || queries[2] != keys[2]) return {};
+  operands[0] = queries[0];
+  operands[1] = keys[0];
+  return {queries[1], queries[2]};
+}
+
 // Makes such a tensor with one product, where they are three linear layers of one input.
-Value merged_projections(const Node& node, AttentionForm& form, const Readers& readers) {
+Value merged_projections(Node node, AttentionForm& form, const Readers& readers) {
+  const std::vector<Value> angles = undo_rotary(node.inputs, readers);
   const std::array starts{int64_t{0}, form.features(), form.features() + form.key_features()};
   Value x;
   std::vector<Value> weights;
@@ -69,7 +84,8 @@ Value merged_projections(const Node& node, AttentionForm& form, const Readers& r
   std::vector inputs{x, emit(end_to_end(types_of(weights), 0), weights, node.scope)};
   if (wide.biased) inputs.push_back(emit(Concat(0, wide.columns, biased), biases, node.scope));
   form.starts = starts;
-  return emit(MatrixProduct(wide, result, layer->name()), inputs, node.scope);
+  const Value packed = emit(MatrixProduct(wide, result, layer->name()), inputs, node.scope);
+  return angles.empty() ? packed : emit(Rotary(starts[2]), {packed, angles[0], angles[1]}, node.scope);
 }
 
 }  // namespace

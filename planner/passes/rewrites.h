@@ -42,8 +42,12 @@ void fuse_norm_pools(Graph& graph);
 /// Takes each tensor's batch statistics once, and those of a concatenation from its parts, so that it need not exist.
 void share_statistics(Graph& graph);
 /// Has attention read queries, keys and values in the tensor whose parts they are.
-/// Three linear layers of one input become one product that makes such a tensor.
+/// Three linear layers of one input become one product that makes such a tensor, also if rotary positions follow.
 void pack_attention(Graph& graph);
+/// Has a product multiply by the number that its result is multiplied by.
+void fuse_scales(Graph& graph);
+/// Makes one product of the thin linear layers of one input, as adapters are, so that it is read once.
+void join_thin_products(Graph& graph);
 /// Pads the rows of a large product or 1x1 convolution to whole vectors, which the fast tensor-core kernels need.
 void pad_products(Graph& graph, int64_t batch);
 /// Stores in 16 bits each input that is only ever cast to one such type.

@@ -6,9 +6,12 @@
 #include <span>
 #include <vector>
 
+#include "snug/ops/elementwise/elementwise.h"
+#include "snug/ops/move/concat.h"
 #include "snug/ops/norm/batch_norm.h"
 #include "snug/ops/optimizer/state_writes.h"
 #include "snug/planner/passes/rewrites.h"
+#include "snug/planner/passes/rewriting.h"
 #include "snug/runtime/ir/loop_op.h"
 
 namespace snug {
@@ -87,6 +90,19 @@ void join_writes(Graph& graph, const std::string& scope) {
   });
 }
 
+// The fuser makes one kernel of a concatenation and a cast behind it, but not of many casts and their concatenation.
+std::vector<Value> cast_after_joining(const Node& node, const Readers& readers) {
+  if (node.inputs.size() < 2 || !dynamic_cast<const Concat*>(node.op.get())) return {};
+  Graph& graph = Graph::of(node.inputs[0]);
+  std::vector<Value> weights;
+  for (const Value part : node.inputs) {
+    const Value weight = cast_source(part);
+    if (!weight || graph.producer(weight) || weight.dtype() != DType::f32 || !readers.only_one(part)) return {};
+    weights.push_back(weight);
+  }
+  return {emit_cast(graph.add(node.op, weights, node.scope)[0], node.outputs[0].dtype(), node.scope)};
+}
+
 void join_casts(Graph& graph) {
   std::vector<bool> fuses(graph.value_count());
   for (const Node& node : graph.nodes()) {
@@ -112,6 +128,7 @@ void join_casts(Graph& graph) {
 }  // namespace
 
 void share_launches(Graph& graph) {
+  rewrite(graph, cast_after_joining);
   join_casts(graph);
   join_writes<NormTrack>(graph, "running statistics");
   join_writes<Accumulate>(graph, "small gradients");

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "snug/models/decoder.h"
 #include "snug/planner/plan_impl.h"
 #include "tests/support/random_layouts.h"
 
@@ -143,7 +144,53 @@ TEST(Fusion, OddChannelsOfAPointwiseConvolutionArePadded) {
   EXPECT_EQ(std::ranges::count(large_launches(plan, 16 * 32 * 32 * 136), "conv2d"), 1);
 }
 
+// What one more layer of a decoder launches, counted by the part of the op's name.
+int64_t launches_in_a_layer(int64_t lora_rank, const std::string& name) {
+  const auto launches = [&](int layers) {
+    const Model model = models::decoder({.tokens = 2048,
+                                         .vocabulary = 64,
+                                         .layers = layers,
+                                         .features = 384,
+                                         .mlp_features = 640,
+                                         .heads = 6,
+                                         .key_heads = 2});
+    const Plan plan = make_plan(model, Sgd{}, open_device("h100"),
+                                {.batch = 1, .budget = Budget::unlimited(), .lora = {.rank = lora_rank}});
+    return std::ranges::count_if(large_launches(plan, 1), [&](const std::string& op) { return contains(op, name); });
+  };
+  return launches(3) - launches(2);
+}
+
+TEST(Fusion, AdaptersOfOneInputShareTheirProducts) {
+  constexpr int kInputs = 4;
+  constexpr int kLayers = 7;
+  EXPECT_EQ(launches_in_a_layer(8, "linear"), 3 * kInputs + 3 * kLayers + 2 * kLayers);
+  EXPECT_EQ(launches_in_a_layer(8, "section"), 2);
+  // Only the two kernels that join the adapters' gradients still scale.
+  EXPECT_EQ(launches_in_a_layer(8, "scale"), 2);
+}
+
+TEST(Fusion, RotaryPositionsDoNotKeepProjectionsApart) {
+  EXPECT_EQ(launches_in_a_layer(0, "linear"), 3 * 5);
+  EXPECT_EQ(launches_in_a_layer(0, "rotary"), 2);
+  EXPECT_EQ(launches_in_a_layer(0, "section"), 0);
+  // The three weights are cast as they are joined.
+  EXPECT_EQ(launches_in_a_layer(0, "concat"), 1);
+  EXPECT_LE(launches_in_a_layer(0, "cast"), 4);
+}
+
 SNUG_TEST_ON_EACH_DEVICE(GeneratedKernels);
+
+TEST_P(GeneratedKernels, AScaleWithItsOwnSlopeKeepsIt) {
+  const ElementwiseOp reversed{.name = "reversed",
+                               .value = [](const Scalars& x) { return x[0] * 2; },
+                               .slopes = [](const Scalars&, const Scalar&) { return std::vector<Scalar>{-1}; }};
+  const OpCase op{"reversed", {{8}}, [&](const Scope& s, const Values& x) {
+                    return reversed({linear(s / "fc", x[0], {.features = 8, .bias = false})});
+                  }};
+  expect_close(OpRun(op, device(), Precision::fp32).results(op.batch),
+               OpRun(op, device(), Precision::fp32, false).results(op.batch), 1e-5);
+}
 
 TEST_P(GeneratedKernels, PaddingAProductChangesOnlyRounding) {
   for (const OpCase& op : op_cases()) {

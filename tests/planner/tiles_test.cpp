@@ -83,7 +83,7 @@ TEST(TilesOfTokens, LeaveNeitherTheLogitsNorTheMlpWhole) {
 
 TEST(TilesOfTokens, CutADecoderWithAdaptersToo) {
   const Model model = models::decoder(
-      {.tokens = 128, .vocabulary = 301, .layers = 2, .features = 16, .mlp_features = 56, .heads = 2, .key_heads = 1});
+      {.tokens = 128, .vocabulary = 301, .layers = 2, .features = 16, .mlp_features = 56, .heads = 4, .key_heads = 1});
   const Device cpu = open_device("cpu");
   for (const int64_t rank : {0, 2}) {
     PlanOptions options{.batch = 1, .recompute = false, .tile_bytes = 0, .check = true};

@@ -22,6 +22,20 @@ def turned(x, pairs):
     return torch.stack([a * angles.cos() - b * angles.sin(), b * angles.cos() + a * angles.sin()], 3).flatten(2)
 
 
+def turned_attention(t):
+    q, k, v = (F.linear(t["x0"], t[name + ".weight"]).unflatten(2, (-1, 4)).transpose(1, 2) for name in "qkv")
+    angles = 0.3 * torch.arange(10).view(5, 2).repeat(1, 2)
+    q, k = (x * angles.cos() + torch.cat([-x[..., 2:], x[..., :2]], 3) * angles.sin() for x in (q, k))
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).transpose(1, 2).flatten(2)
+
+
+def adapted(t):
+    def layer(name, scale):
+        return F.linear(t["x0"], t[name + ".weight"] + scale * t[name + ".up.weight"] @ t[name + ".down.weight"])
+
+    return layer("a", 1.5) * layer("b", 1.5) + layer("c", -3)
+
+
 def widen_and_narrow(t, x):
     return linear(t, "down", F.gelu(linear(t, "up", x)))
 
@@ -47,6 +61,7 @@ SEQUENCE_TWINS = {
     "rms_norm_odd": rms,
     "rotary": lambda t: turned(t["x0"], 4),
     "rotary_odd": lambda t: turned(t["x0"], 3),
+    "rotary_attention": turned_attention,
     "norm_before": norm_before,
     "norm_before_odd": norm_before,
     "norm_after": lambda t: norm(t, t["x0"] + widen_and_narrow(t, t["x0"])),
@@ -61,5 +76,6 @@ SEQUENCE_TWINS = {
     "matmul": lambda t: t["x0"] @ t["x1"],
     "matmul_heads_odd": lambda t: t["x0"] @ t["x1"],
     "matmul_shared": lambda t: t["x0"] @ t["p"],
+    "linear_adapted": adapted,
     "linear_tied": lambda t: F.linear(F.linear(t["x0"], t["p"], t["b"]), t["p"]),
 }

@@ -1,3 +1,4 @@
+#include "snug/ops/elementwise/elementwise.h"
 #include "tests/support/op_cases.h"
 
 namespace snug::testing {
@@ -65,6 +66,39 @@ Value tied(const Scope& s, const Values& x) {
   return linear(linear(x[0], weight, s.parameter("b", {features}, Init::normal(1))), weight);
 }
 
+// Adapters as LoRA adds them. Those of "a" and "b" become one product, and "c" has another scale.
+auto adapted(int64_t rank) {
+  return [=](const Scope& s, const Values& x) {
+    const auto layer = [&](const char* name, int64_t own_rank, float scale) {
+      const LinearOptions wide{.features = x[0].shape().back(), .bias = false};
+      const Value thin = emit_formula({"scale", operand_at(0) * scale, {}, {.linearity = Linearity::one_input}},
+                                      {linear(s / name / "down", x[0], {.features = own_rank, .bias = false})});
+      const Value change = linear(s / name / "up", thin, wide);
+      return linear(s / name, x[0], wide) + change;
+    };
+    const Value a = layer("a", rank, 1.5F);
+    const Value b = layer("b", 2 * rank, 1.5F);
+    return a * b + layer("c", rank, -3);
+  };
+}
+
+// Two heads share their keys. The three layers become one product, of which a part is turned.
+auto turned_attention(int64_t pairs) {
+  return [=](const Scope& s, const Values& x) {
+    std::vector<float> angles(x[0].shape()[1] * pairs);
+    for (size_t i = 0; i < angles.size(); ++i) angles[i] = 0.3F * static_cast<float>(i);
+    const Value angle = s.constant({x[0].shape()[1], pairs}, angles);
+    const Value cosines = cos(angle);
+    const Value sines = sin(angle);
+    const auto heads = [&](const char* name, int64_t count) {
+      return linear(s / name, x[0], {.features = count * 2 * pairs, .bias = false});
+    };
+    const Value queries = rotary(heads("q", 4), cosines, sines);
+    const Value keys = rotary(heads("k", 2), cosines, sines);
+    return attention(s, queries, keys, heads("v", 2), {.heads = 4, .causal = true, .key_heads = 2});
+  };
+}
+
 }  // namespace
 
 std::vector<OpCase> sequence_op_cases() {
@@ -83,6 +117,8 @@ std::vector<OpCase> sequence_op_cases() {
       {"rotary", {{5, 24}}, turned(4)},
       {"rotary_odd", {{3, 6}}, turned(3)},
       {"rotary_large", {{301, 384}}, turned(32), 3, false, true},
+      {"rotary_attention", {{5, 8}}, turned_attention(2)},
+      {"rotary_attention_large", {{256, 136}}, turned_attention(32), 3, false, true},
       {"norm_before", {{4, 8}}, norm_before},
       {"norm_before_odd", {{3, 7}}, norm_before},
       {"norm_before_large", {{150, 264}}, norm_before, 3, false, true},
@@ -107,6 +143,8 @@ std::vector<OpCase> sequence_op_cases() {
       {"matmul_heads_odd", {{2, 5, 3}, {2, 3, 7}}, products},
       {"matmul_shared", {{4, 5}}, shared_product},
       {"linear_tied", {{3, 8}}, tied},
+      {"linear_adapted", {{3, 9}}, adapted(1)},
+      {"linear_adapted_large", {{150, 264}}, adapted(16), 3, false, true},
   };
 }
 
