@@ -181,6 +181,26 @@ TEST(Fusion, RotaryPositionsDoNotKeepProjectionsApart) {
 
 SNUG_TEST_ON_EACH_DEVICE(GeneratedKernels);
 
+TEST_P(GeneratedKernels, ADecodersJoinedProductsGiveTheSameBitsAtAnyBudget) {
+  const Model model = models::decoder(
+      {.tokens = 24, .vocabulary = 40, .layers = 2, .features = 32, .mlp_features = 48, .heads = 4, .key_heads = 2});
+  for (const int64_t rank : {0, 4}) {
+    const auto weights = [&](Budget budget) {
+      const PlanOptions options{.batch = 4,
+                                .budget = budget,
+                                .precision = Precision::fp16,
+                                .micro_batch = 2,
+                                .min_micro_batch = 2,
+                                .loss_scale = 16,
+                                .lora = {.rank = rank, .alpha = 5}};
+      Trainer trainer = make_trainer(model, Sgd{.lr = 0.5}, options);
+      for (int step = 0; step < 3; ++step) trainer.step(OwnedBatch::random(trainer.fields(), 4, step));
+      return weights_of(trainer);
+    };
+    expect_close(weights(Budget::minimum()), weights(Budget::unlimited()), 0);
+  }
+}
+
 TEST_P(GeneratedKernels, AScaleWithItsOwnSlopeKeepsIt) {
   const ElementwiseOp reversed{.name = "reversed",
                                .value = [](const Scalars& x) { return x[0] * 2; },
