@@ -147,25 +147,29 @@ void ImportedGraph::write_buffers(Graph& graph, const Values& values, bool stops
 
 ModelResult ImportedGraph::results(const Scope& root, const Values& values) const {
   ModelResult result;
+  int count = 0;  // of the outputs, with those that are left out
+  bool lacks_first = false;
   for (const NamedResult& output : exported_.program.outputs) {
     if (!values.contains(output.value)) reject("it returns a side result of an op, which snug does not compute");
     const Tensor& x = values.at(output.value);
-    const bool is_padded = !x.batch && !exported_.program.values[output.value].batch_axes.empty();
-    if (element_count(x.shape) == 0 || is_padded) continue;
+    if (element_count(x.shape) == 0) continue;
     const bool is_part = output.name.starts_with(kLossPart);
     if (x.shape.empty() && x.kind == Kind::real && (is_part || result.losses.empty())) {
       result.losses.push_back({is_part ? output.name.substr(kLossPart.size()) : "loss", result_value(x)});
       continue;
     }
-    const size_t count = result.outputs.size();
+    const int place = count++;
+    const bool is_padded = !x.batch && !exported_.program.values[output.value].batch_axes.empty();
+    lacks_first |= is_padded && place == 0;
+    if (is_padded) continue;
     result.outputs.push_back({!output.name.empty() ? output.name
-                              : count == 0         ? "logits"
-                                                   : fmt::format("output_{}", count),
+                              : place == 0         ? "logits"
+                                                   : fmt::format("output_{}", place),
                               result_value(x)});
   }
   if (!result.losses.empty()) return result;
 
-  const Value logits = result.outputs.empty() ? Value() : result.outputs[0].value;
+  const Value logits = result.outputs.empty() || lacks_first ? Value() : result.outputs[0].value;
   if (!logits || samples_of(logits) != Samples::leading_axis || logits.shape().size() < 2)
     reject(
         "it returns no scalar as its loss, and its first output is no logits of [samples,classes,...] to score against "

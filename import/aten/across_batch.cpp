@@ -135,7 +135,7 @@ class AcrossBatch {
 
   // The padding ends as 1, which a later logarithm takes.
   Results normalised() {
-    hide(0, {call_.axis()}, kNeverChosen);
+    hide(0, padded_axes(0), kNeverChosen);
     const Tensor result = rule_(call_).all[0];
     return is_padded(0, call_.axis()) ? with_padding(result, call_.axis(), 1) : result;
   }
@@ -144,7 +144,7 @@ class AcrossBatch {
     if (call_[0].rank() < 2 || call_[1].kind == Kind::real ||
         (is_padded(0, 1) && call_.real("label_smoothing", 0) != 0))
       refuse();
-    hide(0, {1}, kNeverChosen);
+    hide(0, padded_axes(0), kNeverChosen);
     hide(1, padded_axes(1), call_.real("ignore_index", -100));
     return rule_(call_);
   }
@@ -167,8 +167,10 @@ class AcrossBatch {
     for (int axis = 0; axis < std::ssize(indices); ++axis) {
       const std::optional<Tensor>& index = indices[axis];
       if (!index || !is_padded(0, axis) || index->kind != Kind::integer) continue;
-      values_[statement_.find("indices")->tensors[axis]] =
-          where(*index < scalar(0), *index + real_part(call_[0].shape[axis]), *index);
+      // Under a number of its own, as another axis may have the same index.
+      const int id = static_cast<int>(call_.program.values.size()) + axis;
+      values_[id] = where(*index < scalar(0), *index + real_part(call_[0].shape[axis]), *index);
+      std::ranges::find(statement_.arguments, "indices", &Argument::name)->tensors[axis] = id;
     }
     return rule_(call_);
   }

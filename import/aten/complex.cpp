@@ -42,7 +42,8 @@ Tensor transformed(const Tensor& x, int axis, int64_t length, int64_t count, boo
     for (int64_t from = 0; from < std::min(given, mirrored ? length / 2 + 1 : length); ++from) {
       const double turns = static_cast<double>(to * from % length) / static_cast<double>(length);
       const double size = mirrored && from > 0 && 2 * from < length ? 2 * scale : scale;
-      const double sine = size * std::sin(2 * std::numbers::pi * turns) * (inverse ? 1 : -1);
+      // An imaginary part that should be 0 must not come out negative, which would turn a phase of pi into -pi.
+      const double sine = turns == 0.5 ? 0 : size * std::sin(2 * std::numbers::pi * turns) * (inverse ? 1 : -1);
       double* upper = &weights[4 * to * given + 2 * from];
       upper[0] = upper[2 * given + 1] = size * std::cos(2 * std::numbers::pi * turns);
       upper[1] = -sine;

@@ -76,8 +76,12 @@ Tensor without_batch(Tensor x) {
 
 Tensor with_batch(const Tensor& x, int axis, int64_t samples) {
   if (x.held[axis] == 1) return placed(x, {axis, 1, samples});
-  if (x.numbers || x.shape[axis] != samples) return x;
-  Tensor result = move_axis(x, axis, 0);
+  if (x.numbers) return x;
+  // A product's gradient would not ignore a padded row that later turned into NaN, as one of 0 / 0 does.
+  const Tensor is_real = iota(x.shape[axis], axis, x.rank()) < real_part(x.shape[axis]);
+  Tensor result = x.kind == Kind::real ? where(is_real, x, detach(slice(x, axis, 0, 1))) : x;
+  if (x.shape[axis] != samples) return result;
+  result = move_axis(result, axis, 0);
   result.value = with_samples(stored(result), Samples::leading_axis);
   result.held[0] = 1;
   result.batch = {0, 1, samples};

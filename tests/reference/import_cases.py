@@ -369,9 +369,11 @@ def complex_numbers(x, ids, m):
     pairs = torch.view_as_complex(x.unflatten(3, (4, 2)))
     turns = torch.polar(torch.ones(6, 4), torch.arange(24.0).view(6, 4))
     filters = torch.view_as_complex(m.matrix[:6].view(6, 4, 2))
+    spectrum = torch.fft.rfft(x)
     return [
         torch.view_as_real(pairs * turns[None, :, :].unsqueeze(-3)).flatten(3),
         torch.fft.fftn(x, dim=(1, 3)).real,
+        torch.atan2(spectrum.imag, spectrum.real),
         torch.fft.ifft(pairs.transpose(-1, -2), 5, norm="ortho").imag,
         torch.fft.rfft(x, 11, dim=2, norm="forward").abs(),
         torch.fft.irfft2(torch.fft.rfft2(x)[..., :4] * filters, (6, 8)),
@@ -388,7 +390,7 @@ def across_the_batch(x, ids, m):
     pairs = (both @ both.T).masked_fill(torch.eye(2 * n, dtype=torch.bool), -math.inf)
     same = (ids[:, :1] % 2 == ids[:, 0] % 2).float()
     twice = same.repeat(2, 2) * (1 - torch.eye(2 * n))
-    apart = torch.cdist(a, b)
+    apart, ends = torch.cdist(a, b), torch.tensor([-1, -2])
     return [
         F.cross_entropy(scores, places) + F.cross_entropy(scores.T, places),
         F.cross_entropy(pairs, torch.cat([torch.arange(n, 2 * n), places])),
@@ -403,6 +405,9 @@ def across_the_batch(x, ids, m):
         scores.topk(2).values,
         (a - a[0] * b[-1]) * scores.tril().sum(1, keepdim=True),
         F.conv2d(0.7 * x + 0.3 * x.flip(0), m.kernel, groups=2),
+        (torch.eye(n) @ a / torch.eye(n).sum(1, keepdim=True)) @ m.matrix,
+        (scores / (torch.eye(n).tril() @ scores.exp())).softmax(1).mul(same).sum(1),
+        (scores @ b)[ends, ends].sum(),
         a.roll(1, 0) * a.amax(0) * places[:, None],
     ]
 

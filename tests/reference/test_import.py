@@ -145,6 +145,7 @@ def test_every_unsupported_op_is_listed_with_its_module_and_line(snug):
         (lambda y, m: (y @ y.T).flatten().mean(), True, "no multiple of their number"),
         (lambda y, m: (y[1:] - y[:-1]).mean(), False, "mixes the batch's samples"),
         (lambda y, m: (y * torch.arange(3)[:, None]).mean(), False, "mixes the batch's samples"),
+        (lambda y, m: (y @ y.T, y), True, "its first output is no logits"),
         (lambda y, m: y.cumsum(0).mean(), True, "not supported in this form across the batch"),
         (lambda y, m: reverse_gradient(y).mean(), True, "autograd.Function"),
         (lambda y, m: m.inner(y).mean(), True, "depends on self.training"),
