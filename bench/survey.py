@@ -10,7 +10,6 @@ import argparse
 import collections
 import gc
 import json
-import math
 import sys
 import warnings
 from pathlib import Path
@@ -31,17 +30,17 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:100]}"
 
 
-def prepare(library: str, name: str, folder: Path, *, dynamic: bool = False, steadied: bool = False) -> str:
+def prepare(library: str, name: str, folder: Path, *, dynamic: bool = False) -> str:
     """Returns "exported", or why not. The folder keeps that answer."""
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "state").exists():
-        (folder / "state").write_text(export(library, name, folder, dynamic or library == "transformers", steadied))
+        (folder / "state").write_text(export(library, name, folder, dynamic or library == "transformers"))
     return (folder / "state").read_text()
 
 
-def export(library: str, name: str, folder: Path, may_be_dynamic: bool, steadied: bool) -> str:
+def export(library: str, name: str, folder: Path, may_be_dynamic: bool) -> str:
     try:
-        model, data, names = survey_models.build(library, name, steadied=steadied)
+        model, data, names = survey_models.build(library, name)
     except Exception as error:
         return "not built: " + first_line(error)
     example = {key: data[key][:2].clone() for key in names}
@@ -60,16 +59,8 @@ def export(library: str, name: str, folder: Path, may_be_dynamic: bool, steadied
 def in_fp64(library: str, name: str, folder: Path) -> imported.Tensors:
     if not (folder / "fp64").exists():
         model, data, names = survey_models.build(library, name)
-        wide = {key: tensor.double() if tensor.is_floating_point() else tensor for key, tensor in data.items()}
-        save_file(imported.reference(model.double(), wide, names), folder / "fp64")
+        save_file(imported.reference(model.double(), survey_models.widened(data), names), folder / "fp64")
     return load_file(folder / "fp64")
-
-
-def steadied_error(library: str, name: str, folder: Path, build: Path) -> float:
-    if prepare(library, name, folder, dynamic=folder.parent.name == "dynamic", steadied=True) != "exported":
-        return math.inf
-    runs = imported.run_snug(build, folder, survey_models.STEADY_SAMPLES, ["none", "min"])
-    return max(imported.worst_error(run, load_file(folder / "fp32"))[0] for run in runs)
 
 
 def compare(library: str, name: str, folder: Path, build: Path) -> tuple[str, str]:
@@ -92,10 +83,6 @@ def compare(library: str, name: str, folder: Path, build: Path) -> tuple[str, st
     figures = f"{error:.0e}; from FP64, snug is {ours:.0e} and PyTorch {own:.0e}"
     if ours <= TOLERANCE:
         return "matches FP64", figures
-    steady = steadied_error(library, name, folder / "steadied", build)
-    figures += f"; steadied, {steady:.0e}"
-    if steady <= TOLERANCE:
-        return "matches steadied", figures
     return ("rounding", figures) if ours <= 4 * own else ("wrong", f"{figures}, in {where}")
 
 
@@ -126,7 +113,7 @@ def main() -> int:
         exported[library] += verdict == "exported"
         if verdict == "exported" and not arguments.only_export:
             earlier = json.loads((folder / "verdict").read_text()) if (folder / "verdict").exists() else ["", ""]
-            keeps = arguments.only_new and earlier[0].startswith("matches")
+            keeps = arguments.only_new and earlier[0] == "matches"
             verdict, figures = earlier if keeps else compare(library, name, folder, arguments.build)
             (folder / "verdict").write_text(json.dumps([verdict, figures]))
         verdicts[verdict] += 1

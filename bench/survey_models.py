@@ -3,6 +3,7 @@
 import contextlib
 import random
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,14 +11,14 @@ import timm
 import torch
 import torchvision
 import transformers
+from kinks import clear_kinks
 from torch import nn
 from transformers.models.auto import modeling_auto
 
 Inputs = dict[str, torch.Tensor]
 
 MOST_PARAMETERS = 35e6
-SAMPLES = 3
-STEADY_SAMPLES = 8
+SAMPLES = 8  # a norm over fewer numbers magnifies rounding
 CLASSES = 10
 TOKENS = 12
 SIDE = 64
@@ -120,15 +121,15 @@ def construct(library: str, name: str) -> Any:
     return getattr(transformers, task).from_config(small_config(name))
 
 
-def inputs_for(model: nn.Module, library: str, samples: int, side: int) -> Inputs:
-    pictures = torch.randn(samples, 3, side, side)
-    labels = torch.randint(CLASSES, (samples,))
+def inputs_for(model: nn.Module, library: str, side: int) -> Inputs:
+    pictures = torch.randn(SAMPLES, 3, side, side)
+    labels = torch.randint(CLASSES, (SAMPLES,))
     if library != "transformers":
         return {model.forward.__code__.co_varnames[1]: pictures, "labels": labels}
     if model.main_input_name == "pixel_values":
         return {"pixel_values": pictures, "labels": labels}
-    ids = torch.randint(3, 100, (samples, TOKENS))
-    mask = (torch.arange(TOKENS) < torch.tensor([[TOKENS - (0, 3, 1)[i % 3]] for i in range(samples)])).long()
+    ids = torch.randint(3, 100, (SAMPLES, TOKENS))
+    mask = (torch.arange(TOKENS) < torch.tensor([[TOKENS - (0, 3, 1)[i % 3]] for i in range(SAMPLES)])).long()
     return {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
 
 
@@ -141,33 +142,34 @@ def count_parameters(make: Callable[[], nn.Module]) -> int:
     return sum(weight.numel() for weight in model.parameters())
 
 
-def build(library: str, name: str, *, steadied: bool = False) -> tuple[nn.Module, Inputs, list[str]]:
-    """The model, a batch, and those of its tensors that the model takes. Raises if the rules give no such model.
+def widened(data: Inputs) -> Inputs:
+    return {key: tensor.double() if tensor.is_floating_point() else tensor for key, tensor in data.items()}
 
-    Two things keep FP32 from a gradient's true value: a norm over a few numbers, and a ReLU's input so near 0 that
-    rounding decides its sign. A steadied model has more samples, and SiLU for each ReLU layer.
-    """
+
+def build(library: str, name: str) -> tuple[nn.Module, Inputs, list[str]]:
+    """The model, a batch, and those of its tensors that the model takes. Raises if the rules give no such model."""
     if count_parameters(lambda: construct(library, name)) > MOST_PARAMETERS:
         raise ValueError("too large")
     torch.manual_seed(0)
     model = construct(library, name).train()
     drop_repeats(model)
     make_comparable(model)
-    for module in model.modules():
-        if steadied and type(module) in (nn.ReLU, nn.ReLU6):
-            module.__class__ = nn.SiLU
-    samples = STEADY_SAMPLES if steadied else SAMPLES
     for side in (SIDE, 224):
-        data = inputs_for(model, library, samples, side)
+        data = inputs_for(model, library, side)
         names = [key for key in data if key != "labels" or library == "transformers"]
         try:
             with torch.no_grad():
-                result = model(**{key: data[key] for key in names})
+                result = model(**{key: data[key][:2] for key in names})
         except (RuntimeError, AssertionError, ValueError):
             if side != SIDE or "input_ids" in data:
                 raise
             continue
         if library != "transformers" and isinstance(result, dict):
-            data["labels"] = torch.randint(CLASSES, (samples, side, side))
+            data["labels"] = torch.randint(CLASSES, (SAMPLES, side, side))
         break
-    return model, data, names
+    wide = widened(data)
+    try:
+        clear_kinks(model, lambda: model(**{key: wide[key].clone() for key in names}))
+    except RuntimeError as error:  # a few do not run in FP64, and are compared all the same
+        print(f"{name} keeps its kinks: {error}", file=sys.stderr)
+    return model.float(), data, names
