@@ -165,9 +165,12 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
   Split* best = nullptr;
   Split::Rung best_rung{.price = INFINITY};
   const auto promising = [&](const Split& candidate) { return candidate.least_price(budget) < best_rung.price; };
+  std::vector<Split*> searched;
   for (auto size = piece_sizes_.begin(); size != piece_sizes_.end(); ++size) {
-    if (!again)
-      std::erase_if(splits_, [&](const auto& known) { return known.first > *size && known.second.get() != best; });
+    std::erase_if(searched, [&](Split* one) { return one != best && !one->may_refine(budget, best_rung.price); });
+    std::erase_if(splits_, [&](const auto& known) {
+      return !again && known.first > *size && std::ranges::find(searched, known.second.get()) == searched.end();
+    });
     if (!may_split(*size)) continue;
     if (cpu::thread_count() > 1 && !splits_.contains(*size) && size + 1 != piece_sizes_.end() && may_split(size[1]))
       compile({{*size, {}}, {size[1], {}}});
@@ -182,6 +185,7 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
       if (promising(next) && next.needs_search(budget))
         side_by_side({[&] { candidate.search(); }, [&] { next.search(); }});
     }
+    searched.push_back(&candidate);
     const std::optional<Split::Rung> rung = candidate.best_within(budget, best_rung.price);
     if (!rung) continue;
     best = &candidate;
@@ -191,6 +195,14 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
   if (const auto rung = strips_ ? strips_->best_within(budget, best_rung.price) : std::nullopt) {
     best = &*strips_;
     best_rung = *rung;
+  }
+  // Only now is it known which splits are near enough to the best to be worth it.
+  if (strips_) searched.push_back(&*strips_);
+  for (Split* candidate : searched) {
+    if (const std::optional<Split::Rung> rung = candidate->refined_within(budget, best_rung.price)) {
+      best = candidate;
+      best_rung = *rung;
+    }
   }
   if (!best) fail("no plan fits {}, although the minimum is {}", format_bytes(budget), format_bytes(minimum_bytes()));
 
@@ -222,12 +234,12 @@ bool Chooser::may_split(int64_t piece_samples) {
 
 void Chooser::compile(std::map<int64_t, std::vector<StepGraphs>> traced) {
   std::vector<std::function<void()>> jobs;
-  for (auto entry = traced.rbegin(); entry != traced.rend(); ++entry) {
-    std::unique_ptr<Split>& made = splits_[entry->first];
-    if (made) continue;
-    if (entry->second.empty()) entry->second = trace_steps(request_, entry->first);
-    jobs.emplace_back([&, entry] { made = std::make_unique<Split>(request_, entry->first, std::move(entry->second)); });
-  }
+  std::for_each(traced.rbegin(), traced.rend(), [&](auto& entry) {
+    std::unique_ptr<Split>& made = splits_[entry.first];
+    if (made) return;
+    if (entry.second.empty()) entry.second = trace_steps(request_, entry.first);
+    jobs.emplace_back([&] { made = std::make_unique<Split>(request_, entry.first, std::move(entry.second)); });
+  });
   side_by_side(jobs);
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "snug/planner/cost_model.h"
+#include "snug/planner/search/ladder.h"
 #include "snug/runtime/ir/loop.h"
 
 namespace snug {
@@ -94,11 +95,7 @@ search::Order Lowering::graph_order() const {
   return order;
 }
 
-double Lowering::seconds(const search::Order& order) const {
-  double total = 0;
-  for (const int task : order) total += problem_.tasks[task].cost;
-  return total;
-}
+double Lowering::seconds(const search::Order& order) const { return search::cost_of(problem_, order); }
 
 Bytes Lowering::largest_task_bytes(const search::Streamed& streamed) const {
   Bytes largest = 0;
@@ -214,9 +211,13 @@ Program Lowering::make_program(const Layout& layout, const Slots& slots) const {
 }
 
 int64_t Lowering::count_in_place(const Layout& layout) const {
-  return std::count_if(layout.lifetimes.steps.begin(), layout.lifetimes.steps.end(), [](const search::StepBuffers& s) {
-    return std::find_first_of(s.writes.begin(), s.writes.end(), s.reads.begin(), s.reads.end()) != s.writes.end();
-  });
+  int64_t count = 0;
+  for (size_t step = 0; step < layout.order.size(); ++step) {
+    const search::StepBuffers& touched = layout.lifetimes.steps[step];
+    if (problem_.tasks[layout.order[step]].overwrites.empty()) continue;
+    count += std::ranges::find_first_of(touched.writes, touched.reads) != touched.writes.end() ? 1 : 0;
+  }
+  return count;
 }
 
 std::vector<LiveTensor> Lowering::peak_tensors(const Layout& layout) const {

@@ -99,6 +99,7 @@ Split::Split(const Request& request, int64_t piece_samples, std::vector<StepGrap
   for (const StepGraphs& step : graphs) {
     variants_.emplace_back(step, request);
     if (coupling_.empty()) coupling_ = step.coupling;
+    if (obstacle_.empty()) obstacle_ = variants_.back().obstacle(request.device);
     if (step.tiling.tiles > tiling_.tiles) tiling_ = step.tiling;
     image_bytes_ = std::max(image_bytes_, widest_image(*step.graphs[Phase::evaluate]) / piece_samples);
     if (request.ranks() == 1) continue;
@@ -121,13 +122,6 @@ Split::Split(const Request& request, int64_t piece_samples, std::vector<StepGrap
     placing.least_price = price_of(seconds, slots.host_bytes(), request.device);
     placing.least_bytes = peak_bytes(slots, together([&](size_t v) { return bounds[v].needs; }));
   }
-}
-
-std::string Split::obstacle() const {
-  for (const Variant& variant : variants_) {
-    if (std::string found = variant.obstacle(request_.device); !found.empty()) return found;
-  }
-  return "";
 }
 
 Bytes Split::plain_peak_bytes() const {
@@ -167,7 +161,7 @@ std::optional<Split::Rung> Split::best_within(Bytes budget, double to_beat) {
     for (Placing& placing : placings_) {
       if (placing.least_bytes > budget || placing.least_price >= to_beat) continue;
       if (tight && least_tight_price(placing) >= to_beat) continue;
-      for (const Rung& rung : rungs(placing, tight)) {
+      for (const Rung& rung : rungs(placing, {.tight = tight})) {
         if (rung.price >= to_beat) break;
         if (!fits(rung, budget)) continue;
         best = rung;
@@ -176,6 +170,48 @@ std::optional<Split::Rung> Split::best_within(Bytes budget, double to_beat) {
     }
   }
   return best;
+}
+
+std::optional<Split::Rung> Split::refined_within(Bytes budget, double to_beat) {
+  std::optional<Rung> best;
+  for (const Band& band : bands_to_refine(budget, to_beat)) {
+    if (band.least_price >= to_beat) break;
+    for (const Rung& rung : rungs(*band.placing, {.band = band.number})) {
+      if (rung.price >= to_beat) break;
+      // A larger budget may pass this band over, and must not be the slower for it.
+      if (rung.price < least_refined_price(*band.placing, band.number, needs(rung, false).height)) continue;
+      if (!fits(rung, budget)) continue;
+      best = rung;
+      to_beat = rung.price;
+    }
+  }
+  return best;
+}
+
+double Split::least_refined_price(const Placing& placing, int band, Bytes height) {
+  const double seconds =
+      step_seconds([&](size_t v) { return variants_[v].ladder().least_refined_cost(placing.slots, band, height); });
+  return price_of(seconds + placing.host_seconds, placing.slots.host_bytes(), request_.device);
+}
+
+std::vector<Split::Band> Split::bands_to_refine(Bytes budget, double to_beat) {
+  std::vector<Band> bands;
+  const auto refines = [](Variant& variant) { return variant.ladder().refines(); };
+  if (std::ranges::none_of(variants_, refines) || least_price(budget) >= to_beat || fits(fastest(), budget))
+    return bands;
+  for (Placing& placing : placings_) {
+    if (placing.least_bytes > budget || placing.least_price >= to_beat) continue;
+    const auto band_of = [&](const Rung& rung) { return search::band_of(needs(rung, false).height); };
+    const int lowest = band_of(rungs(placing).back());
+    const Bytes room = budget - fixed_overhead_bytes_ - placing.slots.end();
+    for (int band = std::min(search::band_of(room), band_of(rungs(placing).front())); band >= lowest; --band) {
+      const double price = least_refined_price(placing, band, room);
+      if (price >= to_beat) break;
+      bands.push_back({&placing, band, price});
+    }
+  }
+  std::ranges::stable_sort(bands, {}, &Band::least_price);
+  return bands;
 }
 
 double Split::least_tight_price(const Placing& placing) {
@@ -197,10 +233,11 @@ Split::Rung Split::smallest() {
   for (size_t i = placings_.size(); i-- > 0;) {
     if (placings_[i].least_bytes >= least) continue;
     const std::vector<Rung>& ladder = rungs(placings_[i]);
-    for (auto rung = ladder.rbegin(); rung != ladder.rend(); ++rung) {
-      if (!fits(*rung, least - 1)) continue;
-      least = peak_bytes(*rung);
-      smallest_ = *rung;
+    for (size_t step = ladder.size(); step-- > 0;) {
+      const Rung& rung = ladder[step];
+      if (!fits(rung, least - 1)) continue;
+      least = peak_bytes(rung);
+      smallest_ = rung;
     }
   }
   return *smallest_;
@@ -295,13 +332,13 @@ Split::Rung Split::rung_of(const Placing& placing, const std::vector<size_t>& or
   return rung;
 }
 
-const std::vector<Split::Rung>& Split::rungs(Placing& placing, bool tight) {
-  std::vector<Rung>& rungs = tight ? placing.tight_rungs : placing.rungs;
+const std::vector<Split::Rung>& Split::rungs(Placing& placing, Closeness closeness) {
+  std::vector<Rung>& rungs = placing.rungs[closeness];
   if (!rungs.empty()) return rungs;
   search();
   std::vector<std::vector<size_t>> frontiers(variants_.size());
   cpu::parallel_for(std::ssize(variants_), 1, [&](int64_t v, int64_t /*one*/) {
-    frontiers[v] = variants_[v].ladder().frontier(placing.slots, tight);
+    frontiers[v] = variants_[v].ladder().frontier(placing.slots, closeness);
   });
   // Only the fullest variant steps down its ladder, so a small one gives up nothing for a large one's sake.
   std::vector<size_t> orders(variants_.size());

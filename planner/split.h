@@ -25,7 +25,7 @@ class Split {
   /// Of one sample of the largest image.
   Bytes image_bytes() const { return image_bytes_; }
   /// Names an op that the device cannot run at this size. Empty if there is none.
-  std::string obstacle() const;
+  const std::string& obstacle() const { return obstacle_; }
   /// Of the graph's own order with perfect packing. They need no search.
   Bytes plain_peak_bytes() const;
   double plain_seconds() const;
@@ -41,7 +41,11 @@ class Split {
   Rung fastest();
   /// If one has a lower price than `to_beat`.
   std::optional<Rung> best_within(Bytes budget, double to_beat);
-  /// It leaves out the closer search, which is for time.
+  /// Whether `refined_within` has anything to try.
+  bool may_refine(Bytes budget, double to_beat) { return !bands_to_refine(budget, to_beat).empty(); }
+  /// As `best_within`, from a costly search near the budget.
+  std::optional<Rung> refined_within(Bytes budget, double to_beat);
+  /// It leaves out the closer searches, which are for time.
   Rung smallest();
   Bytes peak_bytes(const Rung& rung, bool packed = true);
 
@@ -54,14 +58,21 @@ class Split {
     double host_seconds = 0;
     double least_price = 0;
     Bytes least_bytes = 0;
-    std::vector<Rung> rungs;        // by rising price
-    std::vector<Rung> tight_rungs;  // the same, with the closer search of the lowest budgets
+    std::map<Closeness, std::vector<Rung>> rungs;  // by rising price
+  };
+  struct Band {
+    Placing* placing;
+    int number;
+    double least_price;
   };
 
   bool fits(const Rung& rung, Bytes budget);
   Rung rung_of(const Placing& placing, const std::vector<size_t>& orders);
-  const std::vector<Rung>& rungs(Placing& placing, bool tight = false);
-  /// Of the rungs that the closer search adds.
+  const std::vector<Rung>& rungs(Placing& placing, Closeness closeness = {});
+  double least_refined_price(const Placing& placing, int band, Bytes height);
+  /// By rising price.
+  std::vector<Band> bands_to_refine(Bytes budget, double to_beat);
+  /// Of the rungs that the search of the lowest budgets adds.
   double least_tight_price(const Placing& placing);
   /// What all the variants need, given what each does.
   Needs together(const std::function<Needs(size_t variant)>& needs) const;
@@ -74,6 +85,7 @@ class Split {
   Request request_;
   int64_t piece_samples_;
   std::string coupling_;
+  std::string obstacle_;
   Tiling tiling_;
   Bytes image_bytes_ = 0;
   Bytes fixed_overhead_bytes_;

@@ -63,7 +63,7 @@ size_t Variant::evaluation_rung(const Slots& slots, Bytes height, bool packed) {
            needs_of(*evaluation_, slots, rung, packed).height > height;
   };
   size_t rung = 0;
-  while (is_too_high(rung) && rung + 1 < evaluation_->frontier(slots, false).size()) ++rung;
+  while (is_too_high(rung) && rung + 1 < evaluation_->frontier(slots).size()) ++rung;
   return rung;
 }
 

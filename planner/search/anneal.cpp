@@ -74,7 +74,7 @@ class Annealer {
   }
 
   bool propose() {
-    const std::vector<Run>& runs = timeline_.runs_of(random_.below(graph_.size()));
+    const RunList& runs = timeline_.runs_of(random_.below(graph_.size()));
     const Run run = runs[random_.below(std::ssize(runs))];
     if (timeline_.can_erase(run) && random_.one_in(2)) {
       timeline_.erase_with_feeders(run);

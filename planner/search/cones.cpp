@@ -1,6 +1,7 @@
 #include "snug/planner/search/cones.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <utility>
 
@@ -27,6 +28,7 @@ const std::vector<Cone>& ConeFinder::find(int64_t budget, const ConeStyle& style
   peak_ = timeline_.peak_run();
   excess_ = timeline_.peak() - budget;
   best_.clear();
+  crossing_task_ = -1;
   if (timeline_.work() < shortlist_deadline_) follow_leads(barred);
   if (best_.empty()) scan(barred);
   return best_;
@@ -104,8 +106,11 @@ double ConeFinder::grow(int tensor, Run reader, double least) {
   size_t best_length = 0;
   fetches_.clear();
   // At any length a cone may end by fetching what it would revive.
-  const bool may_fetch = graph.has_fetches();
-  double fetch_cost = may_fetch ? static_cast<double>(graph.nodes[graph.fetch_of(root)].cost) : 0;
+  const bool may_fetch = graph.has_fetches() && fetch_factor_ < INFINITY;
+  const auto cost_to_fetch = [&](int task) {
+    return may_fetch ? fetch_factor_ * static_cast<double>(graph.nodes[graph.fetch_of(task)].cost) : 0;
+  };
+  double fetch_cost = cost_to_fetch(root);
   int64_t fetched = 0;
   while (!frontier_.empty() && std::ssize(tasks_) < style_.longest) {
     if (may_fetch && score(freed - revived + fetched, cost + fetch_cost) > best_score) {
@@ -122,7 +127,7 @@ double ConeFinder::grow(int tensor, Run reader, double least) {
     tasks_.push_back(task);
     revived -= revived_bytes_[task];
     fetched -= revived_bytes_[task];
-    if (may_fetch) fetch_cost -= static_cast<double>(graph.nodes[graph.fetch_of(task)].cost);
+    fetch_cost -= cost_to_fetch(task);
     for (int input : graph.nodes[task].reads) {
       timeline_.add_work(4);
       if (std::exchange(seen_in_[input], cone_number_) == cone_number_ || !revives(input, reader)) continue;
@@ -133,7 +138,7 @@ double ConeFinder::grow(int tensor, Run reader, double least) {
         revived_bytes_[writer] = 0;
         frontier_.push_back(writer);
         std::push_heap(frontier_.begin(), frontier_.end());
-        if (may_fetch) fetch_cost += static_cast<double>(graph.nodes[graph.fetch_of(writer)].cost);
+        fetch_cost += cost_to_fetch(writer);
       }
       revived_bytes_[writer] += graph.bytes[input];
       fetched += graph.bytes[input];
@@ -154,24 +159,29 @@ double ConeFinder::grow(int tensor, Run reader, double least) {
 }
 
 /// The task's outputs that cross the peak and are not read before `reader`.
-int64_t ConeFinder::bytes_freed(int task, Run reader) const {
+int64_t ConeFinder::bytes_freed(int task, Run reader) {
   const TaskGraph& graph = timeline_.graph();
   const std::vector<int>& outputs = graph.nodes[task].writes;
   if (outputs.size() == 1) return graph.bytes[outputs[0]];
-  const std::vector<int>& in_use = timeline_.node(peak_).reads;
   timeline_.add_work(2 * std::ssize(outputs));
-  int64_t freed = 0;
-  for (int tensor : outputs) {
-    const Run next = timeline_.next_reader(tensor, peak_);
-    if (next == Timeline::kEnd || timeline_.slot(next) < timeline_.slot(reader)) continue;
-    if (!std::binary_search(in_use.begin(), in_use.end(), tensor)) freed += graph.bytes[tensor];
+  // A scan asks for each of a task's outputs in turn.
+  if (std::exchange(crossing_task_, task) != task) {
+    const std::vector<int>& in_use = timeline_.node(peak_).reads;
+    crossing_.assign(1, {timeline_.slot(Timeline::kEnd), 0});
+    for (int tensor : outputs) {
+      const Run next = timeline_.next_reader(tensor, peak_);
+      if (next != Timeline::kEnd && !std::binary_search(in_use.begin(), in_use.end(), tensor))
+        crossing_.emplace_back(timeline_.slot(next), graph.bytes[tensor]);
+    }
+    std::ranges::sort(crossing_);
+    for (size_t i = crossing_.size() - 1; i-- > 0;) crossing_[i].second += crossing_[i + 1].second;
   }
-  return freed;
+  return std::ranges::lower_bound(crossing_, std::pair(timeline_.slot(reader), int64_t{0}))->second;
 }
 
 /// Whether a read just before `reader` would add the tensor to the peak.
 bool ConeFinder::revives(int tensor, Run reader) const {
-  const std::vector<Run>& touches = timeline_.touches(tensor);
+  const RunList& touches = timeline_.touches(tensor);
   const int earlier = timeline_.touches_before(tensor, reader);
   if (earlier < std::ssize(touches) && !timeline_.writes(touches[earlier], tensor)) return false;
   const Run last = touches[earlier - 1];

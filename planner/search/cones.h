@@ -30,6 +30,8 @@ class ConeFinder {
   /// A scan of a large graph also leaves a shortlist, which serves the next calls for as long as the scan took.
   const std::vector<Cone>& find(int64_t budget, const ConeStyle& style, const std::vector<int>& barred);
   void forget_shortlist() { shortlist_.clear(); }
+  /// Scales what a new fetch seems to cost. With infinity there are none.
+  void price_fetches(double factor) { fetch_factor_ = factor; }
 
  private:
   using Lead = std::pair<double, int>;  // a cone's score when it was last grown, and its tensor
@@ -39,7 +41,7 @@ class ConeFinder {
   /// Grows a cone if the tensor crosses the peak unused. Returns its score, or 0 if that is not above `least`.
   double consider(int tensor, double least, const std::vector<int>& barred);
   double grow(int tensor, Run reader, double least);
-  int64_t bytes_freed(int task, Run reader) const;
+  int64_t bytes_freed(int task, Run reader);
   bool revives(int tensor, Run reader) const;
   double added_cost(int task, Run reader) const;
   double score_to_beat() const;
@@ -47,12 +49,15 @@ class ConeFinder {
   Timeline& timeline_;
   Random& random_;
   ConeStyle style_;
+  double fetch_factor_ = 1;
   Run peak_ = Timeline::kEnd;
   int64_t excess_ = 0;
   std::vector<Cone> best_;
   std::vector<Lead> shortlist_;  // a heap
   double least_lead_ = 0;        // what is not on the shortlist scored less
   int64_t shortlist_deadline_ = 0;
+  int crossing_task_ = -1;
+  std::vector<std::pair<int, int64_t>> crossing_;  // that task's next readers' slots, and the bytes unread until each
   std::vector<int> tasks_;
   std::vector<int> fetches_;
   std::vector<int> frontier_;  // a heap of the writers of revived tensors

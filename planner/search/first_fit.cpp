@@ -1,6 +1,8 @@
 #include "snug/planner/search/first_fit.h"
 
 #include <algorithm>
+#include <bit>
+#include <memory_resource>
 
 namespace snug::search {
 namespace {
@@ -35,25 +37,32 @@ class List {
   std::vector<Placed> placed_;
 };
 
-/// Offsets that are taken, as rising ranges that do not touch.
+/// Offsets that are taken, as rising ranges that do not touch. The spare room lies where the last change was, as the
+/// next is mostly near it.
 class Taken {
  public:
-  bool empty() const { return ranges_.empty(); }
+  bool empty() const { return size_ == 0; }
 
-  void add(int64_t bottom, int64_t top) {
-    const auto first = std::ranges::lower_bound(ranges_, bottom, {}, &Range::top);
-    const auto last = std::ranges::upper_bound(first, ranges_.end(), top, {}, &Range::bottom);
-    if (first == last) {
-      ranges_.insert(first, {bottom, top});
+  void add(int64_t bottom, int64_t top, std::pmr::memory_resource& memory) {
+    const int first = first_above(bottom - 1);
+    int last = first;
+    while (last < size_ && at(last).bottom <= top) ++last;
+    if (first < last) {
+      at(first) = {std::min(bottom, at(first).bottom), std::max(top, at(last - 1).top)};
+      if (last == first + 1) return;
+      move_gap(last);
+      gap_ = first + 1;
+      size_ -= last - gap_;
       return;
     }
-    *first = {std::min(bottom, first->bottom), std::max(top, last[-1].top)};
-    ranges_.erase(first + 1, last);
+    if (size_ == capacity_) grow(memory);
+    move_gap(first);
+    ranges_[gap_++] = {bottom, top};
+    ++size_;
   }
 
   int64_t lowest_gap(int64_t offset, int64_t bytes) const {
-    auto range = std::ranges::upper_bound(ranges_, offset, {}, &Range::top);
-    for (; range != ranges_.end() && range->bottom < offset + bytes; ++range) offset = range->top;
+    for (int i = first_above(offset); i < size_ && at(i).bottom < offset + bytes; ++i) offset = at(i).top;
     return offset;
   }
 
@@ -62,13 +71,43 @@ class Taken {
     int64_t bottom;
     int64_t top;
   };
-  std::vector<Range> ranges_;
+
+  Range& at(int index) const { return ranges_[index < gap_ ? index : index + capacity_ - size_]; }
+
+  int first_above(int64_t offset) const {
+    const bool early = gap_ > 0 && ranges_[gap_ - 1].top > offset;
+    const std::span side =
+        early ? std::span(ranges_, gap_) : std::span(ranges_ + gap_ + capacity_ - size_, size_ - gap_);
+    return (early ? 0 : gap_) +
+           static_cast<int>(std::ranges::upper_bound(side, offset, {}, &Range::top) - side.begin());
+  }
+
+  void move_gap(int index) {
+    const int spare = capacity_ - size_;
+    if (spare > 0 && index < gap_) std::copy_backward(ranges_ + index, ranges_ + gap_, ranges_ + gap_ + spare);
+    if (spare > 0 && index > gap_) std::copy(ranges_ + gap_ + spare, ranges_ + index + spare, ranges_ + gap_);
+    gap_ = index;
+  }
+
+  void grow(std::pmr::memory_resource& memory) {
+    capacity_ = std::max(1, 2 * size_);
+    Range* larger = std::pmr::polymorphic_allocator<Range>(&memory).allocate(capacity_);
+    std::copy_n(ranges_, size_, larger);
+    ranges_ = larger;
+    gap_ = size_;
+  }
+
+  Range* ranges_ = nullptr;  // the memory resource frees them
+  int size_ = 0;
+  int capacity_ = 0;
+  int gap_ = 0;
 };
 
 /// Gives the same answers from a segment tree over time, in which neighbours in memory have merged.
 class Tree {
  public:
-  explicit Tree(int steps) : steps_(steps), throughout_(4 * size_t{1} * steps), anywhere_(throughout_.size()) {}
+  explicit Tree(int steps)
+      : steps_(steps), throughout_(2 * std::bit_ceil(static_cast<size_t>(steps))), anywhere_(throughout_.size()) {}
 
   int64_t place(const Buffer& buffer, int64_t& work) {
     obstacles_.clear();
@@ -84,8 +123,8 @@ class Tree {
       offset = gap;
     }
     visit(buffer, 1, 0, steps_, [&](size_t node, bool whole) {
-      anywhere_[node].add(offset, offset + buffer.bytes);
-      if (whole) throughout_[node].add(offset, offset + buffer.bytes);
+      anywhere_[node].add(offset, offset + buffer.bytes, memory_);
+      if (whole) throughout_[node].add(offset, offset + buffer.bytes, memory_);
     });
     return offset;
   }
@@ -103,6 +142,7 @@ class Tree {
   }
 
   int steps_;
+  std::pmr::monotonic_buffer_resource memory_;
   std::vector<Taken> throughout_;  // by node: by buffers that span it, but not its parent
   std::vector<Taken> anywhere_;    // by those, and by all that are listed below it
   std::vector<const Taken*> obstacles_;

@@ -18,10 +18,11 @@ constexpr size_t kRungsPerFreshStart = 4;
 constexpr int kMostPolished = 20'000;  // tasks
 constexpr int kRungsInVain = 3;        // in a row, whose repeats take more memory than they free
 
-/// It grows with a small graph, more slowly from about 600 tasks on, and hardly at all from 1,500.
+/// It grows as the cube of a small graph, more slowly from 280 and from 600 tasks on, and hardly at all from 1,500.
 int64_t work_for(int tasks) {
   const double slowing = 91e6 * std::cbrt(std::sqrt(tasks / 1500.0));
-  return std::llround(std::min({120e3 * tasks, 55e6 + 24e3 * tasks, tasks > 1500 ? slowing : INFINITY}));
+  const double per_task = std::clamp(1.5 * tasks * tasks, 15e3, 120e3);
+  return std::llround(std::min({per_task * tasks, 55e6 + 24e3 * tasks, tasks > 1500 ? slowing : INFINITY}));
 }
 
 /// Each budget is 2.5% below the rung above, or up to 12.5% where every rung takes long.
@@ -127,6 +128,7 @@ class LadderBuilder {
   /// A rung below, pruned, is often a better start than the one above was.
   void ascend(int64_t work) {
     std::vector<int64_t> shares;  // rungs with more repeats have more to gain
+    shares.reserve(budgets_.size());
     for (const int64_t budget : budgets_) shares.push_back(1 + repeats_in(best_within(budget)));
     const int64_t all_shares = std::accumulate(shares.begin(), shares.end(), int64_t{0});
     timeline_.assign(best_within(budgets_.back()).order);
@@ -193,6 +195,18 @@ class LadderBuilder {
 
 }  // namespace
 
+double cost_of(const Problem& problem, const Order& order) {
+  double cost = 0;
+  for (const int task : order) cost += problem.tasks[task].cost;
+  return cost;
+}
+
+Rung rung_of(const Problem& problem, Order order) {
+  const double cost = cost_of(problem, order);
+  const int64_t peak = peak_of(problem, order);
+  return {std::move(order), peak, cost};
+}
+
 Rung find_first_rung(const Problem& problem, uint64_t seed) { return LadderBuilder(problem, seed).find_first(); }
 
 std::vector<Rung> build_ladder(const Problem& problem, const Rung& first, uint64_t seed) {
@@ -215,12 +229,9 @@ std::vector<TightRung> find_tight_rungs(const Problem& problem, const Rung& star
   std::vector<TightRung> rungs;
   if (tasks == 0 || tasks > kMostTasks) return rungs;
   LadderBuilder builder(problem, ~seed, kExposedTrips * cost_per_byte);
-  for (Rung& rung : builder.build(start, std::min(kMostWalks, 3 * kMostTasks / tasks))) {
+  for (Rung& rung : builder.build(start, std::min({kMostWalks, tasks / 80, 3 * kMostTasks / tasks}))) {
     std::erase_if(rung.order, [&](int node) { return node >= tasks; });
-    double cost = 0;
-    for (const int task : rung.order) cost += problem.tasks[task].cost;
-    const int64_t peak = peak_of(problem, rung.order);
-    rungs.push_back({{std::move(rung.order), peak, cost}, rung.peak_bytes});
+    rungs.push_back({rung_of(problem, std::move(rung.order)), rung.peak_bytes});
   }
   return rungs;
 }

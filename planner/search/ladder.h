@@ -10,6 +10,9 @@ struct Rung {
   double cost = 0;
 };
 
+double cost_of(const Problem& problem, const Order& order);
+Rung rung_of(const Problem& problem, Order order);
+
 /// The order of least memory found that repeats nothing.
 Rung find_first_rung(const Problem& problem, uint64_t seed = 1);
 

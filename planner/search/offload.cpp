@@ -1,9 +1,19 @@
 #include "snug/planner/search/offload.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace snug::search {
+namespace {
+
+/// A short order has few plans to tell apart, and in a long one each try is slow.
+int64_t caps_per_peak(size_t steps) {
+  if (steps < 2000) return std::clamp<int64_t>(static_cast<int64_t>(steps) / 8, 16, 50);
+  return std::clamp<int64_t>(std::llround(2200 / std::sqrt(steps)), 8, 20);
+}
+
+}  // namespace
 
 /// Lowers a cap step by step, and looks for each cap's best rung near the last one's.
 class Offloader::Walk {
@@ -19,15 +29,13 @@ class Offloader::Walk {
 
   /// Also tries each rung at its entry in `own_caps`, if there are any.
   std::vector<Offloading> run(std::span<const int64_t> own_caps = {}) {
-    constexpr size_t kManySteps = 2000;
-    const int64_t caps_per_peak = ladder_[0].order.size() < kManySteps ? 50 : 20;
     const bool streams = std::ranges::any_of(streamed_, [](int64_t bytes) { return bytes > 0; });
     for (size_t rung = first_; std::cmp_less_equal(rung, last_) && !streams; ++rung)
       found_.push_back({.rung = rung, .peak_bytes = ladder_[rung].peak_bytes, .cost = ladder_[rung].cost});
     if (link_.cost_per_byte <= 0 || last_ < first_) return found_;
     Offloading best = best_pace(first_, INT64_MAX);
     for (int64_t cap = best.peak_bytes; best.peak_bytes <= cap && cap > 0;) {
-      cap = step_below(*offloader_.problem_, std::min(cap, best.peak_bytes), caps_per_peak);
+      cap = step_below(*offloader_.problem_, std::min(cap, best.peak_bytes), caps_per_peak(ladder_[0].order.size()));
       best = best_near(best.rung, cap);
     }
     for (size_t i = 0; i < own_caps.size(); ++i) best_pace(first_ + i, own_caps[i]);
@@ -113,14 +121,22 @@ Offloading Offloader::with_room(const Streamed& streamed, const Link& link, cons
 std::vector<Offloading> Offloader::lower_tightly(const Streamed& streamed, const Link& link, uint64_t seed) {
   if (!tight_caps_) {
     tight_caps_.emplace();
+    first_tight_ = ladder_.size();
     for (TightRung& rung : find_tight_rungs(*problem_, tight_start_, link.cost_per_byte, seed)) {
       tight_caps_->push_back(rung.peak_with_copies);
       ladder_.push_back(std::move(rung));
     }
   }
-  std::vector<Offloading> found = Walk(*this, streamed, link, plain_rungs_, ladder_.size()).run(*tight_caps_);
+  std::vector<Offloading> found =
+      Walk(*this, streamed, link, first_tight_, first_tight_ + tight_caps_->size()).run(*tight_caps_);
   std::erase_if(found, [&](const Offloading& one) { return one.cost < least_tight_cost(); });
   return undominated(std::move(found), link);
+}
+
+Offloading Offloader::adopt(Order order, Offloading offloading) {
+  offloading.rung = ladder_.size();
+  ladder_.push_back(rung_of(*problem_, std::move(order)));
+  return offloading;
 }
 
 std::vector<Absence> Offloader::absences(const Streamed& streamed, const Link& link, const Offloading& offloading) {
@@ -129,7 +145,7 @@ std::vector<Absence> Offloader::absences(const Streamed& streamed, const Link& l
 
 Offloading Offloader::try_cap(const Streamed& streamed, const Link& link, size_t rung, int64_t cap, Pace pace) {
   const Absences chosen = choose_absences(times(rung), streamed, link, cap, pace);
-  ample_host_bytes_ = std::max(ample_host_bytes_, chosen.wanted_host_bytes);
+  note_wanted_host_bytes(chosen.wanted_host_bytes);
   return {rung, cap, pace, chosen.peak_bytes, chosen.host_bytes, chosen.copies, ladder_[rung].cost + chosen.added_cost};
 }
 

@@ -42,8 +42,11 @@ class Offloader {
   std::vector<Offloading> lower_tightly(const Streamed& streamed, const Link& link, uint64_t seed = 1);
   /// Of all that `lower_tightly` gives, which a budget that has something cheaper can thus do without.
   double least_tight_cost() const { return tight_start_.cost; }
+  /// Appends the order to the ladder, and returns the offloading as one of that rung.
+  Offloading adopt(Order order, Offloading offloading);
   /// No call of these so far has been held back by a host with this much room.
   int64_t ample_host_bytes() const { return ample_host_bytes_; }
+  void note_wanted_host_bytes(int64_t bytes) { ample_host_bytes_ = std::max(ample_host_bytes_, bytes); }
   std::vector<Absence> absences(const Streamed& streamed, const Link& link, const Offloading& offloading);
 
  private:
@@ -57,7 +60,8 @@ class Offloader {
   std::vector<Rung> ladder_;
   size_t plain_rungs_;
   Rung tight_start_;
-  std::optional<std::vector<int64_t>> tight_caps_;  // of the rungs after the plain ones
+  size_t first_tight_ = 0;
+  std::optional<std::vector<int64_t>> tight_caps_;  // of the rungs from that one on
   std::map<size_t, IdleTimes> times_;               // by rung, near the last that was asked for
   int64_t ample_host_bytes_ = 0;
 };

@@ -17,10 +17,15 @@ struct Effort {
   double close_gap;       // a height within this share of the live peak is not worth improving
   int wide_gap_factor;    // multiplies the work while the gap is wide
 };
-constexpr Effort kPlannerEffort{15'000'000, 1'000'000, 120, 0.0005, 5};
 constexpr Effort kFullEffort{1'300'000'000, 30'000'000, 1000, 0, 1};
 constexpr double kWideGap = 0.015;
 constexpr int kLeastPasses = 5;  // of first fit, however many buffers there are
+
+/// What a search of a few buffers does not find soon is hardly ever there.
+Effort planner_effort(int64_t buffers) {
+  const int64_t work = std::clamp<int64_t>(60 * buffers * buffers, 300'000, 15'000'000);
+  return {work, std::min<int64_t>(work / 4, 1'000'000), 120, 0.0005, 5};
+}
 
 int64_t live_peak(std::span<const Buffer> buffers) {
   std::vector<std::pair<int, int64_t>> changes;
@@ -182,7 +187,7 @@ class Packer {
 
 }  // namespace
 
-Packing pack(std::span<const Buffer> buffers) { return Packer(buffers, kPlannerEffort).run(0); }
+Packing pack(std::span<const Buffer> buffers) { return Packer(buffers, planner_effort(std::ssize(buffers))).run(0); }
 
 Packing pack(std::span<const Buffer> buffers, int64_t capacity) { return Packer(buffers, kFullEffort).run(capacity); }
 

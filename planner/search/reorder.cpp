@@ -49,7 +49,7 @@ bool add_sources(const Timeline& timeline, Run run, Run before, Group& group) {
 }
 
 bool would_fetch_first(const Timeline& timeline, Run run, Run before) {
-  const std::vector<Run>& siblings = timeline.runs_of(timeline.task(run));
+  const RunList& siblings = timeline.runs_of(timeline.task(run));
   if (timeline.is_fetch(run)) return timeline.slot(before) <= timeline.slot(siblings[0]);
   const auto fetch = std::ranges::find_if(siblings, [&](Run other) { return timeline.is_fetch(other); });
   return run == siblings[0] && fetch != siblings.end() && timeline.slot(before) > timeline.slot(*fetch);

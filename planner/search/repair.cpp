@@ -105,7 +105,7 @@ void Repairer::prune_near_edits(int64_t budget, const std::vector<Run>& repeats)
   std::vector<Run> suspects;
   for (const Timeline::Edit& edit : timeline_.edits()) {
     if (!edit.inserted) continue;
-    const std::vector<Run>& siblings = timeline_.runs_of(timeline_.graph().task_of(edit.node));
+    const RunList& siblings = timeline_.runs_of(timeline_.graph().task_of(edit.node));
     suspects.insert(suspects.end(), siblings.begin() + 1, siblings.end());
   }
   for (int i = 0; i < kPrunedAtRandom; ++i) suspects.push_back(repeats[random_.below(std::ssize(repeats))]);
@@ -125,6 +125,16 @@ int Repairer::ruin(const std::vector<Run>& repeats) {
   return task;
 }
 
+bool Repairer::recreate(int64_t budget, int64_t cost_limit, const std::vector<Run>& repeats) {
+  const int64_t cost = timeline_.cost();
+  ConeStyle style = random_style(random_);
+  const int ruined_task = ruin(repeats);
+  if (random_.one_in(2)) style.spared_task = ruined_task;
+  if (!repair(budget, style, cost_limit + cost - timeline_.cost())) return false;
+  prune_near_edits(budget, repeats);
+  return timeline_.cost() <= cost_limit;
+}
+
 void Repairer::improve(int64_t budget, int64_t work) {
   const int64_t deadline = timeline_.work() + work;
   timeline_.commit();
@@ -137,13 +147,7 @@ void Repairer::improve(int64_t budget, int64_t work) {
     const double repeat_cost = static_cast<double>(cost - timeline_.graph().base_cost) / std::ssize(repeats);
     const double heat = kFirstHeat * repeat_cost * (deadline - timeline_.work()) / work;
     const int64_t allowed = cost + static_cast<int64_t>(heat * random_.exponential());
-    ConeStyle style = random_style(random_);
-    const int ruined_task = ruin(repeats);
-    if (random_.one_in(2)) style.spared_task = ruined_task;
-    const int64_t saved = cost - timeline_.cost();
-    const bool fits = repair(budget, style, allowed + saved);
-    if (fits) prune_near_edits(budget, repeats);
-    if (!fits || timeline_.cost() > allowed) {
+    if (!recreate(budget, allowed, repeats)) {
       timeline_.undo();
       continue;
     }

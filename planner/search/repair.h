@@ -16,7 +16,14 @@ class Repairer {
   /// Erases repeats, dearest first, wherever the peak stays within the budget.
   void prune(int64_t budget);
 
-  /// Ruin and recreate, on a timeline that fits: erases a few repeats, repairs, prunes, and leaves the cheapest it met.
+  std::vector<Run> list_repeats();
+  void price_fetches(double factor) { finder_.price_fetches(factor); }
+
+  /// One round of ruin and recreate: erases a few of the `repeats`, repairs, and prunes. Returns whether the result is
+  /// within both limits, and leaves it to the caller to commit or undo.
+  bool recreate(int64_t budget, int64_t cost_limit, const std::vector<Run>& repeats);
+
+  /// Many rounds, on a timeline that fits. It leaves the cheapest order that it met.
   void improve(int64_t budget, int64_t work);
 
  private:
@@ -25,7 +32,6 @@ class Repairer {
   void erase_if_fits(Run run, int64_t budget);
   void prune_near_edits(int64_t budget, const std::vector<Run>& repeats);
   int ruin(const std::vector<Run>& repeats);
-  std::vector<Run> list_repeats();
 
   Timeline& timeline_;
   Random& random_;

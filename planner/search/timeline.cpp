@@ -11,13 +11,15 @@ constexpr int kWorkPerTouch = 6;
 }  // namespace
 
 Timeline::Timeline(const TaskGraph& graph, const Order& order)
-    : graph_(&graph), runs_of_(graph.size()), touches_(graph.bytes.size()) {
+    : graph_(&graph), runs_of_(graph.size(), &lists_), touches_(graph.bytes.size(), &lists_) {
+  for (RunList& list : runs_of_) list.reserve(2);
+  for (RunList& list : touches_) list.reserve(4);
   assign(order);
 }
 
 void Timeline::assign(const Order& order) {
-  for (std::vector<Run>& list : runs_of_) list.clear();
-  for (std::vector<Run>& list : touches_) list.clear();
+  for (RunList& list : runs_of_) list.clear();
+  for (RunList& list : touches_) list.clear();
   runs_.assign(1, Entry{});
   spare_.clear();
   edits_.clear();
@@ -52,32 +54,32 @@ Run Timeline::run_from(int slot) const {
 }
 
 Run Timeline::next_reader(int tensor, Run run) const {
-  const std::vector<Run>& list = touches_[tensor];
+  const RunList& list = touches_[tensor];
   const int next = count_below(list, slot(run) + 1);
   return next == std::ssize(list) || writes(list[next], tensor) ? kEnd : list[next];
 }
 
 Run Timeline::last_touch(int tensor, Run run) const {
-  const std::vector<Run>& writers = runs_of_[graph_->writer[tensor]];
+  const RunList& writers = runs_of_[graph_->writer[tensor]];
   const int next = count_below(writers, slot(run) + 1);
   return next == std::ssize(writers) ? touches_[tensor].back()
                                      : touches_[tensor][touches_before(tensor, writers[next]) - 1];
 }
 
 Run Timeline::source(int tensor, Run run) const {
-  const std::vector<Run>& writers = runs_of_[graph_->writer[tensor]];
+  const RunList& writers = runs_of_[graph_->writer[tensor]];
   const int earlier = count_below(writers, slot(run));
   return earlier == 0 ? kEnd : writers[earlier - 1];
 }
 
 bool Timeline::can_erase(Run run) const {
-  const std::vector<Run>& siblings = runs_of_[task(run)];
+  const RunList& siblings = runs_of_[task(run)];
   return siblings.size() > 1 && (siblings[0] != run || is_idle(run));
 }
 
 bool Timeline::is_idle(Run run) const {
   const std::vector<int>& outputs = node(run).writes;
-  const std::vector<Run>& siblings = runs_of_[task(run)];
+  const RunList& siblings = runs_of_[task(run)];
   return siblings.size() > 1 && !(siblings[0] == run && is_fetch(siblings[1])) &&
          std::all_of(outputs.begin(), outputs.end(), [&](int tensor) { return next_reader(tensor, run) == kEnd; });
 }
@@ -130,7 +132,7 @@ Run Timeline::link(int number, Run before) {
   ++size_;
   cost_ += node(run).cost;
   find_slot(run);
-  std::vector<Run>& siblings = runs_of_[task];
+  RunList& siblings = runs_of_[task];
   siblings.insert(std::find_if(siblings.begin(), siblings.end(), [&](Run r) { return slot(r) > slot(run); }), run);
   for (int tensor : node(run).reads) add_touch(tensor, run);
   for (int tensor : node(run).writes) add_touch(tensor, run);
@@ -153,7 +155,7 @@ void Timeline::unlink(Run run) {
 }
 
 void Timeline::add_touch(int tensor, Run run) {
-  std::vector<Run>& list = touches_[tensor];
+  RunList& list = touches_[tensor];
   const int at = touches_before(tensor, run);
   const bool read_follows = at < std::ssize(list) && !writes(list[at], tensor);
   const bool is_read = !writes(run, tensor);
@@ -167,7 +169,7 @@ void Timeline::add_touch(int tensor, Run run) {
 }
 
 void Timeline::remove_touch(int tensor, Run run) {
-  std::vector<Run>& list = touches_[tensor];
+  RunList& list = touches_[tensor];
   const int at = touches_before(tensor, run);
   list.erase(list.begin() + at);
   work_ += kWorkPerTouch + std::min(at, 32 + at / 16) / 4;

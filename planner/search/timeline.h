@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory_resource>
+
 #include "snug/planner/search/memory_profile.h"
 #include "snug/planner/search/task_graph.h"
 
@@ -7,6 +9,7 @@ namespace snug::search {
 
 /// One run of a task. The number stays the same while other runs come and go.
 using Run = int;
+using RunList = std::pmr::vector<Run>;
 
 /// An order that can be edited, and that knows its peak after each edit in logarithmic time.
 ///
@@ -44,8 +47,8 @@ class Timeline {
   bool writes(Run run, int tensor) const { return task(run) == graph_->writer[tensor]; }
 
   /// Both lists are in order.
-  const std::vector<Run>& runs_of(int task) const { return runs_of_[task]; }
-  const std::vector<Run>& touches(int tensor) const { return touches_[tensor]; }
+  const RunList& runs_of(int task) const { return runs_of_[task]; }
+  const RunList& touches(int tensor) const { return touches_[tensor]; }
   /// How many of `touches(tensor)` come before `run`.
   int touches_before(int tensor, Run run) const { return count_below(touches_[tensor], slot(run)); }
   /// The next run to read the copy that exists once `run` is done.
@@ -92,7 +95,7 @@ class Timeline {
   };
 
   /// Most lists are short, but a weight that every step of a recurrent network reads has a long one.
-  int count_below(const std::vector<Run>& list, int limit) const {
+  int count_below(const RunList& list, int limit) const {
     constexpr int kShort = 8;
     int low = 0;
     int high = static_cast<int>(list.size());
@@ -117,8 +120,9 @@ class Timeline {
   std::vector<Entry> runs_;
   std::vector<Run> spare_;  // a stack, which is what gives undone runs their numbers back
   std::vector<Run> run_at_;
-  std::vector<std::vector<Run>> runs_of_;
-  std::vector<std::vector<Run>> touches_;
+  std::pmr::monotonic_buffer_resource lists_;  // side by side, as scans of a large graph wait for memory most
+  std::pmr::vector<RunList> runs_of_;
+  std::pmr::vector<RunList> touches_;
   std::vector<Edit> edits_;
   std::vector<MemoryProfile::Step> moving_;
   MemoryProfile profile_;

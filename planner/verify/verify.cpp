@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <string_view>
+#include <unordered_map>
 
 #include "snug/runtime/exec/transfer.h"
 #include "snug/runtime/fail.h"
@@ -42,7 +44,15 @@ class Contents {
   std::map<Bytes, Held> held_;
 };
 
-using SlotOffsets = std::map<std::pair<Role, std::string>, const Slot*>;
+using SlotName = std::pair<Role, std::string_view>;
+
+struct HashOfName {
+  size_t operator()(const SlotName& name) const {
+    return std::hash<std::string_view>()(name.second) + static_cast<size_t>(name.first);
+  }
+};
+
+using SlotOffsets = std::unordered_map<SlotName, const Slot*, HashOfName>;
 
 // Of the slots at their largest: another variant's upload may arrive while a program runs.
 struct SlotsEnd {
@@ -156,6 +166,17 @@ class ProgramCheck {
     check_grounded(culprit, region);
   }
 
+  struct Operands {
+    std::vector<Region> inputs;
+    std::vector<Region> outputs;
+  };
+
+  std::vector<Region> regions_of(const std::vector<Value>& values, const std::vector<Bytes>& offsets) const {
+    std::vector<Region> regions(values.size());
+    for (size_t i = 0; i < values.size(); ++i) regions[i] = {offsets[i], graph_.info(values[i]).type.bytes()};
+    return regions;
+  }
+
   void check_launch(const Node& node, const Launch& launch) {
     if (launch.inputs.size() != node.inputs.size() || launch.outputs.size() != node.outputs.size()) {
       invalid(node, "has the wrong number of operands");
@@ -166,13 +187,14 @@ class ProgramCheck {
       }
     }
     if (launch.workspace.bytes < node.op->workspace(types_of(node.inputs), device_)) invalid(node, "lacks workspace");
-    if (launch.workspace.bytes > 0) check_scratch_write(node, launch, launch.workspace, -1);
+    const Operands operands{regions_of(node.inputs, launch.inputs), regions_of(node.outputs, launch.outputs)};
+    if (launch.workspace.bytes > 0) check_scratch_write(node, operands, launch.workspace, -1);
     contents_.erase(launch.workspace);
 
     const bool writes_state = node.op->traits().writes_state;
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
-      const Region region{launch.outputs[i], type_of(node.outputs[i]).bytes()};
-      if (!writes_state) check_scratch_write(node, launch, region, i);
+      const Region region = operands.outputs[i];
+      if (!writes_state) check_scratch_write(node, operands, region, i);
       if (writes_state && region.offset != launch.inputs[i]) invalid(node, "writes a state elsewhere");
       if (writes_state) check_grounded(node, region);
       contents_.write(region, Graph::id(node.outputs[i]));
@@ -180,16 +202,16 @@ class ProgramCheck {
   }
 
   // `output` is -1 for the workspace.
-  void check_scratch_write(const Node& node, const Launch& launch, const Region& region, int output) const {
+  void check_scratch_write(const Node& node, const Operands& operands, const Region& region, int output) const {
     check_place(node, region, false);
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
-      if (i != output && overlap(region, {launch.outputs[i], type_of(node.outputs[i]).bytes()})) {
+      if (i != output && overlap(region, operands.outputs[i])) {
         invalid(node, "writes two things to one place");
       }
     }
     const std::vector<Overwrite> allowed = node.op->traits().overwrites;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      const Region input{launch.inputs[i], type_of(node.inputs[i]).bytes()};
+      const Region input = operands.inputs[i];
       if (!overlap(region, input)) continue;
       const bool declared = std::any_of(allowed.begin(), allowed.end(), [&](const Overwrite& pair) {
         return pair.output == output && pair.input == i;
