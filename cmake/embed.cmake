@@ -1,6 +1,7 @@
-# Joins the files after `name` into one string literal, which `target` includes as <name>. They are source for NVRTC,
+# Joins the files in `folder` into one string literal, which `target` includes as <name>. They are source for NVRTC,
 # which has no headers, so they come in the order in which they would include each other.
-function(snug_embed_sources target name)
+function(snug_embed_sources target name folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/)
   set(text "")
   foreach(file ${ARGN})
     file(READ ${PROJECT_SOURCE_DIR}/${file} part)

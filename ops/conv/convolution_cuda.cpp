@@ -2,6 +2,7 @@
 
 #include "snug/ops/conv/convolution_sources.h"
 #include "snug/ops/conv/depthwise.h"
+#include "snug/ops/conv/slim/launches.h"
 #include "snug/ops/cuda/cublas.h"
 
 namespace snug {
@@ -29,9 +30,11 @@ std::string cuda::tuning_key(std::string_view op, DType dtype, const ConvShape& 
                      shape.volumetric() ? fmt::format(" depth [{}]", describe(shape.z)) : "");
 }
 
-std::vector<std::string> Convolution::cuda_sources(const Call& call, cuda::Context& /*context*/) const {
-  if (!shape.depthwise()) return {};
-  return {cuda::DepthwiseKernel({shape, pass, call.outputs[0].dtype}).source()};
+std::vector<std::string> Convolution::cuda_sources(const Call& call, cuda::Context& context) const {
+  const DType dtype = call.outputs[0].dtype;
+  if (shape.depthwise()) return {cuda::DepthwiseKernel({shape, pass, dtype}).source()};
+  const auto slim = mma::slim::spec_for(*this, dtype, context.architecture());
+  return slim ? std::vector{mma::slim::source_of(*slim)} : std::vector<std::string>();
 }
 
 void Convolution::run_cuda(const Call& call, cuda::Context& context) const {
@@ -41,6 +44,7 @@ void Convolution::run_cuda(const Call& call, cuda::Context& context) const {
     cuda::KernelSources sources;
     if (shape.pointwise())
       sources.push_back(cuda::cublas_products(context, as_product(*this, dtype), std::ssize(call.workspace)));
+    sources.push_back(cuda::slim_convolution(context, *this, dtype));
     if (shape.bundled_groups() > 0) sources.push_back(cuda::bundled_convolutions(context, *this, dtype));
     for (const bool fallback : {false, true})
       sources.push_back(cuda::cudnn_convolutions(context, *this, dtype, fallback));

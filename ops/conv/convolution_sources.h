@@ -17,6 +17,9 @@ std::unique_ptr<KernelSource> cudnn_bundle(Context& context, const Convolution& 
 /// Those engines, run for each bundle.
 std::unique_ptr<KernelSource> bundled_convolutions(Context& context, const Convolution& op, DType dtype);
 
+/// The tensor-core kernels of slim/, if they take it.
+std::unique_ptr<KernelSource> slim_convolution(Context& context, const Convolution& op, DType dtype);
+
 /// A plain kernel that needs no workspace, for when the libraries offer nothing.
 std::unique_ptr<KernelSource> direct_convolution(Context& context, const Convolution& op);
 

@@ -64,7 +64,7 @@ void Jit::prepare(std::span<const std::string> sources) {
   }
 }
 
-CUfunction Jit::find(const std::string& source, const char* kernel) {
+CUfunction Jit::find(const std::string& source, const char* kernel, int shared_bytes) {
   auto module = modules_.find(source);
   if (module == modules_.end()) {
     prepare({&source, 1});
@@ -73,25 +73,26 @@ CUfunction Jit::find(const std::string& source, const char* kernel) {
   CUfunction function = nullptr;
   check_module_call(module_calls().find(&function, static_cast<CUmodule>(module->second.get()), kernel), "find",
                     kernel);
+  if (shared_bytes > 0) {
+    check_module_call(
+        module_calls().set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes),
+        "give shared memory to", kernel);
+  }
   return function;
 }
 
-int Jit::resident_blocks(const std::string& source, const char* kernel, int threads) {
+int Jit::resident_blocks(const std::string& source, const char* kernel, int threads, int shared_bytes) {
   int blocks = 1;
-  check_module_call(module_calls().occupancy(&blocks, find(source, kernel), threads, 0), "size a launch of", kernel);
+  check_module_call(module_calls().occupancy(&blocks, find(source, kernel, shared_bytes), threads, shared_bytes),
+                    "size a launch of", kernel);
   return blocks;
 }
 
 void Jit::launch(const std::string& source, const char* kernel, dim3 blocks, dim3 threads, std::span<void*> arguments,
                  int shared_bytes) {
-  const ModuleCalls& calls = module_calls();
-  CUfunction function = find(source, kernel);
-  if (shared_bytes > 0) {
-    check_module_call(calls.set_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes),
-                      "give shared memory to", kernel);
-  }
-  check_module_call(calls.launch(function, blocks.x, blocks.y, blocks.z, threads.x, threads.y, threads.z, shared_bytes,
-                                 stream_, arguments.data(), nullptr),
+  CUfunction function = find(source, kernel, shared_bytes);
+  check_module_call(module_calls().launch(function, blocks.x, blocks.y, blocks.z, threads.x, threads.y, threads.z,
+                                          shared_bytes, stream_, arguments.data(), nullptr),
                     "launch", kernel);
 }
 

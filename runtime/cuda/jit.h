@@ -20,10 +20,10 @@ class Jit {
   void launch(const std::string& source, const char* kernel, dim3 blocks, dim3 threads, std::span<void*> arguments,
               int shared_bytes = 0);
   /// How many of its blocks a multiprocessor runs at once.
-  int resident_blocks(const std::string& source, const char* kernel, int threads);
+  int resident_blocks(const std::string& source, const char* kernel, int threads, int shared_bytes = 0);
 
  private:
-  CUfunc_st* find(const std::string& source, const char* kernel);
+  CUfunc_st* find(const std::string& source, const char* kernel, int shared_bytes);
 
   cudaStream_t stream_;
   int architecture_ = 0;  // the card's own, whatever limit the context has

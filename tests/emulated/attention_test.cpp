@@ -2,11 +2,10 @@
 // SNUG_ATTENTION_CASES chooses the length of a long run.
 
 #include <algorithm>
-#include <deque>
 #include <limits>
 
 #include "snug/ops/attention/mma/launches.h"
-#include "snug/runtime/cpu/convert.h"
+#include "tests/emulated/emulated_memory.h"
 #include "tests/emulated/thread_block.h"
 #include "tests/support/crossed_attention.h"
 
@@ -16,20 +15,14 @@
 namespace snug::testing {
 namespace {
 
-std::vector<float> floats_of(const Tensor& tensor) {
-  std::vector<float> values(tensor.elements());
-  cpu::convert(tensor.data, tensor.dtype, values.data(), DType::f32, tensor.elements());
-  return values;
-}
-
 // Random inputs for one form, and each op's results from both kernels.
 class EmulatedAttention {
  public:
   EmulatedAttention(const AttentionForm& form, DType dtype, int architecture, uint64_t seed)
-      : form_(form), dtype_(dtype), architecture_(architecture), seed_(seed) {
+      : form_(form), dtype_(dtype), architecture_(architecture), seed_(seed), memory_(seed) {
     const int64_t samples = form.samples / form.sequences;
     const auto operand = [&](int64_t tokens, int64_t features) {
-      inputs_.push_back(random({{samples, form.sequences * tokens, features}, dtype}));
+      inputs_.push_back(memory_.random({{samples, form.sequences * tokens, features}, dtype}));
     };
     operand(form.queries, form.features() + (form.packed ? 2 * form.key_features() : 0));
     for (int i = 1; i < form.operands(); ++i) operand(form.keys, form.key_features());
@@ -37,7 +30,7 @@ class EmulatedAttention {
     if (form.segmented) add_segments();
     if (form.biased) add_bias();
     if (form.dropout == 0) return;
-    inputs_.push_back(allocate({{sizeof(PieceInfo)}, DType::u8}));
+    inputs_.push_back(memory_.allocate({{sizeof(PieceInfo)}, DType::u8}));
     *inputs_.back().as<PieceInfo>() = {.first = 3, .random_key = seed, .rank_first = 8};
   }
 
@@ -45,25 +38,15 @@ class EmulatedAttention {
   int64_t expect_the_cpus_results() {
     const std::vector<Tensor> results = compare(Attention(form_));
     inputs_.insert(inputs_.end(), results.begin(), results.end());
-    inputs_.push_back(random(results[0]));
+    inputs_.push_back(memory_.random(results[0]));
     compare(AttentionGradient(form_));
     if (form_.biased) compare(AttentionBiasGradient(form_));
     return products_;
   }
 
  private:
-  Tensor allocate(const TensorType& type) {
-    memory_.emplace_back(buffers_.emplace_back(type.bytes(), std::byte{0xff}));
-    return {type, memory_.back().data()};
-  }
-  Tensor random(const TensorType& type) {
-    const Tensor tensor = allocate(type);
-    cpu::convert(normal_values(type.elements(), seed_ + memory_.size()).data(), DType::f32, tensor.data, type.dtype,
-                 type.elements());
-    return tensor;
-  }
   std::span<float> add_floats(int64_t count) {
-    inputs_.push_back(random({{count}}));
+    inputs_.push_back(memory_.random({{count}}));
     return {inputs_.back().as<float>(), static_cast<size_t>(count)};
   }
 
@@ -95,9 +78,8 @@ class EmulatedAttention {
   Call call_of(const AttentionOp& op) {
     Call call{.inputs = inputs_};
     for (const TensorType& type : op.infer(std::vector<TensorType>(inputs_.begin(), inputs_.end())))
-      call.outputs.push_back(allocate(type));
-    allocate({{form_.query_rows() * kAttentionRowBytes}, DType::u8});
-    call.workspace = memory_.back();
+      call.outputs.push_back(memory_.allocate(type));
+    call.workspace = memory_.workspace(form_.query_rows() * kAttentionRowBytes);
     return call;
   }
 
@@ -108,7 +90,7 @@ class EmulatedAttention {
       for (size_t i = 0; i < launch.tensors.size(); ++i)
         std::memcpy(&launch.arguments.maps[i], &launch.tensors[i], sizeof(mma::TiledTensor));
       const mma::Emulation run =
-          mma::emulate(spec, launch.blocks, memory_, seed_ % 3 == 1, [&] { mma::run_block(launch.arguments); });
+          mma::emulate(spec, launch.blocks, memory_.parts(), seed_ % 3 == 1, [&] { mma::run_block(launch.arguments); });
       EXPECT_EQ(run.fault, "") << op.name();
       EXPECT_EQ(run.bank_conflicts, 0);
       products_ += run.products;
@@ -134,8 +116,7 @@ class EmulatedAttention {
   DType dtype_;
   int architecture_;
   uint64_t seed_;
-  std::deque<std::vector<std::byte>> buffers_;
-  std::vector<std::span<std::byte>> memory_;
+  EmulatedMemory memory_;
   std::vector<Tensor> inputs_;
   int64_t products_ = 0;
 };

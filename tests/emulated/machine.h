@@ -57,6 +57,7 @@ struct Barrier {
 };
 
 struct Machine {
+  BlockForm form;
   std::vector<Thread> threads = std::vector<Thread>(size_t{kMostWarps} * kLanes);
   std::jmp_buf host{};
   int current = 0;

@@ -12,8 +12,6 @@
 
 namespace snug::mma {
 
-Spec emulated_spec;
-
 Machine& machine() {
   static Machine only;
   return only;
@@ -28,12 +26,12 @@ namespace {
 // The next warp that may run, or -1 when all have ended.
 int next_warp(int warp) {
   Machine& m = machine();
-  for (int i = 0; i < spec().warps; ++i) {
-    warp = (warp + m.warp_step + spec().warps) % spec().warps;
+  for (int i = 0; i < m.form.warps; ++i) {
+    warp = (warp + m.warp_step + m.form.warps) % m.form.warps;
     if (m.stops[warp] == Meeting::pause) return warp;
   }
-  if (std::ranges::count(m.stops, Meeting::end) == spec().warps) return -1;
-  if (std::ranges::count(m.stops, Meeting::block) < spec().warps) note_fault("a warp missed a barrier");
+  if (std::ranges::count(m.stops, Meeting::end) == m.form.warps) return -1;
+  if (std::ranges::count(m.stops, Meeting::block) < m.form.warps) note_fault("a warp missed a barrier");
   std::ranges::fill(m.stops, Meeting::pause);
   return m.first_warp;
 }
@@ -94,11 +92,11 @@ void* harmless_place(const std::string& fault) {
   return bytes.data();
 }
 
-DType half_type() { return spec().bf16 ? DType::bf16 : DType::f16; }
+DType half_type() { return in_bf16() ? DType::bf16 : DType::f16; }
 
 // Lane 4g + t has a's rows g and g + 8, and b's column g, at the depths 2t and 2t + 1 of each 8. Its sums are those of
 // the same rows in the columns 2t and 2t + 1.
-void multiply(float* upper, float* lower, std::span<const uint32_t> a, std::span<const uint32_t> b) {
+void multiply_offers(float* upper, float* lower, std::span<const uint32_t> a, std::span<const uint32_t> b) {
   Offer& own = own_offer();
   for (size_t i = 0; i < 2 * a.size(); ++i) own.a[i] = unpack(a[i / 2], i % 2);
   for (size_t i = 0; i < 2 * b.size(); ++i) own.b[i] = unpack(b[i / 2], i % 2);
@@ -128,32 +126,32 @@ const Offers& all_offers(Meeting meeting) {
 }
 
 PendingCopy pending_copy(int address, const void* source, size_t size) {
-  if (spec().turing) note_fault("Turing has no asynchronous copies");
+  if (on_turing()) note_fault("Turing has no asynchronous copies");
   PendingCopy copy{shared_place(address, size), size, {}};
   if (source) std::memcpy(copy.bytes.data(), global_place(source, size), size);
   std::memset(copy.target, 0xff, size);
   return copy;
 }
 
-Emulation emulate(const Spec& spec, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
-                  bool last_warp_first, const std::function<void()>& kernel) {
+Emulation emulate_blocks(const BlockForm& form, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
+                         bool last_warp_first, const std::function<void()>& kernel) {
   Machine& m = machine();
-  emulated_spec = spec;
+  m.form = form;
   m.memory = memory;
   m.kernel = kernel;
   m.result = {};
   m.warp_step = last_warp_first ? -1 : 1;
-  m.first_warp = last_warp_first ? spec.warps - 1 : 0;
-  std::vector<float>& values = m.halves[spec.bf16 ? 1 : 0];
+  m.first_warp = last_warp_first ? form.warps - 1 : 0;
+  std::vector<float>& values = m.halves[form.bf16 ? 1 : 0];
   for (auto bits = static_cast<uint32_t>(values.size()); bits < 1U << 16; ++bits) {
     const auto half = static_cast<uint16_t>(bits);
     cpu::convert(&half, half_type(), &values.emplace_back(), DType::f32, 1);
   }
-  for (int thread = 0; thread < spec.threads(); ++thread) start_thread(thread);
+  for (int thread = 0; thread < form.warps * kLanes; ++thread) start_thread(thread);
   for (m.block = 0; m.block < blocks && m.result.fault.empty(); ++m.block) {
-    m.shared.assign(spec.shared_bytes(), std::byte{0xff});
+    m.shared.assign(form.shared_bytes, std::byte{0xff});
     for (Thread& thread : m.threads) thread.meetings = 0;
-    m.stops.assign(spec.warps, Meeting::pause);
+    m.stops.assign(form.warps, Meeting::pause);
     m.barriers.clear();
     m.current = m.first_warp * kLanes;
     run_threads();
@@ -164,6 +162,8 @@ Emulation emulate(const Spec& spec, int64_t blocks, const std::vector<std::span<
   return m.result;
 }
 
+bool in_bf16() { return machine().form.bf16; }
+bool on_turing() { return machine().form.turing; }
 int thread_index() { return machine().current; }
 unsigned block_index() { return machine().block; }
 void sync_block() { meet(Meeting::block); }
@@ -187,7 +187,7 @@ uint32_t pack(float low, float high) {
   return pair[0] | uint32_t{pair[1]} << 16;
 }
 
-float unpack(uint32_t pair, int half) { return machine().halves[spec().bf16 ? 1 : 0][pair >> 16 * half & 0xffff]; }
+float unpack(uint32_t pair, int half) { return machine().halves[in_bf16() ? 1 : 0][pair >> 16 * half & 0xffff]; }
 
 void* global_place(const void* pointer, size_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(pointer);
@@ -237,12 +237,12 @@ void load_matrices(uint32_t (&to)[4], int address, bool transposed) {
 }
 
 void multiply_16(float* upper, float* lower, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if (spec().turing) note_fault("Turing has no m16n8k16");
-  multiply(upper, lower, a, std::array{b0, b1});
+  if (on_turing()) note_fault("Turing has no m16n8k16");
+  multiply_offers(upper, lower, a, std::array{b0, b1});
 }
 
 void multiply_8(float* upper, float* lower, uint32_t a0, uint32_t a1, uint32_t b) {
-  multiply(upper, lower, std::array{a0, a1}, std::array{b});
+  multiply_offers(upper, lower, std::array{a0, a1}, std::array{b});
 }
 
 }  // namespace snug::mma

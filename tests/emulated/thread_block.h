@@ -9,7 +9,7 @@
 
 #include "snug/ops/attention/mma/arguments.h"
 
-// A GPU's thread block on the CPU, in the place of the two files of instructions in ops/attention/mma. Fragments lie as
+// A GPU's thread block on the CPU, in the place of ops/mma/instructions.cuh and of Hopper's. Fragments lie as
 // in the PTX manual.
 //
 // Each warp runs alone until it must wait for another, an asynchronous copy spoils its target until it is waited for, a
@@ -24,16 +24,35 @@ struct Emulation {
   int64_t bank_conflicts = 0;  // of `load_matrices`
 };
 
+struct BlockForm {
+  bool bf16 = false;
+  bool turing = false;
+  int warps = 0;
+  int shared_bytes = 0;
+};
+Emulation emulate_blocks(const BlockForm& form, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
+                         bool last_warp_first, const std::function<void()>& kernel);
+
+template <typename AnySpec>
+inline AnySpec emulated_spec;
+
 /// Runs `kernel` on every thread of every block. It may touch only the `memory`.
-Emulation emulate(const Spec& spec, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
-                  bool last_warp_first, const std::function<void()>& kernel);
+template <typename AnySpec>
+Emulation emulate(const AnySpec& spec, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
+                  bool last_warp_first, const std::function<void()>& kernel) {
+  emulated_spec<AnySpec> = spec;
+  return emulate_blocks({spec.bf16, spec.turing, spec.warps, spec.shared_bytes()}, blocks, memory, last_warp_first,
+                        kernel);
+}
 
 #define SNUG_INLINE inline
 #define SNUG_UNROLL
 #define SNUG_UNROLL_4
+#define SNUG_DEFINE_SPEC(Type) \
+  inline const Type& spec() { return emulated_spec<Type>; }
 
-extern Spec emulated_spec;
-inline const Spec& spec() { return emulated_spec; }
+bool in_bf16();
+bool on_turing();
 
 int thread_index();
 inline int uniform(int number) { return number; }
@@ -91,6 +110,7 @@ void multiply_16(float* upper, float* lower, const uint32_t (&a)[4], uint32_t b0
 void multiply_8(float* upper, float* lower, uint32_t a0, uint32_t a1, uint32_t b);
 
 // Hopper's. A TensorMap holds a TiledTensor here.
+SNUG_DEFINE_SPEC(Spec)
 inline uint32_t in_window(int address) { return address; }
 inline bool elected() { return thread_index() % 32 == 0; }
 void make_barrier(int barrier, int arrivals);

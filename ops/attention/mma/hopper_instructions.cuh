@@ -1,10 +1,13 @@
 #pragma once
 
-#include "snug/ops/attention/mma/instructions.cuh"
+#include "snug/ops/attention/mma/arguments.h"
+#include "snug/ops/mma/instructions.cuh"
 
 // What only Hopper has: barriers in shared memory, copies of whole tiles, and products that four warps issue together.
 // The tests emulate these too.
 namespace snug::mma {
+
+SNUG_DEFINE_SPEC(Spec)
 
 #define SNUG_ON_HOPPER(...) \
   if constexpr (spec().hopper) asm volatile(__VA_ARGS__ : "memory")

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "snug/ops/attention/mma/tilings.h"
+#include "snug/ops/mma/source.h"
 
 namespace snug::mma {
 namespace {
@@ -128,23 +129,14 @@ std::string source_of(const Spec& s) {
   SNUG_SET(drops), SNUG_SET(written_dropout), SNUG_SET(fills), SNUG_SET(warps), SNUG_SET(tiles), SNUG_SET(step);
   SNUG_SET(narrow_step), SNUG_SET(holds), SNUG_SET(stages), SNUG_SET(ahead_steps), SNUG_SET(prefetches);
 #undef SNUG_SET
-  return fmt::format(
-      R"(using uint8_t = unsigned char;
-using uint16_t = unsigned short;
-using int32_t = int;
-using uint32_t = unsigned;
-using int64_t = long long;
-using uint64_t = unsigned long long;
-#define SNUG_HALF "{}"
-#define SNUG_FILL_SPEC {}
-{}
+  return source_start(s.bf16, s.turing, fields) + fmt::format(R"({}
 static_assert(sizeof(snug::mma::Arguments) == {} && snug::mma::spec().shared_bytes() == {});
 extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ snug::mma::Arguments arguments) {{
   snug::mma::run_block(arguments);
 }}
 )",
-      s.bf16 ? "bf16" : "f16", fields, kKernelText, sizeof(Arguments), s.shared_bytes(), s.threads(), s.resident_blocks,
-      kKernelName);
+                                                              kKernelText, sizeof(Arguments), s.shared_bytes(),
+                                                              s.threads(), s.resident_blocks, kKernelName);
 }
 
 }  // namespace snug::mma

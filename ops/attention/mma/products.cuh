@@ -7,12 +7,6 @@
 // memory itself, and go on until they `await` it.
 namespace snug::mma {
 
-SNUG_INLINE void multiply(float* upper, float* lower, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if (!spec().turing) return multiply_16(upper, lower, a, b0, b1);
-  multiply_8(upper, lower, a[0], a[1], b0);
-  multiply_8(upper, lower, a[2], a[3], b1);
-}
-
 /// Adds 16 columns to each of the warp's tiles, from column 16 * `block` on.
 template <int Columns>
 SNUG_INLINE void multiply_tiles(Fragment<Columns>& sums, int block, const uint32_t (&a)[kMostRows / 2][4],

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "snug/ops/attention/mma/arguments.h"
+#include "snug/ops/mma/warp.cuh"
 
 // Matrices in shared memory and in registers.
 //
@@ -11,9 +12,6 @@ constexpr int kMostRows = 4;  // of one lane
 constexpr int kMostSlabs = 16;
 constexpr int kMostStep = 128;
 
-SNUG_INLINE int least(int a, int b) { return a < b ? a : b; }
-SNUG_INLINE int most(int a, int b) { return a > b ? a : b; }
-SNUG_INLINE int lane() { return thread_index() & 31; }
 SNUG_INLINE int warp_row() { return (thread_index() >> 5) * 16 * spec().tiles; }
 
 /// A lane's part of a warp's FP32 matrix, as the tensor cores lay it out. Four lanes share each row.
@@ -39,11 +37,6 @@ SNUG_INLINE void for_each_score(int width, const Work& work) {
     for (int r = 0; r < lane_rows(); ++r) work(r, c);
   }
 }
-
-/// Eight features of a token.
-struct alignas(16) Chunk {
-  uint32_t pairs[4];
-};
 
 SNUG_INLINE int chunk_run() { return spec().chunk_run(); }
 
@@ -86,19 +79,10 @@ SNUG_INLINE void for_each_chunk(Matrix matrix, const uint16_t* first, int stride
   }
 }
 
-SNUG_INLINE Chunk load_chunk(const uint16_t* source, bool real) {
-  return real ? load_global(reinterpret_cast<const Chunk*>(source)) : Chunk{};
-}
-
 /// It is there after `finish_copies` and a barrier.
 SNUG_INLINE void copy_matrix(Matrix matrix, const uint16_t* first, int stride, int real_rows) {
-  for_each_chunk(matrix, first, stride, real_rows, [](int, int address, const uint16_t* source, bool real) {
-    if (spec().turing) {
-      store_shared(address, load_chunk(source, real));
-    } else {
-      start_copy(address, source, real);
-    }
-  });
+  for_each_chunk(matrix, first, stride, real_rows,
+                 [](int, int address, const uint16_t* source, bool real) { copy_chunk(address, source, real); });
 }
 
 /// Over the four lanes that share a row.

@@ -5,10 +5,13 @@
 #include <tuple>
 
 #include "snug/ops/conv/depthwise.h"
+#include "snug/ops/conv/slim/launches.h"
 #include "snug/ops/conv/spatial.h"
 #include "snug/runtime/cuda/compiler.h"
 #include "snug/runtime/exec/tuning_cache.h"
+#include "tests/ops/cuda/frame_bytes.h"
 #include "tests/ops/cuda/twins.h"
+#include "tests/support/convolution_cases.h"
 
 namespace snug::testing {
 namespace {
@@ -21,23 +24,18 @@ ConvShape shape_of(const Shape& input, const Conv3dOptions& o) {
   return {{input[0], y, x}, input[1], o.channels, o.groups, z};
 }
 
-void compare_with_cpu(const RunPass& run, const ConvShape& s, DType dtype) {
+void compare_with_cpu(const RunPass& run, const ConvShape& s, DType dtype, int parts = 3, int architecture = 0) {
   cuda::TuningCache cache("test");
-  cuda::Context context(0, 0, cache, [] {});
-  const Shape x = s.input_shape();
-  const Shape w{s.output_channels, s.group_inputs(), int64_t{s.z.kernel} * s.y.kernel, s.x.kernel};
-  const Shape y = s.output_shape();
-  for (const auto& [pass, shapes] : std::map<Pass, std::array<Shape, 3>>{
-           {Pass::forward, {x, w, y}}, {Pass::input_gradient, {y, w, x}}, {Pass::weight_gradient, {y, x, w}}}) {
-    const Convolution op(pass, s, shapes[2]);
-    Twins a({shapes[0], dtype}, 0);
-    Twins b({shapes[1], dtype}, 1);
-    Twins expected({shapes[2], dtype}, 2);
-    std::vector<std::byte> scratch(op.workspace(std::array{a.type, b.type}, {}));
+  cuda::Context context(0, architecture, cache, [] {});
+  for (const auto& [op, inputs] : passes_of(s, dtype)) {
+    Twins a(inputs[0], 0);
+    Twins b(inputs[1], 1);
+    Twins expected(op.infer(inputs)[0], 2);
+    std::vector<std::byte> scratch(op.workspace(inputs, {}));
     op.run_cpu({.inputs = {a.on_cpu(), b.on_cpu()}, .outputs = {expected.on_cpu()}, .workspace = scratch});
 
     // So small that each thread has several patches.
-    const Twins workspace({{3, element_count(w)}}, 3);
+    const Twins workspace({{parts, s.output_channels * s.patch()}}, 3);
     Twins result(expected.type, 4);
     run(op,
         {.inputs = {a.on_gpu(), b.on_gpu()},
@@ -72,6 +70,33 @@ TEST(BundledConvolution, CudaMatchesItsCpuTwin) {
     const ConvShape shape = shape_of({2, inputs, 7, 6}, {.channels = outputs, .kernel = {1, 3, 2}, .groups = groups});
     ASSERT_EQ(shape.bundled_groups(), count);
     compare_with_cpu(bundled, shape, DType::f16);
+  }
+}
+
+TEST(SlimConvolution, NvrtcCompilesItWithItsArraysInRegisters) {
+  // A packed stem, and narrow groups with a stride.
+  for (const auto& [shape, architecture] :
+       {std::pair{shape_of({8, 16, 115, 115}, {64, {1, 4, 4}}), 90},
+        {shape_of({8, 256, 56, 56}, {256, {1, 3, 3}, {1, 2, 2}, {0, 1, 1}, 1, 32}), 75}}) {
+    for (const ConvolutionPass& pass : passes_of(shape, DType::f16)) {
+      if (const auto spec = mma::slim::spec_for(pass.op, DType::f16, architecture)) {
+        EXPECT_EQ(frame_bytes(cuda::compile_cubin(mma::slim::source_of(*spec), architecture)), 0) << pass.op.name();
+      }
+    }
+  }
+}
+
+TEST(SlimConvolution, CudaMatchesItsCpuTwin) {
+  if (!has_gpu()) GTEST_SKIP() << "no GPU";
+  const auto slim = [](const Convolution& op, const Call& call, cuda::Context& context) {
+    const auto source = cuda::slim_convolution(context, op, call.inputs[0].dtype);
+    const cuda::Kernel kernel = source->build("slim", std::ssize(call.workspace));
+    kernel ? kernel(call) : op.run_cuda(call, context);
+  };
+  for (uint64_t seed = 0; seed < setting("SNUG_CONVOLUTION_CASES", 10); ++seed) {
+    ConvShape shape = slim_shape(seed);
+    shape.samples *= seed % 2 == 0 ? 150 : 1;  // so that a block has several tiles
+    compare_with_cpu(slim, shape, seed % 3 == 2 ? DType::bf16 : DType::f16, 24, seed % 3 == 0 ? 75 : 0);
   }
 }
 

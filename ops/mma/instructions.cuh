@@ -1,8 +1,6 @@
 #pragma once
 
-#include "snug/ops/attention/mma/arguments.h"
-
-// All that the kernels ask of a GPU. The tests put an emulated thread block in this file's place.
+// All that the tensor-core kernels ask of a GPU. The tests put an emulated thread block in this file's place.
 // An address in shared memory is an offset in bytes.
 namespace snug::mma {
 
@@ -10,11 +8,17 @@ namespace snug::mma {
 #define SNUG_UNROLL _Pragma("unroll")
 #define SNUG_UNROLL_4 _Pragma("unroll 4")
 
-constexpr Spec spec() {
-  Spec s;
-  SNUG_FILL_SPEC
-  return s;
-}
+/// Gives a family of kernels `spec()`, the constants that it is compiled for.
+#define SNUG_DEFINE_SPEC(Type) \
+  constexpr Type spec() {      \
+    Type s;                    \
+    SNUG_FILL_SPEC             \
+    return s;                  \
+  }
+
+constexpr bool in_bf16() { return SNUG_BF16; }
+/// Turing has only m16n8k8, and no asynchronous copies.
+constexpr bool on_turing() { return SNUG_TURING; }
 
 extern __shared__ __align__(1024) char shared_memory[];
 
@@ -38,10 +42,10 @@ SNUG_INLINE float power_of_2(float x) {
 SNUG_INLINE float logarithm_2(float x) { return __log2f(x); }
 SNUG_INLINE float quotient(float a, float b) { return __fdividef(a, b); }
 SNUG_INLINE uint32_t pack(float low, float high) {
-  return spec().bf16 ? narrow2<bf16>(low, high) : narrow2<f16>(low, high);
+  return in_bf16() ? narrow2<bf16>(low, high) : narrow2<f16>(low, high);
 }
 SNUG_INLINE float unpack(uint32_t pair, int half) {
-  const float2 both = spec().bf16 ? widen2<bf16>(pair) : widen2<f16>(pair);
+  const float2 both = in_bf16() ? widen2<bf16>(pair) : widen2<f16>(pair);
   return half ? both.y : both.x;
 }
 
@@ -75,18 +79,18 @@ SNUG_INLINE uint32_t in_window(int address) {
 
 /// Starts a copy of 16 bytes, or without `real` writes zeros and reads nothing.
 SNUG_INLINE void start_copy(int address, const void* source, bool real) {
-  if constexpr (!spec().turing) {
+  if constexpr (!on_turing()) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(in_window(address)), "l"(source),
                  "r"(real ? 16 : 0)
                  : "memory");
   }
 }
 SNUG_INLINE void start_word(int address, const void* source) {
-  if constexpr (!spec().turing)
+  if constexpr (!on_turing())
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(in_window(address)), "l"(source) : "memory");
 }
 SNUG_INLINE void finish_copies() {
-  if constexpr (!spec().turing) asm volatile("cp.async.wait_all;" ::: "memory");
+  if constexpr (!on_turing()) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 /// Loads four 8x8 matrices. Each lane gives the address of one row.
@@ -110,9 +114,9 @@ SNUG_INLINE void multiply_16(float* upper, float* lower, const uint32_t (&a)[4],
                ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"     \
                : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]) \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (spec().bf16) {
+  if constexpr (in_bf16()) {
     SNUG_MMA("bf16.bf16");
-  } else if constexpr (!spec().turing) {
+  } else if constexpr (!on_turing()) {
     SNUG_MMA("f16.f16");
   }
 }
