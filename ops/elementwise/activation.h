@@ -13,7 +13,10 @@ struct Activation {
   static constexpr Activation relu(float ceiling = INFINITY) { return {0, ceiling}; }
 
   constexpr explicit operator bool() const { return floor == 0; }
-  constexpr float operator()(float x) const { return x < floor ? floor : x > ceiling ? ceiling : x; }
+  constexpr float operator()(float x) const {
+    const float raised = x < floor ? floor : x;  // nvcc would branch for one nested choice
+    return raised > ceiling ? ceiling : raised;
+  }
   /// Whether the gradient passes at this input, or equally at this output.
   constexpr bool passes(float x) const { return !(x <= floor || x >= ceiling); }
 };

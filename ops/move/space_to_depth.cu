@@ -19,15 +19,17 @@ struct PackVector {
     const Pixel block = pixels.output_at(at.number);
     const int line = b.x.kernel * b.channels;  // a block's elements that are adjacent in the image
     const int first_column = (block.column * b.x.stride - b.x.padding) * b.channels;
+    const int first_row = block.row * b.y.stride - b.y.padding;
+    const int width = b.x.input * b.channels;
+    const T* corner = in + b.input_pixel(block.sample, first_row, 0) * b.channels + first_column;
     int tap_y = at.channel / line;
     int within = at.channel - tap_y * line;
     Vector<T> result;
 #pragma unroll
     for (int i = 0; i < kVector; ++i) {
-      const int row = tap_y < b.y.kernel ? b.y.source(block.row, tap_y) : -1;
-      const int column = first_column + within;
-      const bool inside = row >= 0 && column >= 0 && column < b.x.input * b.channels;
-      result.at[i] = inside ? in[b.input_pixel(block.sample, row, 0) * b.channels + column] : T(0);
+      const bool inside = tap_y < b.y.kernel && static_cast<unsigned>(first_row + tap_y) < b.y.input &&
+                          static_cast<unsigned>(first_column + within) < width;
+      result.at[i] = inside ? corner[tap_y * width + within] : T(0);
       if (++within == line) within = 0, ++tap_y;
     }
     result.store(out + at.first);

@@ -70,9 +70,11 @@ __global__ void __launch_bounds__(kThreads)
           Vector<T> result;
 #pragma unroll
           for (int i = 0; i < kVector; ++i) {
-            result.set(i, row < real_rows ? rows.value(i, x[i]) - pivot[i] : 0);
-            sums.first[i] += result[i];
+            result.set(i, rows.value(i, x[i]) - pivot[i]);
           }
+          if (row >= real_rows) result = {};
+#pragma unroll
+          for (int i = 0; i < kVector; ++i) sums.first[i] += result[i];
           result.template store<Whole>(centred + row * matrix.channels + lane.channel, lane.count);
         });
   }

@@ -117,6 +117,9 @@ __global__ void __launch_bounds__(kThreads)
     const Pixel pixel = w.input_at(number);
     const Covering rows = w.rows_over(pixel);
     const Covering columns = w.columns_over(pixel);
+    const int top = min(rows.first, rows.last);
+    const int left = min(columns.first, columns.last);
+    const int64_t corner = w.output_pixel(pixel.sample, top, left) * matrix.channels + lane.channel;
     Packed g{};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -125,7 +128,8 @@ __global__ void __launch_bounds__(kThreads)
       const int column = min(columns.first + i % 2, columns.last);
       const bool real = row == rows.first + i / 2 && column == columns.first + i % 2;
       const uint32_t tap = (real ? w.tap_over(pixel, row, column) : NormPool::kClosed - 1) * 0x01010101U;
-      const int64_t first = w.output_pixel(pixel.sample, row, column) * matrix.channels + lane.channel;
+      const int64_t first =
+          corner + static_cast<unsigned>(((row - top) * w.x.output + column - left) * matrix.channels);
       const Packed dy = Packed::of(Vector<T>::template load<Whole>(in.dy + first, lane.count));
       const auto won = Vector<uint8_t>::load<Whole>(taps + first, lane.count);
       const auto& bytes = reinterpret_cast<const uint2&>(won);
