@@ -5,6 +5,7 @@
 
 #include "snug/ops/checks.h"
 #include "snug/ops/conv/depthwise_cpu.h"
+#include "snug/ops/conv/slim/launches.h"
 #include "snug/ops/conv/spatial.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/linear/product_cpu.h"
@@ -105,6 +106,7 @@ Efficiency Convolution::efficiency(Types inputs, const DeviceProfile& device) co
     const double of_tensor_cores = half ? device.fp32_flops_per_second / device.fp16_flops_per_second : 1;
     return {shape.filter_taps() <= 9 ? 0.85 : 0.7, 0.85 * of_tensor_cores};
   }
+  if (mma::slim::takes(*this, inputs[0].dtype, device.architecture)) return {0.75, 0.55};
   if (shape.groups > 1 && has_common_groups(shape)) return {0.38, 1};
   if (const int64_t count = shape.bundled_groups(); count > 0) {
     Efficiency bundled = Convolution(pass, shape.bundle(), {}).efficiency(inputs, device);

@@ -2,7 +2,6 @@
 
 #include "snug/ops/conv/convolution_sources.h"
 #include "snug/ops/conv/depthwise.h"
-#include "snug/ops/conv/slim/launches.h"
 #include "snug/ops/cuda/cublas.h"
 
 namespace snug {

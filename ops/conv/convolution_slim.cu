@@ -1,7 +1,6 @@
 #include <array>
 
 #include "snug/ops/conv/convolution_sources.h"
-#include "snug/ops/conv/slim/launches.h"
 #include "snug/ops/cuda/row_sweep.cuh"
 #include "snug/runtime/cuda/jit.h"
 
@@ -16,24 +15,9 @@ struct StoreWeights {
   __device__ void operator()(int pair, float low, float high) const { pairs[pair] = round_two<T>(low, high); }
 };
 
-struct SlimKernel {
-  Context& context;
-  slim::Spec spec;
-  std::string source = slim::source_of(spec);
-
-  void operator()(const Call& call) const {
-    Jit& jit = context.library<Jit>();
-    const int resident = jit.resident_blocks(source, slim::kKernelName, spec.threads(), spec.shared_bytes());
-    slim::Arguments a = slim::arguments_for(spec, call, resident * context.multiprocessors());
-    std::array<void*, 1> arguments{&a};
-    jit.launch(source, slim::kKernelName, dim3(a.slices * spec.bands()), dim3(spec.threads()), arguments,
-               spec.shared_bytes());
-    if (!spec.sums_filters) return;
-    with_half(call.outputs[0].dtype, [&]<typename T>(Tag<T>) {
-      launch_totals(context, reinterpret_cast<const float2*>(a.parts), a.slices * spec.rows(), spec.weights() / 2,
-                    StoreWeights<T>{call.outputs[0].as<Two<T>>()});
-    });
-  }
+struct StoreSums {
+  float2* pairs;
+  __device__ void operator()(int pair, float low, float high) const { pairs[pair] = {low, high}; }
 };
 
 class SlimSource final : public KernelSource {
@@ -42,7 +26,11 @@ class SlimSource final : public KernelSource {
 
   std::vector<std::string> candidates() override { return {"slim"}; }
   Kernel build(const std::string& name, Bytes workspace) override {
-    return name == "slim" && spec_ && slim::slice_bytes(*spec_) <= workspace ? SlimKernel{context_, *spec_} : Kernel();
+    return name == "slim" && spec_ && slim::slice_bytes(*spec_) <= workspace
+               ? [&context = context_, spec = *spec_](
+                     const Call&
+                         call) { run_slim(context, spec, call, spec.sums_filters ? call.inputs[0] : call.outputs[0]); }
+               : Kernel();
   }
 
  private:
@@ -51,6 +39,27 @@ class SlimSource final : public KernelSource {
 };
 
 }  // namespace
+
+void run_slim(Context& context, const slim::Spec& spec, const Call& call, const Tensor& targets,
+              const slim::EndingData& ending) {
+  const std::string source = slim::source_of(spec);
+  Jit& jit = context.library<Jit>();
+  const int resident = jit.resident_blocks(source, slim::kKernelName, spec.threads(), spec.shared_bytes());
+  slim::Arguments a = slim::arguments_for(spec, call, targets, resident * context.multiprocessors());
+  a.ending = ending;
+  std::array<void*, 1> arguments{&a};
+  jit.launch(source, slim::kKernelName, dim3(a.slices * spec.bands()), dim3(spec.threads()), arguments,
+             spec.shared_bytes());
+
+  const auto add_up_parts = [&](const auto& store) {
+    launch_totals(context, reinterpret_cast<const float2*>(a.parts), a.slices * spec.rows(), spec.part_size() / 2,
+                  store);
+  };
+  const Tensor& sums = call.outputs[0];
+  if (spec.ending.gated) add_up_parts(StoreSums{sums.as<float2>()});
+  if (spec.sums_filters)
+    with_half(sums.dtype, [&]<typename T>(Tag<T>) { add_up_parts(StoreWeights<T>{sums.as<Two<T>>()}); });
+}
 
 std::unique_ptr<KernelSource> slim_convolution(Context& context, const Convolution& op, DType dtype) {
   return std::make_unique<SlimSource>(context, slim::spec_for(op, dtype, context.architecture()));

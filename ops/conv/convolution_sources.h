@@ -1,6 +1,7 @@
 #pragma once
 
 #include "snug/ops/conv/convolution.h"
+#include "snug/ops/conv/slim/launches.h"
 #include "snug/runtime/cuda/context.h"
 
 // The rival kernels for a convolution's pass.
@@ -19,6 +20,9 @@ std::unique_ptr<KernelSource> bundled_convolutions(Context& context, const Convo
 
 /// The tensor-core kernels of slim/, if they take it.
 std::unique_ptr<KernelSource> slim_convolution(Context& context, const Convolution& op, DType dtype);
+/// One of them. The sums of the filters' gradient, or of gated channels, go to the call's first output.
+void run_slim(Context& context, const mma::slim::Spec& spec, const Call& call, const Tensor& targets,
+              const mma::slim::EndingData& ending = {});
 
 /// A plain kernel that needs no workspace, for when the libraries offer nothing.
 std::unique_ptr<KernelSource> direct_convolution(Context& context, const Convolution& op);

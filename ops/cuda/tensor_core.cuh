@@ -25,17 +25,7 @@ __device__ inline void copy_16(uint32_t target, const void* source, bool real = 
                   : "memory");
 }
 
-__device__ inline void copy_8(uint32_t target, const void* source) {
-  SNUG_AMPERE_ASM("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(target), "l"(source) : "memory");
-}
-
-__device__ inline void close_copy_group() { SNUG_AMPERE_ASM("cp.async.commit_group;" ::: "memory"); }
-
-/// Waits until at most `Pending` of this thread's groups are unfinished.
-template <int Pending>
-__device__ void wait_for_copies() {
-  SNUG_AMPERE_ASM("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-}
+__device__ inline void wait_for_copies() { SNUG_AMPERE_ASM("cp.async.wait_all;" ::: "memory"); }
 
 /// Loads four 8x8 matrices. Each lane gives the address of one row.
 template <bool Transposed>

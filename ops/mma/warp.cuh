@@ -27,6 +27,14 @@ SNUG_INLINE void copy_chunk(int address, const uint16_t* source, bool real) {
   }
 }
 
+SNUG_INLINE void copy_word(int address, const void* source) {
+  if (on_turing()) {
+    store_shared(address, load_global(static_cast<const uint32_t*>(source)));
+  } else {
+    start_word(address, source);
+  }
+}
+
 /// [16x8] += a[16x16] b[16x8]
 SNUG_INLINE void multiply(float* upper, float* lower, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   if (!on_turing()) return multiply_16(upper, lower, a, b0, b1);

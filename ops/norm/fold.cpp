@@ -26,6 +26,19 @@ std::vector<TensorType> FoldedConvolution::infer(Types inputs) const {
   return {y, mask_type(y)};
 }
 
+std::optional<mma::slim::Spec> FoldedConvolution::slim_spec(const Call& call, int architecture) const {
+  return mma::slim::spec_for_product(call.inputs[kX], call.outputs[0], false, architecture,
+                                     {.biased = true,
+                                      .adds = form_.residual,
+                                      .rectifies = static_cast<bool>(form_.relu),
+                                      .capped = form_.relu.ceiling < INFINITY});
+}
+
+mma::slim::EndingData FoldedConvolution::ending_data(const Call& call) const {
+  return {call.inputs[kBias].as<float>(), call.inputs.back().as<uint16_t>(), call.outputs.back().as<uint8_t>(),
+          form_.relu.ceiling};
+}
+
 Traits FoldedConvolution::traits() const { return form_.residual ? Traits{.overwrites = {{0, kResidual}}} : Traits{}; }
 
 void FoldedConvolution::gradient(Backprop& step) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "snug/ops/conv/slim/launches.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/norm/batch_norm.h"
 
@@ -54,6 +55,11 @@ class FoldedConvolution final : public Op {
     return device.gpu ? kLeastProductWorkspace : 0;
   }
   SNUG_KERNELS;
+#ifdef SNUG_WITH_CUDA
+  std::vector<std::string> cuda_sources(const Call& call, cuda::Context& context) const override;
+#endif
+  std::optional<mma::slim::Spec> slim_spec(const Call& call, int architecture) const;
+  mma::slim::EndingData ending_data(const Call& call) const;
 
  private:
   FoldShape shape_;

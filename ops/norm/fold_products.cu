@@ -1,11 +1,12 @@
+#include "snug/ops/conv/convolution_sources.h"
 #include "snug/ops/cuda/cublas.h"
 #include "snug/ops/cuda/pixels.cuh"
 #include "snug/ops/cuda/row_sweep.cuh"
 #include "snug/ops/linear/tiled_product.h"
 #include "snug/ops/norm/fold.h"
 
-// The fold's wide products: the tiled kernel where it runs, and otherwise cuBLASLt with the epilogue as a pass of its
-// own.
+// The fold's wide products: snug's own kernels where they run, and otherwise cuBLASLt with the epilogue as a pass of
+// its own.
 namespace snug {
 namespace {
 
@@ -48,13 +49,18 @@ void finish(Context& context, const Tensor& y, const float* scales, const float*
 
 }  // namespace
 
+std::vector<std::string> FoldedConvolution::cuda_sources(const Call& call, Context& context) const {
+  if (const auto slim = slim_spec(call, context.architecture())) return {mma::slim::source_of(*slim)};
+  return {};
+}
+
 void FoldedConvolution::run_cuda(const Call& call, Context& context) const {
+  if (const auto slim = slim_spec(call, context.architecture()))
+    return run_slim(context, *slim, call, call.outputs[0], ending_data(call));
   const auto& in = call.inputs;
   const Tensor& y = call.outputs[0];
   const Tensor* residual = form_.residual ? &in[kResidual] : nullptr;
   uint8_t* mask = form_.relu ? call.outputs[1].as<uint8_t>() : nullptr;
-  if (tiled_product_runs(context, in[kX], y))
-    return tiled_forward(context, y, in[kX], in[kFilters], in[kBias].as<float>(), residual, form_.relu, mask);
   multiply(context, y, in[kX], in[kFilters],
            {.right_transposed = true, .addend = residual, .workspace = call.workspace});
   finish(context, y, nullptr, in[kBias].as<float>(), form_.relu, mask, nullptr);

@@ -24,6 +24,20 @@ std::vector<TensorType> Gate::infer(Types inputs) const {
   return {{{gated.channels()}}, gated};
 }
 
+std::optional<mma::slim::Spec> Gate::slim_spec(const Call& call, int architecture) const {
+  using mma::slim::axis_of;
+  if (!form.product) return {};
+  return mma::slim::spec_for_product(call.inputs[0], call.outputs[kGated], true, architecture,
+                                     {.adds = form.adds,
+                                      .gated = true,
+                                      .addend_y = axis_of(form.addend_pixels.y),
+                                      .addend_x = axis_of(form.addend_pixels.x)});
+}
+
+mma::slim::EndingData Gate::ending_data(const Call& call) const {
+  return {.addend = call.inputs[form.addend_input()].as<uint16_t>(), .mask = call.inputs.back().as<uint8_t>()};
+}
+
 Traits Gate::traits() const {
   Traits traits;
   if (form.adds) traits.overwrites.push_back({kGated, form.addend_input()});

@@ -1,8 +1,8 @@
+#include "snug/ops/conv/convolution_sources.h"
 #include "snug/ops/conv/depthwise.h"
 #include "snug/ops/cuda/cublas.h"
 #include "snug/ops/cuda/pixels.cuh"
 #include "snug/ops/cuda/row_sweep.cuh"
-#include "snug/ops/linear/tiled_product.h"
 #include "snug/ops/norm/gate.h"
 
 namespace snug {
@@ -49,34 +49,32 @@ DepthwiseKernel gated_depthwise(const ConvShape& shape, const Call& call) {
 
 }  // namespace
 
-std::vector<std::string> Gate::cuda_sources(const Call& call, Context& /*context*/) const {
+std::vector<std::string> Gate::cuda_sources(const Call& call, Context& context) const {
+  if (const auto slim = slim_spec(call, context.architecture())) return {mma::slim::source_of(*slim)};
   if (!form.depthwise) return {};
   return {gated_depthwise(*form.depthwise, call).source()};
 }
 
 void Gate::run_cuda(const Call& call, Context& context) const {
   if (form.depthwise) return gated_depthwise(*form.depthwise, call).run(call, context);
+  if (const auto slim = slim_spec(call, context.architecture()))
+    return run_slim(context, *slim, call, call.outputs[kGated], ending_data(call));
   const Tensor& g = form.masked ? call.outputs[kGated] : call.inputs[0];
   const Tensor* addend = form.adds ? &call.inputs[form.addend_input()] : nullptr;
   const uint8_t* mask = form.masked ? call.inputs.back().as<uint8_t>() : nullptr;
   auto* partial = reinterpret_cast<float2*>(call.workspace.data());
-  int slices = 0;
-  if (form.product && tiled_product_runs(context, call.inputs[0], g) && g.channels() % kGatedChannels == 0) {
-    slices = tiled_gated(context, g, call.inputs[0], call.inputs[1], addend, form.addend_pixels, mask, partial);
-  } else {
-    // An addend of g's size may share its buffer, so the product must take it in.
-    const bool dense = addend && addend->shape == g.shape;
-    if (form.product)
-      multiply(context, g, call.inputs[0], call.inputs[1],
-               {.addend = dense ? addend : nullptr, .workspace = call.workspace});
-    if (form.product && dense) addend = nullptr;
-    with_layout(g, [&]<typename T>(Tag<T>, auto whole) {
-      slices = launch_sweep(context, gate_kernel<T, decltype(whole)::value>, g, g.as<T>(),
-                            (form.product ? g : call.inputs[0]).as<T>(), addend ? addend->as<T>() : nullptr,
-                            FastWindow(form.addend_pixels), mask, Matrix::of(g), partial);
-    });
-  }
-  launch_totals(context, partial, slices, static_cast<int>(g.channels()), StoreSum{call.outputs[kSums].as<float>()});
+  // An addend of g's size may share its buffer, so the product must take it in.
+  const bool dense = addend && addend->shape == g.shape;
+  if (form.product)
+    multiply(context, g, call.inputs[0], call.inputs[1],
+             {.addend = dense ? addend : nullptr, .workspace = call.workspace});
+  if (form.product && dense) addend = nullptr;
+  with_layout(g, [&]<typename T>(Tag<T>, auto whole) {
+    const int slices = launch_sweep(context, gate_kernel<T, decltype(whole)::value>, g, g.as<T>(),
+                                    (form.product ? g : call.inputs[0]).as<T>(), addend ? addend->as<T>() : nullptr,
+                                    FastWindow(form.addend_pixels), mask, Matrix::of(g), partial);
+    launch_totals(context, partial, slices, static_cast<int>(g.channels()), StoreSum{call.outputs[kSums].as<float>()});
+  });
 }
 
 }  // namespace snug

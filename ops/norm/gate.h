@@ -1,6 +1,6 @@
 #pragma once
 
-#include "snug/ops/conv/convolution.h"
+#include "snug/ops/conv/slim/launches.h"
 
 namespace snug {
 
@@ -36,6 +36,8 @@ class Gate final : public Op {
 #ifdef SNUG_WITH_CUDA
   std::vector<std::string> cuda_sources(const Call& call, cuda::Context& context) const override;
 #endif
+  std::optional<mma::slim::Spec> slim_spec(const Call& call, int architecture) const;
+  mma::slim::EndingData ending_data(const Call& call) const;
 
   const Form form;
 

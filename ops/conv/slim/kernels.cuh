@@ -8,6 +8,15 @@ namespace snug::mma::slim {
 
 SNUG_DEFINE_SPEC(Spec)
 
+/// A place in a grid that is numbered row by row.
+struct Cell {
+  int row;
+  int column;
+
+  SNUG_INLINE Cell(unsigned place, unsigned rows, unsigned columns)
+      : row(static_cast<int>(rows == 1 ? 0 : place / columns)), column(static_cast<int>(place - row * columns)) {}
+};
+
 /// A warp's share of the work.
 struct Share {
   int slice = static_cast<int>(block_index() / spec().bands());
@@ -17,13 +26,15 @@ struct Share {
   int target = block_target + (thread_index() >> 5) % spec().columns * spec().warp_targets;
   int source = spec().first_source(target);
 
+  SNUG_INLINE float* part(const Arguments& a) const {
+    return a.parts + int64_t{slice * spec().rows() + row} * spec().part_size();
+  }
   SNUG_INLINE bool idle() const { return target >= spec().target_channels; }
 
   /// For `load_matrices`: the lane's place in the patch for 16 anchors and a slab, before a tap's offset.
   SNUG_INLINE int patch_address(int turn) const {
-    const int anchor = least(16 * turn + (lane() & 15), spec().anchors() - 1);
-    const int pixel =
-        anchor / spec().x.tile * spec().y.step() * spec().x.patch() + anchor % spec().x.tile * spec().x.step();
+    const Cell anchor(least(16 * turn + (lane() & 15), spec().anchors() - 1), spec().y.tile, spec().x.tile);
+    const int pixel = anchor.row * spec().y.step() * spec().x.patch() + anchor.column * spec().x.step();
     return pixel * spec().source_pitch() + 2 * (source - block_source) + 16 * (lane() >> 4);
   }
 };
@@ -40,28 +51,29 @@ SNUG_INLINE int slab_offset(int slab) {
 
 /// Of the weight that joins a target to the slab's source `within`, or -1 if they are in different groups.
 SNUG_INLINE int weight_index(const Share& share, int target, int slab, int within) {
-  const int group = target / spec().group_targets();
+  const int group = spec().group_of(target);
   const int source = share.source + 16 * (slab % spec().depth) + within - group * spec().group_sources();
-  if (group >= spec().groups || source < 0 || source >= spec().group_sources()) return -1;
+  if (target >= spec().target_channels || source < 0 || source >= spec().group_sources()) return -1;
   const int tap = slab / spec().depth;
   if (!spec().y.transposed) return (target * spec().taps() + tap) * spec().group_sources() + source;
-  return ((group * spec().group_sources() + source) * spec().taps() + tap) * spec().group_targets() +
-         target % spec().group_targets();
+  return ((group * spec().group_sources() + source) * spec().taps() + tap) * spec().group_targets() + target -
+         group * spec().group_targets();
 }
 /// Whether the weights of an even source and the next lie in one aligned pair.
 SNUG_INLINE bool weights_pair_up() { return !spec().y.transposed && spec().group_sources() % 2 == 0; }
 
 class Tile {
  public:
-  SNUG_INLINE explicit Tile(int index)
-      : sample_(index / spec().x.tiles() / spec().y.tiles()),
-        top_(index / spec().x.tiles() % spec().y.tiles() * spec().y.tile),
-        left_(index % spec().x.tiles() * spec().x.tile) {}
+  SNUG_INLINE explicit Tile(unsigned index)
+      : sample_(static_cast<int>(index / spec().x.tiles() / spec().y.tiles())),
+        top_(static_cast<int>(index / spec().x.tiles() % spec().y.tiles()) * spec().y.tile),
+        left_(static_cast<int>(index % spec().x.tiles()) * spec().x.tile) {}
 
   /// The pixel of an anchor's target, or -1 outside the tile or the picture.
   SNUG_INLINE int target_pixel(int anchor, int phase_y, int phase_x) const {
-    const int row = (top_ + anchor / spec().x.tile) * spec().y.phases() + phase_y;
-    const int column = (left_ + anchor % spec().x.tile) * spec().x.phases() + phase_x;
+    const Cell cell(anchor, spec().y.tile, spec().x.tile);
+    const int row = (top_ + cell.row) * spec().y.phases() + phase_y;
+    const int column = (left_ + cell.column) * spec().x.phases() + phase_x;
     if (anchor >= spec().anchors() || row >= spec().y.targets || column >= spec().x.targets) return -1;
     return (sample_ * spec().y.targets + row) * spec().x.targets + column;
   }
@@ -69,16 +81,38 @@ class Tile {
   SNUG_INLINE void start_copies(const Arguments& a, const Share& share, int stage) const {
     copy_pixels(stage, spec().y.patch() * spec().x.patch(), spec().block_sources, spec().source_pitch(), a.sources,
                 spec().source_channels, share.block_source, [&](int place) { return source_pixel(place); });
-    if (!spec().sums_filters) return;
-    copy_pixels(stage + spec().patch_bytes(), 16 * spec().turns(), spec().block_targets(), spec().target_pitch(),
-                a.targets, spec().target_channels, share.block_target,
-                [&](int anchor) { return target_pixel(anchor, 0, 0); });
+    if (spec().sums_filters || spec().ending.adds) {
+      copy_pixels(stage + spec().patch_bytes(), 16 * spec().turns(), spec().block_targets(), spec().target_pitch(),
+                  spec().sums_filters ? a.targets : a.ending.addend, spec().target_channels, share.block_target,
+                  [&](int anchor) { return addend_pixel(target_pixel(anchor, 0, 0)); });
+    }
+    if (!spec().ending.gated) return;
+    for (int word = thread_index(); word < spec().anchors() * spec().columns; word += spec().threads()) {
+      const int pixel = target_pixel(word / spec().columns, 0, 0);
+      const int target = share.block_target + word % spec().columns * 32;
+      if (pixel >= 0 && target < spec().target_channels)
+        copy_word(stage + spec().mask_offset() + 4 * word,
+                  a.ending.mask + (pixel * spec().target_channels + target) / 8);
+    }
   }
 
  private:
+  SNUG_INLINE static int addend_pixel(int pixel) {
+    const Axis y = spec().ending.addend_y;
+    const Axis x = spec().ending.addend_x;
+    if (y.stride * x.stride == 1) return pixel;
+    const unsigned line = static_cast<unsigned>(pixel) / x.sources;
+    const unsigned row = line % y.sources;
+    const unsigned column = pixel - line * x.sources;
+    const auto source =
+        static_cast<int>((line / y.sources * y.targets + row / y.stride) * x.targets + column / x.stride);
+    return pixel < 0 || row % y.stride != 0 || column % x.stride != 0 ? -1 : source;
+  }
+
   SNUG_INLINE int source_pixel(int place) const {
-    const int row = top_ * spec().y.step() + spec().y.least_offset() + place / spec().x.patch();
-    const int column = left_ * spec().x.step() + spec().x.least_offset() + place % spec().x.patch();
+    const Cell cell(place, spec().y.patch(), spec().x.patch());
+    const int row = top_ * spec().y.step() + spec().y.least_offset() + cell.row;
+    const int column = left_ * spec().x.step() + spec().x.least_offset() + cell.column;
     if (row < 0 || row >= spec().y.sources || column < 0 || column >= spec().x.sources) return -1;
     return (sample_ * spec().y.sources + row) * spec().x.sources + column;
   }
@@ -87,13 +121,16 @@ class Tile {
   template <typename PixelAt>
   SNUG_INLINE static void copy_pixels(int address, int count, int width, int pitch, const uint16_t* tensor,
                                       int channels, int first, const PixelAt& pixel_at) {
+    const int at_once = spec().threads() / (width / 8);
+    const Cell own(thread_index(), at_once + 1, width / 8);
+    if (own.row >= at_once) return;
+    const int channel = first + 8 * own.column;
     SNUG_UNROLL_4
-    for (int chunk = thread_index(); chunk < count * (width / 8); chunk += spec().threads()) {
-      const int place = chunk / (width / 8);
-      const int channel = chunk % (width / 8) * 8;
+    for (int place = own.row; place < count; place += at_once) {
       const int pixel = pixel_at(place);
-      const bool real = pixel >= 0 && first + channel < channels;
-      copy_chunk(address + place * pitch + 2 * channel, tensor + (real ? pixel * channels + first + channel : 0), real);
+      const bool real = pixel >= 0 && channel < channels;
+      copy_chunk(address + place * pitch + 16 * own.column,
+                 tensor + (real ? static_cast<unsigned>(pixel * channels + channel) : 0), real);
     }
   }
 
@@ -129,6 +166,72 @@ SNUG_INLINE uint32_t load_weights(const Arguments& a, const Share& share, int ta
   return (index < 0 ? 0U : load_global(a.filters + index)) | (next < 0 ? 0U : load_global(a.filters + next)) << 16;
 }
 
+/// Stores the `Count` neighbouring channels that a lane makes of each of its pixels. An Ending needs eight.
+template <int Count>
+class Finisher {
+ public:
+  SNUG_INLINE Finisher(const Arguments& a, const Share& share)
+      : a_(a), channel_(share.target + (lane() & 3) * Count), in_block_(channel_ - share.block_target) {
+    SNUG_UNROLL
+    for (int i = 0; i < Count; ++i)
+      bias_[i] = spec().ending.biased && real() ? load_global(a.ending.bias + channel_ + i) : 0;
+  }
+
+  SNUG_INLINE float bias(int i) const { return bias_[i]; }
+
+  SNUG_INLINE void store(float (&sums)[Count], int pixel, int stage, int anchor) {
+    if (pixel < 0 || !real()) return;
+    const Ending ending = spec().ending;
+    const int first = pixel * spec().target_channels + channel_;
+    Pairs addend{};
+    if (ending.adds)
+      addend = load_shared<Pairs>(stage + spec().patch_bytes() + anchor * spec().target_pitch() + 2 * in_block_);
+    unsigned open =
+        ending.gated
+            ? load_shared<uint8_t>(stage + spec().mask_offset() + (anchor * spec().block_targets() + in_block_) / 8)
+            : 0;
+    SNUG_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      float& sum = sums[i];
+      if (ending.adds) sum += unpack(addend.at[i / 2], i % 2);
+      if (ending.gated) sum = (open >> i & 1) != 0 ? sum : 0;
+      if (!ending.rectifies) continue;
+      const bool low = sum <= 0;
+      const bool high = ending.capped && sum >= a_.ending.ceiling;
+      open |= (low || high ? 0U : 1U) << i;
+      sum = high ? a_.ending.ceiling : sum;
+      sum = low ? 0 : sum;
+    }
+    Pairs result;
+    SNUG_UNROLL
+    for (int i = 0; i < Count / 2; ++i) result.at[i] = pack(sums[2 * i], sums[2 * i + 1]);
+    store_global(reinterpret_cast<Pairs*>(a_.targets + first), result);
+    if (ending.rectifies) store_global(a_.ending.mask + first / 8, static_cast<uint8_t>(open));
+    SNUG_UNROLL
+    for (int i = 0; i < Count; ++i) totals_[i] += unpack(result.at[i / 2], i % 2);
+  }
+
+  SNUG_INLINE void store_totals(float* part) {
+    SNUG_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      SNUG_UNROLL
+      for (int apart = 4; apart < 32; apart *= 2) totals_[i] += from_lane_xor(totals_[i], apart);
+      if (lane() < 4 && real()) store_global(part + channel_ + i, totals_[i]);
+    }
+  }
+
+ private:
+  using Pairs = Run<uint32_t, Count / 2>;
+
+  SNUG_INLINE bool real() const { return channel_ < spec().target_channels; }
+
+  const Arguments& a_;
+  int channel_;
+  int in_block_;
+  float bias_[Count];
+  float totals_[Count] = {};
+};
+
 /// A warp makes `Eights` times 8 target channels. It shuffles them among the products, so that each lane's lie side by
 /// side.
 template <int Eights>
@@ -142,14 +245,16 @@ SNUG_INLINE void convolve(const Arguments& a, const Share& share) {
       weights[slab][i / 2][i % 2] = load_weights(a, share, target, slab, i % 2 * 8 + 2 * (lane() & 3));
     }
   }
-  const int channel = share.target + (lane() & 3) * 2 * Eights;
+  Finisher<2 * Eights> finisher(a, share);
   for_each_turn(a, share, [&](const Tile& tile, int stage, int turn) {
     const int address = stage + share.patch_address(turn);
     SNUG_UNROLL
     for (int phase = 0; phase < spec().y.phases() * spec().x.phases(); ++phase) {
       const int phase_y = phase / spec().x.phases();
       const int phase_x = phase % spec().x.phases();
-      float sums[2][Eights][2] = {};
+      float sums[2][2 * Eights];
+      SNUG_UNROLL
+      for (int i = 0; i < 2 * Eights; ++i) sums[0][i] = sums[1][i] = finisher.bias(i);
       SNUG_UNROLL
       for (int slab = 0; slab < slabs(); ++slab) {
         if (spec().y.phase_of(tap_y(slab)) != phase_y || spec().x.phase_of(tap_x(slab)) != phase_x) continue;
@@ -157,19 +262,16 @@ SNUG_INLINE void convolve(const Arguments& a, const Share& share) {
         load_matrices(pixels, address + slab_offset(slab), false);
         SNUG_UNROLL
         for (int i = 0; i < Eights; ++i)
-          multiply(sums[0][i], sums[1][i], pixels, weights[slab][i][0], weights[slab][i][1]);
+          multiply(&sums[0][2 * i], &sums[1][2 * i], pixels, weights[slab][i][0], weights[slab][i][1]);
       }
       SNUG_UNROLL
       for (int half = 0; half < 2; ++half) {
-        Run<uint32_t, Eights> run;
-        SNUG_UNROLL
-        for (int i = 0; i < Eights; ++i) run.at[i] = pack(sums[half][i][0], sums[half][i][1]);
-        const int pixel = tile.target_pixel(16 * turn + 8 * half + (lane() >> 2), phase_y, phase_x);
-        if (pixel >= 0 && channel < spec().target_channels)
-          store_global(reinterpret_cast<decltype(run)*>(a.targets + (pixel * spec().target_channels + channel)), run);
+        const int anchor = 16 * turn + 8 * half + (lane() >> 2);
+        finisher.store(sums[half], tile.target_pixel(anchor, phase_y, phase_x), stage, anchor);
       }
     }
   });
+  if (spec().ending.gated) finisher.store_totals(share.part(a));
 }
 
 SNUG_INLINE void sum_filters(const Arguments& a, const Share& share) {
@@ -188,7 +290,7 @@ SNUG_INLINE void sum_filters(const Arguments& a, const Share& share) {
       multiply(sums[slab][0][1], sums[slab][1][1], targets, pixels[2], pixels[3]);
     }
   });
-  float* part = a.parts + int64_t{share.slice * spec().rows() + share.row} * spec().weights();
+  float* part = share.part(a);
   SNUG_UNROLL
   for (int slab = 0; slab < slabs(); ++slab) {
     SNUG_UNROLL

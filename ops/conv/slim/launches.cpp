@@ -18,20 +18,12 @@ constexpr const char* kKernelText =
 #include <slim_convolution.inc>
     ;
 
-Axis axis_of(const WindowAxis& axis, bool transposed) {
-  return {transposed,
-          transposed ? axis.output : axis.input,
-          transposed ? axis.input : axis.output,
-          axis.kernel,
-          axis.stride,
-          axis.padding,
-          axis.dilation};
-}
-
 Spec with_warp_targets(Spec s, int count) {
+  // Without groups all columns read the same sources. With them, a cache line's worth keeps the patch small.
   constexpr int kLineOfTargets = 64;
   s.warp_targets = count;
-  while (s.block_targets() < std::min(s.target_channels, kLineOfTargets)) s.columns *= 2;
+  while (s.block_targets() < std::min(s.target_channels, s.groups == 1 ? s.warps * count : kLineOfTargets))
+    s.columns *= 2;
   for (int first = 0; first < s.target_channels; first += count) {
     const int end = ceil_div(std::min(first + count, s.target_channels), s.group_targets()) * s.group_sources();
     s.depth = std::max<int>(s.depth, ceil_div(end - s.first_source(first), 16));
@@ -43,11 +35,12 @@ Spec with_warp_targets(Spec s, int count) {
   return s;
 }
 
-std::optional<Spec> untiled(const Convolution& op, DType dtype, int architecture) {
+std::optional<Spec> untiled(const Convolution& op, DType dtype, int architecture, const Ending& ending) {
   constexpr int kMostPhases = 16;
   const ConvShape& shape = op.shape;
   if (!is_half(dtype) || architecture < (dtype == DType::bf16 ? 80 : 75)) return {};
-  if (shape.volumetric() || shape.pointwise() || shape.depthwise() || shape.taps() > kMostSlabs) return {};
+  if (shape.volumetric() || shape.pointwise() != ending.any() || shape.depthwise() || shape.taps() > kMostSlabs)
+    return {};
   if (shape.input_channels % 8 != 0 || shape.output_channels % 8 != 0) return {};
   // Elements are counted in 32 bits.
   if (std::max({shape.input_pixels() * shape.input_channels, shape.output_pixels() * shape.output_channels,
@@ -62,10 +55,12 @@ std::optional<Spec> untiled(const Convolution& op, DType dtype, int architecture
                    .x = axis_of(shape.x, transposed),
                    .source_channels = static_cast<int>(transposed ? shape.output_channels : shape.input_channels),
                    .target_channels = static_cast<int>(transposed ? shape.input_channels : shape.output_channels),
-                   .groups = static_cast<int>(shape.groups)};
+                   .groups = static_cast<int>(shape.groups),
+                   .ending = ending};
+  if (ending.gated && whole.target_channels % 32 != 0) return {};  // its mask travels in words
   const Spec narrow = with_warp_targets(whole, 16);
   if (narrow.taps() * narrow.depth > kMostSlabs) return {};
-  if (whole.sums_filters || whole.target_channels < 32) return narrow;
+  if (whole.sums_filters || (whole.target_channels < 32 && !ending.any())) return narrow;
   // More targets for each warp halve the reads of shared memory, if they need no further sources.
   const Spec wide = with_warp_targets(whole, 32);
   return wide.depth == narrow.depth ? wide : narrow;
@@ -82,14 +77,14 @@ double tiling_cost(const Spec& s) {
 }  // namespace
 
 bool takes(const Convolution& op, DType dtype, int architecture) {
-  return untiled(op, dtype, architecture).has_value();
+  return untiled(op, dtype, architecture, {}).has_value();
 }
 
-std::optional<Spec> spec_for(const Convolution& op, DType dtype, int architecture) {
+std::optional<Spec> spec_for(const Convolution& op, DType dtype, int architecture, const Ending& ending) {
   constexpr int kMostAnchors = 1024;
-  std::optional<Spec> s = untiled(op, dtype, architecture);
+  std::optional<Spec> s = untiled(op, dtype, architecture, ending);
   if (!s) return {};
-  const Bytes room = s->turing ? 32_KiB : 48_KiB;
+  const Bytes room = s->turing ? 32_KiB : architecture == 90 && !s->light() ? 72_KiB : 48_KiB;
   const auto fits = [&] {
     return int64_t{s->y.patch()} * s->x.patch() <= room / s->source_pitch() && s->stage_bytes() <= room;
   };
@@ -102,21 +97,36 @@ std::optional<Spec> spec_for(const Convolution& op, DType dtype, int architectur
   return best;
 }
 
-Bytes slice_bytes(const Spec& spec) {
-  return spec.sums_filters ? spec.rows() * size_of(DType::f32) * spec.weights() : 0;
+std::optional<Spec> spec_for_product(const TensorType& sources, const TensorType& targets, bool transposed,
+                                     int architecture, const Ending& ending) {
+  if (sources.rows() > INT32_MAX) return {};
+  const auto rows = static_cast<int>(sources.rows());
+  const ConvShape shape{
+      {1, {}, {rows, rows}}, (transposed ? targets : sources).channels(), (transposed ? sources : targets).channels()};
+  return spec_for({transposed ? Pass::input_gradient : Pass::forward, shape, {}}, sources.dtype, architecture, ending);
 }
 
-Arguments arguments_for(const Spec& spec, const Call& call, int blocks) {
-  const Tensor& first = call.inputs[0];
-  const Tensor& second = call.inputs[1];
-  Arguments a = spec.sums_filters
-                    ? Arguments{.sources = second.as<uint16_t>(),
-                                .targets = first.as<uint16_t>(),
-                                .parts = reinterpret_cast<float*>(call.workspace.data())}
-                    : Arguments{first.as<uint16_t>(), call.outputs[0].as<uint16_t>(), second.as<uint16_t>()};
-  a.tiles = static_cast<int>(first.shape[0]) * spec.y.tiles() * spec.x.tiles();
+Axis axis_of(const WindowAxis& axis, bool transposed) {
+  return {transposed,
+          transposed ? axis.output : axis.input,
+          transposed ? axis.input : axis.output,
+          axis.kernel,
+          axis.stride,
+          axis.padding,
+          axis.dilation};
+}
+
+Bytes slice_bytes(const Spec& spec) { return spec.rows() * size_of(DType::f32) * spec.part_size(); }
+
+Arguments arguments_for(const Spec& spec, const Call& call, const Tensor& targets, int blocks) {
+  const Tensor& sources = call.inputs[spec.sums_filters ? 1 : 0];
+  Arguments a{.sources = sources.as<uint16_t>(),
+              .targets = targets.as<uint16_t>(),
+              .filters = call.inputs[1].as<uint16_t>(),
+              .parts = reinterpret_cast<float*>(call.workspace.data())};
+  a.tiles = static_cast<int>(sources.rows() / spec.y.sources / spec.x.sources) * spec.y.tiles() * spec.x.tiles();
   a.slices = std::clamp(blocks / spec.bands(), 1, a.tiles);
-  if (spec.sums_filters) a.slices = std::min<int64_t>(a.slices, std::ssize(call.workspace) / slice_bytes(spec));
+  if (spec.part_size() > 0) a.slices = std::min<int64_t>(a.slices, std::ssize(call.workspace) / slice_bytes(spec));
   return a;
 }
 
@@ -125,9 +135,13 @@ std::string source_of(const Spec& s) {
     return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", a.transposed, a.sources, a.targets, a.kernel, a.stride,
                        a.padding, a.dilation, a.tile);
   };
-  const std::string fields = fmt::format("s = {{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};", s.sums_filters,
-                                         s.bf16, s.turing, axis(s.y), axis(s.x), s.source_channels, s.target_channels,
-                                         s.groups, s.warps, s.columns, s.warp_targets, s.depth, s.block_sources);
+  const Ending& e = s.ending;
+  const std::string ending = fmt::format("{{{}, {}, {}, {}, {}, {}, {}}}", e.biased, e.adds, e.rectifies, e.capped,
+                                         e.gated, axis(e.addend_y), axis(e.addend_x));
+  const std::string fields =
+      fmt::format("s = {{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};", s.sums_filters, s.bf16, s.turing,
+                  axis(s.y), axis(s.x), s.source_channels, s.target_channels, s.groups, ending, s.warps, s.columns,
+                  s.warp_targets, s.depth, s.block_sources);
   return source_start(s.bf16, s.turing, fields) + fmt::format(R"({}
 static_assert(snug::mma::slim::spec().shared_bytes() == {});
 extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ snug::mma::slim::Arguments arguments) {{
@@ -135,8 +149,7 @@ extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ 
 }}
 )",
                                                               kKernelText, s.shared_bytes(), s.threads(),
-                                                              s.held() <= kMostHeld / 2 && !s.turing ? 2 : 1,
-                                                              kKernelName);
+                                                              s.light() && !s.turing ? 2 : 1, kKernelName);
 }
 
 }  // namespace snug::mma::slim

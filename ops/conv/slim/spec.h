@@ -37,6 +37,20 @@ struct Axis {
   constexpr int patch() const { return (tile - 1) * step() + offset(transposed ? 0 : kernel - 1) - least_offset() + 1; }
 };
 
+/// What a 1x1 convolution does to its sums before it stores them, in this order. A mask has a bit for each target.
+struct Ending {
+  bool biased = false;
+  bool adds = false;
+  bool rectifies = false;  // and writes the mask
+  bool capped = false;     // as a ReLU6 is
+  bool gated = false;      // by the mask, and then it sums each channel
+  /// With a stride, only some of the picture's pixels have an addend. Those are these axes' targets.
+  Axis addend_y;
+  Axis addend_x;
+
+  constexpr bool any() const { return biased || adds || rectifies || gated; }
+};
+
 /// A kernel is compiled for these. A block's warps stand in columns, which take neighbouring target channels, and in
 /// rows, which take turns at the anchors of a tile, 16 at a time.
 struct Spec {
@@ -48,6 +62,7 @@ struct Spec {
   int source_channels = 0;
   int target_channels = 0;
   int groups = 1;
+  Ending ending;
 
   int warps = 8;
   int columns = 1;
@@ -58,10 +73,15 @@ struct Spec {
   constexpr int taps() const { return y.kernel * x.kernel; }
   constexpr int group_sources() const { return source_channels / groups; }
   constexpr int group_targets() const { return target_channels / groups; }
+  constexpr int group_of(int target) const { return groups == 1 ? 0 : target / group_targets(); }
   /// Where the source channels start that targets from this one on need.
-  constexpr int first_source(int target) const { return target / group_targets() * group_sources() / 8 * 8; }
+  constexpr int first_source(int target) const { return group_of(target) * group_sources() / 8 * 8; }
+  /// Whether two blocks can share a multiprocessor's registers.
+  constexpr bool light() const { return held() <= kMostHeld / 2; }
   constexpr int weights() const { return target_channels * taps() * group_sources(); }
   constexpr int held() const { return taps() * depth * warp_targets / 4 * (sums_filters ? 2 : 1); }
+
+  constexpr int part_size() const { return sums_filters ? weights() : ending.gated ? target_channels : 0; }
 
   constexpr int threads() const { return 32 * warps; }
   constexpr int rows() const { return warps / columns; }
@@ -71,20 +91,32 @@ struct Spec {
   constexpr int anchors() const { return y.tile * x.tile; }
   constexpr int turns() const { return (anchors() + 15) / 16; }
 
-  /// A stage of shared memory holds a patch, and for the filters' gradient then the tile's targets. A pixel takes an
-  /// odd number of 16-byte chunks, so that eight in a row fall in different banks.
+  /// A stage of shared memory holds a patch, then the tile's targets for the filters' gradient or their addends, and
+  /// then a word of the mask for each anchor and column. A pixel takes an odd number of 16-byte chunks, so that eight
+  /// in a row fall in different banks.
   constexpr int source_pitch() const { return (block_sources / 8 | 1) * 16; }
   constexpr int target_pitch() const { return (block_targets() / 8 | 1) * 16; }
   constexpr int patch_bytes() const { return y.patch() * x.patch() * source_pitch(); }
-  constexpr int stage_bytes() const { return patch_bytes() + (sums_filters ? 16 * turns() * target_pitch() : 0); }
+  constexpr int mask_offset() const {
+    return patch_bytes() + (sums_filters || ending.adds ? 16 * turns() * target_pitch() : 0);
+  }
+  constexpr int stage_bytes() const { return mask_offset() + (ending.gated ? 16 * turns() * columns * 4 : 0); }
   constexpr int shared_bytes() const { return 2 * stage_bytes(); }
+};
+
+struct EndingData {
+  const float* bias = nullptr;
+  const uint16_t* addend = nullptr;
+  uint8_t* mask = nullptr;
+  float ceiling = 0;  // of the ReLU
 };
 
 struct Arguments {
   const uint16_t* sources = nullptr;
   uint16_t* targets = nullptr;
   const uint16_t* filters = nullptr;
-  /// Each row of warps of each slice leaves its part of the filters' gradient here.
+  EndingData ending;
+  /// Each row of warps of each slice leaves its part of the filters' gradient, or of the channels' sums, here.
   float* parts = nullptr;
   int tiles = 0;
   /// A slice has a block for each band, and the slices take turns at the tiles.

@@ -91,7 +91,7 @@ TEST(SlimConvolution, CudaMatchesItsCpuTwin) {
   const auto slim = [](const Convolution& op, const Call& call, cuda::Context& context) {
     const auto source = cuda::slim_convolution(context, op, call.inputs[0].dtype);
     const cuda::Kernel kernel = source->build("slim", std::ssize(call.workspace));
-    kernel ? kernel(call) : op.run_cuda(call, context);
+    kernel ? kernel(call) : cuda::direct_convolution(context, op)->build("direct", 0)(call);
   };
   for (uint64_t seed = 0; seed < setting("SNUG_CONVOLUTION_CASES", 10); ++seed) {
     ConvShape shape = slim_shape(seed);
