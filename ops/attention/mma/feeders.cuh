@@ -184,7 +184,7 @@ class TileFeeder {
       SNUG_UNROLL
       for (int stage = 0; stage < spec().stages; ++stage) {
         make_barrier(spec().full_barrier(stage), spec().words() > 0 ? spec().step : 1);
-        make_barrier(spec().empty_barrier(stage), spec().warps);
+        make_barrier(spec().empty_barrier(stage), spec().words() > 0 ? spec().threads() : spec().warps);
       }
       publish_barriers();
       SNUG_UNROLL
@@ -208,17 +208,17 @@ class TileFeeder {
     }
     if (spec().words() > 0) notes_.start(step, dropout);
   }
-  /// A step with notes is not full before this. The barrier could watch their copies itself, but NVIDIA's race checker
-  /// cannot follow that.
+  /// A step with notes is not full before this.
   SNUG_INLINE void finish_notes(int stage) const {
     if (spec().words() == 0 || !feeds()) return;
     finish_copies();
     arrive(spec().full_barrier(stage));
   }
   SNUG_INLINE static void await(const Step& step) { await_phase(spec().full_barrier(step.stage), step.lap); }
+  /// Lanes that have read notes all arrive, so that NVIDIA's race checker sees each of them leave.
   SNUG_INLINE static void leave(const Step& step) {
     sync_warp();
-    if (elected()) arrive(spec().empty_barrier(step.stage));
+    if (spec().words() > 0 || elected()) arrive(spec().empty_barrier(step.stage));
   }
 
  private:
