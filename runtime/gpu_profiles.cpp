@@ -7,14 +7,16 @@ namespace {
 
 constexpr Bytes kDefaultStackBytes = 1_KiB;
 
-GpuProfile measured_h100() {
-  GpuProfile card = estimate_gpu("h100", "NVIDIA H100 80GB HBM3", 90, 81559_MiB, 132 * 2048, 0, 0, 0);
+// The H100 and the H200 are one chip with different memory.
+GpuProfile measured_hopper(const char* name, const char* description, Bytes total_bytes, Bytes free_bytes,
+                           double bytes_per_second) {
+  GpuProfile card = estimate_gpu(name, description, 90, total_bytes, 132 * 2048, 0, 0, 0);
   DeviceProfile& device = card.device;
-  device.free_bytes = 81079_MiB;
+  device.free_bytes = free_bytes;
   device.overhead_bytes = 332_MiB;
   device.overhead_known = true;
   device.startup_bytes = 544_MiB;
-  device.bytes_per_second = 3.0e12;
+  device.bytes_per_second = bytes_per_second;
   device.fp16_flops_per_second = 790e12;
   device.fp32_flops_per_second = 50e12;
   device.link_bytes_per_second = 50e9;
@@ -49,7 +51,8 @@ GpuProfile estimate_gpu(std::string name, std::string description, int architect
 
 std::span<const GpuProfile> gpu_profiles() {
   static const std::array profiles{
-      measured_h100(),
+      measured_hopper("h100", "NVIDIA H100 80GB HBM3", 81559_MiB, 81079_MiB, 3.0e12),
+      measured_hopper("h200", "NVIDIA H200", 143771_MiB, 143153_MiB, 4.3e12),
       estimate_gpu("a100", "NVIDIA A100-SXM4-40GB", 80, 40960_MiB, 108 * 2048, 1555e9, 312e12, 19.5e12),
       estimate_gpu("rtx4090", "NVIDIA GeForce RTX 4090", 89, 24564_MiB, 128 * 1536, 1008e9, 165e12, 82.6e12),
       estimate_gpu("rtx3060", "NVIDIA GeForce RTX 3060", 86, 12288_MiB, 28 * 1536, 360e9, 25.5e12, 12.7e12),
