@@ -33,6 +33,8 @@ target_compile_definitions(snug_tests PRIVATE SNUG_SHARED_DIR="${SNUG_SHARED_DIR
                            SNUG_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 # Tests spend their time in the library, and GoogleTest's macros are slow to optimise.
 target_compile_options(snug_tests PRIVATE -O0)
+# The linker keeps the first copy of a template's code, which should be the library's optimised one.
+target_link_options(snug_tests PRIVATE LINKER:--whole-archive,$<TARGET_FILE:snug_library>,--no-whole-archive)
 snug_unite(snug_tests)
 
 # These search exhaustively themselves, and so are optimised.

@@ -75,9 +75,12 @@ double relative_error(const std::vector<float>& actual, const std::vector<float>
   if (actual.size() != expected.size()) return INFINITY;
   double difference = 0;
   double size = 1e-60;
-  for (size_t i = 0; i < actual.size(); ++i) {
-    difference += std::pow(static_cast<double>(actual[i]) - expected[i], 2);
-    size += std::pow(expected[i], 2);
+  // This is not optimised, and sees whole models, so the loop calls nothing.
+  const float* end = actual.data() + actual.size();
+  for (const float *a = actual.data(), *e = expected.data(); a != end; ++a, ++e) {
+    const double right = *e;
+    difference += (*a - right) * (*a - right);
+    size += right * right;
   }
   return std::isnan(difference) ? INFINITY : std::sqrt(difference / size);
 }
