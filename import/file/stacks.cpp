@@ -19,6 +19,8 @@ struct Frame {
     return file.starts_with("<eval_with_key>") || file.find("/torch/nn/") != std::string::npos ||
            file.find("-packages/torch/") != std::string::npos;
   }
+  // Models of `transformers` call these without holding them as layers.
+  bool is_activation() const { return file.ends_with("/transformers/activations.py"); }
   bool says(std::string_view text) const { return code.find(text) != std::string::npos; }
 };
 
@@ -72,10 +74,11 @@ bool has_own_gradient(const std::string& trace, const std::string& modules) {
   // A frame that calls `forward` by name, or only passes its arguments on, adds one with no module too. Without the
   // code, that cannot be told.
   const auto calls = std::ranges::count_if(frames, [](const Frame& frame) {
-    return frame.in_forward && !frame.is_pytorchs() && !frame.code.empty() && !frame.says("forward(") &&
-           !frame.says("*args");
+    return frame.in_forward && !frame.is_pytorchs() && !frame.is_activation() && !frame.code.empty() &&
+           !frame.says("forward(") && !frame.says("*args");
   });
-  return calls > count_in(modules, ";") + 1 - count_in(modules, ",torch.");
+  return calls >
+         count_in(modules, ";") + 1 - count_in(modules, ",torch.") - count_in(modules, ",transformers.activations.");
 }
 
 }  // namespace snug::pt2

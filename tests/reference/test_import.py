@@ -119,6 +119,13 @@ def test_a_decoder_with_tied_and_frozen_weights(snug):
     assert "untrained model.norm.weight" in ours and "gradient lm_head.weight" not in ours
 
 
+def test_an_activation_that_is_no_layer_of_the_model_is_not_taken_for_an_autograd_function(snug):
+    activations = transformers.activations.ACT2FN
+    model = Function(lambda y, m: m.held(activations["gelu"](y)).mean(), held=activations["gelu_new"])
+    data = {"x": torch.randn(3, 4)}
+    check(snug, model, data, imported.export(model, data))
+
+
 def test_stochastic_depth_drops_whole_samples_and_stops_in_evaluation(snug):
     model = Function(lambda y, m: m.drop(y).sum(1).mean(), drop=torchvision.ops.StochasticDepth(0.25, "row"))
     data = {"x": torch.eye(4).repeat(100, 1)}
