@@ -78,12 +78,12 @@ TEST_P(Shapes, TheBudgetChangesNoBit) {
     const PlanOptions plain{
         .batch = 4, .precision = precision, .recompute = false, .in_place = false, .offload = false};
     const Tensors expected = mixed_run(make_plan(networks(), adamw, one, plain), one);
-    for (const bool check : {false, true}) {
-      const PlanOptions tight{.batch = 4, .budget = Budget::minimum(), .precision = precision, .check = check};
+    for (const auto& [offload, check] : {std::pair{true, false}, {true, true}, {false, true}}) {
+      const PlanOptions tight{
+          .batch = 4, .budget = Budget::minimum(), .precision = precision, .check = check, .offload = offload};
       const Plan plan = plan_with_link(networks(), adamw, one, tight);
       if (!one.is_gpu()) {
-        EXPECT_GT(plan.summary().recomputed_ops, 0);
-        EXPECT_GT(plan.summary().offloaded_bytes, 0);
+        EXPECT_GT(offload ? plan.summary().offloaded_bytes : plan.summary().recomputed_ops, 0);
       }
       expect_close(mixed_run(plan, one), expected, 0);
     }
