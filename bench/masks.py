@@ -41,8 +41,8 @@ def write_part(folder: Path, idx: Path, stem: str, count: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Trains unet and fusion on masks derived from Fashion-MNIST.")
     parser.add_argument("--backbone", type=Path, help="a ResNet-50's weights, for fusion [random ones]")
-    parser.add_argument("--pictures", type=int, default=12000)
-    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--pictures", type=int, default=3000)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--draw", type=Path, default=Path("masks.png"))
     parser.add_argument("--idx", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--snug", type=Path, default=Path(__file__).parent.parent / "build" / "snug")
@@ -58,7 +58,7 @@ def main() -> None:
         write_part(data / "val", arguments.idx, "t10k", 1000)
         shown = [data / "val" / "images" / f"{number}.png" for number in range(9, 21)]
         rows = [[Image.open(file).copy() for file in shown]]
-        recipe = "--size 64 --batch 64 --augment none --optimizer adamw --schedule cosine --dice 1 --budget 2GiB"
+        recipe = "--size 64 --batch 16 --augment none --optimizer adamw --schedule cosine --dice 1 --budget 2GiB"
         recipe += f" --epochs {arguments.epochs}"
         for model, start in [("unet", []), ("fusion", ["--weights", arguments.backbone] if arguments.backbone else [])]:
             score = snug("train", "--model", model, *start, "--data", data, *recipe.split(), "--save-weights", weights)
