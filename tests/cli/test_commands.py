@@ -36,7 +36,7 @@ def test_plan_shows_each_technique_and_the_reserve(snug):
 @pytest.mark.parametrize("profile", ["h100", "h200", "a100", "rtx4090", "rtx3060", "t4"])
 def test_only_a_measured_card_is_not_marked_as_a_guess(snug, profile):
     done = snug.run("plan", device=profile, **SMALL)
-    assert done.returncode == 0 and ("cautious guess" in done.stdout) == (profile != "h100")
+    assert done.returncode == 0 and ("cautious guess" in done.stdout) == (profile not in ("h100", "h200"))
 
 
 def test_a_share_is_of_the_whole_device(snug):
