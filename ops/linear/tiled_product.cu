@@ -1,7 +1,6 @@
 #include "snug/ops/cuda/row_sweep.cuh"
 #include "snug/ops/cuda/tensor_core.cuh"
 #include "snug/ops/linear/tiled_product.h"
-#include "snug/ops/norm/batch_norm.h"
 
 namespace snug::cuda {
 namespace {
@@ -203,14 +202,14 @@ __global__ void __launch_bounds__(kThreads, Columns == 64 ? 3 : 2)
 }
 
 template <typename T, int Columns>
-void launch_tiles(Context& context, const Tensor& out, Operands operands) {
+void launch_tiles(Context& context, Operands operands) {
   constexpr int kShared = TileWalk<T, Columns>::kSharedBytes;
   const auto kernel = tiled_kernel<T, Columns>;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kShared), "reserve shared memory");
   // Blocks of equal width keep in step, so that their parts of a row meet in L2.
   const auto [bands, chunks] = Bands::of(operands.columns / kVector, Columns / kVector, sizeof(Vector<T>));
   operands.band = chunks * kVector;
-  const int64_t most = std::min(ceil_div(operands.rows, kRows), norm_slices(out, true));
+  const int64_t most = ceil_div(operands.rows, kRows);
   const auto slices = static_cast<int>(std::clamp<int64_t>(resident_blocks(context, kernel, kShared) / bands, 1, most));
   launch(context, kernel, {dim3(bands, slices), kThreads, kShared}, operands);
 }
@@ -256,7 +255,7 @@ void tiled_two_products(Context& context, const Tensor& out, const Tensor& first
                           .sample_rows = out.rows() / out.shape[0]};
   // A tile costs about the same however full it is, so wide ones are faster.
   with_half(out.dtype, [&]<typename T>(Tag<T>) {
-    out.channels() > 64 ? launch_tiles<T, 128>(context, out, operands) : launch_tiles<T, 64>(context, out, operands);
+    out.channels() > 64 ? launch_tiles<T, 128>(context, operands) : launch_tiles<T, 64>(context, operands);
   });
 }
 
