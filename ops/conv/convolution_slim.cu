@@ -26,11 +26,8 @@ class SlimSource final : public KernelSource {
 
   std::vector<std::string> candidates() override { return {"slim"}; }
   Kernel build(const std::string& name, Bytes workspace) override {
-    return name == "slim" && spec_ && slim::slice_bytes(*spec_) <= workspace
-               ? [&context = context_, spec = *spec_](
-                     const Call&
-                         call) { run_slim(context, spec, call, spec.sums_filters ? call.inputs[0] : call.outputs[0]); }
-               : Kernel();
+    if (name != "slim" || !spec_ || slim::slice_bytes(*spec_) > workspace) return {};
+    return [&context = context_, spec = *spec_](const Call& call) { run_slim(context, spec, call); };
   }
 
  private:
@@ -40,12 +37,11 @@ class SlimSource final : public KernelSource {
 
 }  // namespace
 
-void run_slim(Context& context, const slim::Spec& spec, const Call& call, const Tensor& targets,
-              const slim::EndingData& ending) {
+void run_slim(Context& context, const slim::Spec& spec, const Call& call, const slim::EndingData& ending) {
   const std::string source = slim::source_of(spec);
   Jit& jit = context.library<Jit>();
   const int resident = jit.resident_blocks(source, slim::kKernelName, spec.threads(), spec.shared_bytes());
-  slim::Arguments a = slim::arguments_for(spec, call, targets, resident * context.multiprocessors());
+  slim::Arguments a = slim::arguments_for(spec, call, resident * context.multiprocessors());
   a.ending = ending;
   std::array<void*, 1> arguments{&a};
   jit.launch(source, slim::kKernelName, dim3(a.slices * spec.bands()), dim3(spec.threads()), arguments,

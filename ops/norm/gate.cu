@@ -58,7 +58,7 @@ std::vector<std::string> Gate::cuda_sources(const Call& call, Context& context) 
 void Gate::run_cuda(const Call& call, Context& context) const {
   if (form.depthwise) return gated_depthwise(*form.depthwise, call).run(call, context);
   if (const auto slim = slim_spec(call, context.architecture()))
-    return run_slim(context, *slim, call, call.outputs[kGated], ending_data(call));
+    return run_slim(context, *slim, call, ending_data(call));
   const Tensor& g = form.masked ? call.outputs[kGated] : call.inputs[0];
   const Tensor* addend = form.adds ? &call.inputs[form.addend_input()] : nullptr;
   const uint8_t* mask = form.masked ? call.inputs.back().as<uint8_t>() : nullptr;

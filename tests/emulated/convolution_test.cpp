@@ -22,8 +22,7 @@ namespace slim = mma::slim;
 void expect_the_cpus_results(const Op& op, Call call, EmulatedMemory& memory, const slim::Spec& spec, uint64_t seed,
                              const slim::EndingData& ending = {}) {
   call.workspace = memory.workspace(3 * slim::slice_bytes(spec));
-  const Tensor& targets = spec.sums_filters ? call.inputs[0] : call.outputs[spec.ending.gated ? 1 : 0];
-  slim::Arguments a = slim::arguments_for(spec, call, targets, static_cast<int>(1 + seed % 4) * spec.bands());
+  slim::Arguments a = slim::arguments_for(spec, call, static_cast<int>(1 + seed % 4) * spec.bands());
   a.ending = ending;
   const auto kernel = [&] { slim::run_block(a); };
   EXPECT_EQ(mma::emulate(spec, a.slices * spec.bands(), memory.parts(), seed % 3 == 1, kernel).fault, "");

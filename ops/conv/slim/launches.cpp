@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "snug/ops/mma/source.h"
 #include "snug/runtime/arithmetic.h"
@@ -118,7 +117,8 @@ Axis axis_of(const WindowAxis& axis, bool transposed) {
 
 Bytes slice_bytes(const Spec& spec) { return spec.rows() * size_of(DType::f32) * spec.part_size(); }
 
-Arguments arguments_for(const Spec& spec, const Call& call, const Tensor& targets, int blocks) {
+Arguments arguments_for(const Spec& spec, const Call& call, int blocks) {
+  const Tensor& targets = spec.sums_filters ? call.inputs[0] : call.outputs[spec.ending.gated ? 1 : 0];
   const Tensor& sources = call.inputs[spec.sums_filters ? 1 : 0];
   Arguments a{.sources = sources.as<uint16_t>(),
               .targets = targets.as<uint16_t>(),

@@ -20,8 +20,9 @@ Axis axis_of(const WindowAxis& axis, bool transposed = false);
 /// The workspace that each slice needs.
 Bytes slice_bytes(const Spec& spec);
 /// For a call whose first two inputs are a Convolution's, with as many slices as the blocks, the tiles and its
-/// workspace allow. The caller adds what the Ending needs.
-Arguments arguments_for(const Spec& spec, const Call& call, const Tensor& targets, int blocks);
+/// workspace allow. Sums are the call's first output, and gated targets follow them. The caller adds what the Ending
+/// needs.
+Arguments arguments_for(const Spec& spec, const Call& call, int blocks);
 
 /// For NVRTC. Its one kernel is `kKernelName`, which takes the Arguments.
 std::string source_of(const Spec& spec);
