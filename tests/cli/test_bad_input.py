@@ -137,7 +137,7 @@ def test_data_that_does_not_fit(snug, tmp_path, change, cause):
 @pytest.mark.parametrize(
     ("images", "cause"),
     [
-        (gzip.compress(struct.pack(">4I", 0x803, 2, 2, 2) + bytes(8))[:-6], "damaged"),
+        (gzip.compress(struct.pack(">4I", 0x803, 2, 2, 2) + bytes(8), mtime=0)[:-6], "damaged"),
         (struct.pack(">4I", 0x803, 2, 2, 2) + bytes(7), "cut off"),
         (struct.pack(">4I", 0x803, 3, 2, 2) + bytes(12), "2 labels for 3 images"),
         (b"<html>not found</html>", "not an IDX file"),
