@@ -75,6 +75,8 @@ if(SNUG_SANITIZE)
   foreach(target snug_command snug_models)
     target_compile_options(${target} PRIVATE -O0)
   endforeach()
+  # The planner works on indices into vectors, which are checked. These checks of raw pointers would double its time.
+  target_compile_options(snug_planner PRIVATE -fno-sanitize=null,alignment,object-size,pointer-overflow)
 endif()
 if(SNUG_PYTHON)
   add_subdirectory(python)

@@ -1,4 +1,4 @@
-"""No file counts on one outside header to bring in another, as that changes between releases of GCC and of fmt."""
+"""Each file includes what it uses. Which outside header brings in another changes between releases of GCC and fmt."""
 
 import re
 from functools import cache
@@ -67,3 +67,43 @@ def sources():
 def test_each_file_includes_what_it_uses():
     assert sources()
     assert {str(path.relative_to(ROOT)): missing for path in sources() if (missing := missing_headers(path))} == {}
+
+
+@cache
+def code_of(path):
+    return re.sub(r'//.*|R"\([\s\S]*?\)"|"(\\.|[^"\\\n])*"|\[\[\w+]] |\b(cpu|cuda|search)::', "", path.read_text())
+
+
+@cache
+def own_headers_of(path):
+    names = re.findall(r'^#include (?:"|<(?=snug/))(.+\.(?:h|cuh))[>"]', path.read_text(), re.M)
+    direct = {ROOT / name.removeprefix("snug/") if "/" in name else path.parent / name for name in names}
+    return direct.union(*map(own_headers_of, direct))
+
+
+@cache
+def words_in(path):
+    return set(re.findall(r"\w+", code_of(path)))
+
+
+def declared_in(path, indent=""):
+    """Its types, functions and constants. With no indent, those that belong to a namespace."""
+    start = r"(?:class|struct|using|namespace|(?!return|else|co_|throw|new|case)[\w:][\w:<>,&* ]*[\w>&*])"
+    return set(re.findall(rf"^{indent}{start} (\w+)(?=\(| [={{:]| final|\{{|;)", code_of(path), re.M))
+
+
+def borrowed_names(path, known):
+    code = code_of(path)
+    used = set(re.findall(r"(?<![\w.:])(?<!->)([a-z]\w*(?=\()|k?[A-Z]\w*)", code)) & known
+    own = declared_in(path, r".*?") | set(re.findall(r"(?:typename |class |\(\*|[A-Z]\w*&? (?=\w+[,)]))(\w+)", code))
+    return sorted(name for name in used - own if not any(name in words_in(header) for header in own_headers_of(path)))
+
+
+def test_no_file_counts_on_its_neighbours():
+    """The build compiles a folder's files as one, which would hide a missing header of snug's."""
+    found = {}
+    for folder in {path.parent for path in sources()}:
+        files = list(folder.glob("*.cpp"))
+        known = set().union(*(declared_in(path) for file in files for path in {file} | own_headers_of(file)))
+        found |= {str(file.relative_to(ROOT)): names for file in files if (names := borrowed_names(file, known))}
+    assert found == {}
