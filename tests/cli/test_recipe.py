@@ -40,6 +40,12 @@ def test_the_whole_recipe_survives_a_resume(small, photos, tmp_path):
     assert len(board.Scalars("held_out/accuracy")) == 4
 
 
+def test_an_average_that_would_learn_nothing_is_refused(small):
+    refused = small.run("train", device="cpu", size=8, batch=4, steps=50, ema=0.999)
+    assert refused.returncode == 2
+    assert "95% the first step's weights; run longer, or use a decay of at most 0.91" in refused.stderr
+
+
 def test_the_saved_weights_are_the_average(small, tmp_path):
     small.json("train", device="cpu", size=8, batch=4, steps=5, ema=0.5, save_weights="weights", state="state")
     weights, state = load_file(tmp_path / "weights"), load_file(tmp_path / "state")

@@ -69,6 +69,21 @@ TEST_F(Adapters, GiveTheSameAnswersSavedOrMerged) {
   }
 }
 
+TEST_F(Adapters, NoticeThatTheirBaseHasBeenReplaced) {
+  const PlanOptions options{.batch = 4, .lora = {.rank = 2}};
+  trainer({}, {.seed = 5}).save_weights(base);
+  trainer(options, {.weights = base}).save_weights(adapter);
+  const auto score_on = [&](const std::filesystem::path& weights) {
+    const Plan plan = make_evaluation_plan(model(), device, options);
+    return error_of([&] { Trainer(plan, device, {.weights = weights, .adapter = adapter}); });
+  };
+  EXPECT_EQ(score_on(base), "no error");
+  trainer({}, {.seed = 6}).save_weights(base);
+  EXPECT_TRUE(contains(score_on(base), "have changed since"));
+  std::filesystem::rename(base, folder / "another");
+  EXPECT_EQ(score_on(folder / "another"), "no error");
+}
+
 TEST_F(Adapters, ResumeOnlyOnTheirOwnBase) {
   trainer({}, {.seed = 5}).save_weights(base);
   Trainer first = trainer({.lora = {.rank = 2}}, {.weights = base});

@@ -178,7 +178,9 @@ uint32_t checksum_of_base(const StepPlan& plan, const std::optional<SafetensorsF
   const auto add = [&](const void* bytes, size_t count) {
     checksum = crc32_z(checksum, static_cast<const Bytef*>(bytes), count);
   };
-  for (const Slot* slot : plan.slots_of(Role::parameter)) {
+  std::vector<const Slot*> slots = plan.slots_of(Role::parameter);
+  std::ranges::sort(slots, {}, &Slot::name);  // a plan that only evaluates has another order
+  for (const Slot* slot : slots) {
     if (slot->tuning != Tuning::base) continue;
     std::array<float, 256> values{};
     const int64_t count = std::min(std::ssize(values), slot->type.elements());
@@ -193,6 +195,15 @@ uint32_t checksum_of_base(const StepPlan& plan, const std::optional<SafetensorsF
     add(values.data(), sizeof(values));
   }
   return checksum;
+}
+
+void check_base(const std::filesystem::path& adapter, const std::filesystem::path& base, uint32_t checksum) {
+  const WeightsInfo info = read_weights_info(adapter);
+  std::error_code missing;
+  if (std::filesystem::equivalent(info.base, base, missing) && info.base_checksum != checksum) {
+    reject("the adapters in '{}' were trained on '{}', whose weights have changed since; put the earlier ones back",
+           adapter.string(), info.base);
+  }
 }
 
 void write_merged(const std::filesystem::path& path, const PlanImpl& plan, const std::filesystem::path& adapter,

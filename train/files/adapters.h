@@ -32,6 +32,10 @@ std::string adapter_config(const PlanImpl& plan, const std::string& base, bool i
 uint32_t checksum_of_base(const StepPlan& plan, const std::optional<SafetensorsFile>& file, const NamedSlots& given,
                           uint64_t seed);
 
+/// Throws InputError if `base` is the file that the adapters were trained on, and now has another checksum. Any other
+/// file is the user's own choice.
+void check_base(const std::filesystem::path& adapter, const std::filesystem::path& base, uint32_t checksum);
+
 /// For `Trainer::save_merged`. It holds one layer's adapter at a time.
 void write_merged(const std::filesystem::path& path, const PlanImpl& plan, const std::filesystem::path& adapter,
                   const Metadata& metadata, const SlotIo& io);

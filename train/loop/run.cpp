@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "snug/ops/optimizer/loss_scale.h"
+#include "snug/planner/plan_impl.h"
 #include "snug/runtime/arithmetic.h"
 #include "snug/runtime/device_impl.h"
 #include "snug/runtime/fail.h"
@@ -221,6 +222,17 @@ void check_run(const Data& data, const RunOptions& options) {
     reject("the time between saves must be 0 seconds or more, not {}", *options.seconds_between_saves);
 }
 
+// The average starts as the first step's weights, and it is what a run scores and saves.
+void check_average(double decay, int64_t steps) {
+  const auto later_steps = static_cast<double>(steps - 1);
+  if (const double left = std::pow(decay, later_steps); steps > 1 && left > 0.9) {
+    reject(
+        "a moving average with the decay {} would end these {} steps as {:.0f}% the first step's weights; run "
+        "longer, or use a decay of at most {:.{}f}",
+        decay, steps, std::floor(100 * left), std::pow(0.01, 1 / later_steps), std::ssize(fmt::to_string(steps)));
+  }
+}
+
 }  // namespace
 
 int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batch, const std::vector<Size2>& sizes) {
@@ -233,10 +245,11 @@ int64_t total_steps(const RunOptions& options, const Dataset& data, int64_t batc
 
 RunResult run_claimed(Trainer& trainer, const Data& data, const RunOptions& options, const RunExtras& extras) {
   check_run(data, options);
+  const int64_t steps = total_steps(options, *data.train, trainer.batch_size(), input_sizes(trainer));
   Peers& peers = peers_of(trainer.device());
   peers.agree("starting", fmt::format("{} samples\n{} held out\nshuffling {}\n{} steps", data.train->size(),
-                                      data.held_out ? data.held_out->size() : 0, options.shuffle,
-                                      total_steps(options, *data.train, trainer.batch_size(), input_sizes(trainer))));
+                                      data.held_out ? data.held_out->size() : 0, options.shuffle, steps));
+  check_average(PlanImpl::of(trainer.plan()).request.options.ema, steps);
   std::optional<Run> run;
   RunResult result;
   try {

@@ -74,6 +74,7 @@ void Trainer::Impl::initialise(const std::optional<SafetensorsFile>& weights, co
   provenance.lora_alpha = lora.alpha > 0 ? lora.alpha : lora.scale() * static_cast<double>(lora.rank);
   provenance.base_in_nf4 = whole().request.options.frozen == Frozen::nf4;
   provenance.base_checksum = checksum_of_base(plan, weights, given, options.seed);
+  if (!options.adapter.empty()) check_base(options.adapter, options.weights, provenance.base_checksum);
 }
 
 void Trainer::Impl::run_batch(const Batch& batch, Phase body, bool update, const Runner& run) {
