@@ -35,12 +35,14 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 std::vector<TensorType> Elementwise::infer(Types inputs) const {
   if (form_.result) return {*form_.result};
   inputs = inputs.first(inputs.size() - (reads_piece_ ? 1 : 0));
-  Shape shape;
-  for (const TensorType& input : inputs) shape = broadcast_shapes(shape, input.shape);
+  Shape shape = inputs[0].shape;
+  for (const TensorType& input : inputs) {
+    if (input.shape != shape) shape = broadcast_shapes(shape, input.shape);
+  }
   const TensorType& lead = *std::ranges::max_element(inputs, {}, [](const TensorType& input) {
     return std::tuple(input.rank(), input.elements(), input.order.empty());
   });
-  return {TensorType::ordered(shape, form_.dtype.value_or(inputs[0].dtype), lead.axes())};
+  return {TensorType::ordered(std::move(shape), form_.dtype.value_or(inputs[0].dtype), lead.axes())};
 }
 
 std::shared_ptr<const Loop> Elementwise::loop(Types inputs) const {

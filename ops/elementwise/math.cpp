@@ -102,7 +102,11 @@ Value sigmoid(Value x) {
   return emit_elementwise({"sigmoid", [](X x) { return sigmoid(x[0]); }}, {x}, {.fits_half = true});
 }
 
-Value relu(Value x) { return emit(Relu(Activation::relu()), {activation_of(x, "relu")}); }
+// A deep network has thousands of these, and each op holds its formulas.
+Value relu(Value x) {
+  static const auto op = std::make_shared<const Relu>(Activation::relu());
+  return Graph::of(x).add(op, {activation_of(x, "relu")})[0];
+}
 Value relu6(Value x) { return emit(Relu(Activation::relu(6)), {activation_of(x, "relu6")}); }
 Value silu(Value x) {
   const auto slopes = [](X x, const Scalar& /*y*/) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -49,6 +50,10 @@ class SharedKernels {
   std::map<std::pair<std::string, int64_t>, std::vector<std::shared_ptr<const Op>>> recent_;  // by name and size
 };
 
+std::unique_ptr<LoopGroup> boxed(std::optional<LoopGroup> group) {
+  return group ? std::make_unique<LoopGroup>(std::move(*group)) : nullptr;
+}
+
 class Fuser {
  public:
   explicit Fuser(Graph& graph)
@@ -59,7 +64,7 @@ class Fuser {
         readers_(makers_.size()) {
     groups_.reserve(nodes_.size());
     for (int i = 0; i < std::ssize(nodes_); ++i) {
-      groups_.push_back(LoopGroup::of(nodes_[i]));
+      groups_.push_back(boxed(LoopGroup::of(nodes_[i])));
       if (is_view(i)) continue;
       for (const Value output : nodes_[i].outputs) makers_[Graph::id(output)] = i;
       for (const int input : inputs_of(i)) readers_[input].insert(i);
@@ -127,7 +132,7 @@ class Fuser {
 
   void replace(int node, std::optional<LoopGroup> group) {
     for (const int input : inputs_of(node)) readers_[input].erase(node);
-    groups_[node] = std::move(group);
+    groups_[node] = boxed(std::move(group));
     gone_[node] = !groups_[node];
     if (gone_[node]) return;
     for (const int input : inputs_of(node)) readers_[input].insert(node);
@@ -216,7 +221,7 @@ class Fuser {
 
   Graph& graph_;
   const std::vector<Node>& nodes_;
-  std::vector<std::optional<LoopGroup>> groups_;  // by node
+  std::vector<std::unique_ptr<LoopGroup>> groups_;  // by node, of which many have none
   std::vector<bool> gone_;
   std::vector<int> makers_;  // by value. Views are passed over here and in `readers_`.
   std::vector<std::set<int>> readers_;

@@ -8,8 +8,10 @@ namespace snug {
 std::string find_flaw(const Graph& graph) {
   std::vector<bool> made(graph.value_count());
   const auto type = [&](Value value) -> const TensorType& { return graph.info(value).type; };
+  std::vector<TensorType> types;  // never shrinks, so that the shapes' memory serves again
   for (const Node& node : graph.nodes()) {
-    const std::vector<TensorType> inputs = types_of(node.inputs);
+    if (types.size() < node.inputs.size()) types.resize(node.inputs.size());
+    const Types inputs(types.begin(), std::ranges::transform(node.inputs, types.begin(), type).out);
     for (const Value input : node.inputs) {
       const ValueInfo& info = graph.info(input);
       if (!made[Graph::id(input)] && (info.state < 0 || info.producer >= 0))

@@ -23,7 +23,9 @@ AxisOrder standard_order(int rank) { return rank == 4 ? AxisOrder{0, 2, 3, 1} : 
 
 TensorType TensorType::ordered(Shape shape, DType dtype, AxisOrder order) {
   TensorType type{std::move(shape), dtype};
-  if (without_units(order, type.shape) != without_units(type.axes(), type.shape)) type.order = std::move(order);
+  const AxisOrder standard = type.axes();
+  if (order != standard && without_units(order, type.shape) != without_units(standard, type.shape))
+    type.order = std::move(order);
   return type;
 }
 

@@ -39,9 +39,9 @@ Init shared_between_traces(Init init) {
 
 }  // namespace
 
-Shape Value::shape() const { return type_of(*this).shape; }
+Shape Value::shape() const { return Graph::of(*this).info(*this).type.shape; }
 
-DType Value::dtype() const { return type_of(*this).dtype; }
+DType Value::dtype() const { return Graph::of(*this).info(*this).type.dtype; }
 
 Scope Scope::operator/(std::string_view name) const {
   return {trace_, path_.empty() ? std::string(name) : path_ + '.' + std::string(name), evaluates_};
