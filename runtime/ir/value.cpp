@@ -1,6 +1,5 @@
 #include "snug/runtime/ir/value.h"
 
-#include <bit>
 #include <map>
 #include <mutex>
 
@@ -78,8 +77,8 @@ Value Scope::parameter(std::string_view name, const Shape& shape, const Init& in
 
 Value Scope::constant(const Shape& shape, std::vector<float> values) const {
   // Named by its contents, so that every trace of the model means the same tensor by one name.
-  uint64_t key = random_key(0, to_string(shape));
-  for (const float value : values) key = random_bits(key, std::bit_cast<uint32_t>(value));
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  const uint64_t key = random_key(std::hash<std::string_view>()(bytes), to_string(shape));
   const Init init = shared_between_traces(Init::values(std::move(values)));
   const Value value = Graph::of(*this).state(
       {.role = Role::constant, .name = fmt::format("constant {:016x}", key), .type = {shape}, .init = init});
