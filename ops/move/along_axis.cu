@@ -87,6 +87,7 @@ void Softmax::run_cuda(const Call& call, Context& context) const {
 
 void Gather::run_cuda(const Call& call, Context& context) const {
   const Element work = element(call);
+  if (goes_by_lines(work.picks, true)) return for_each_index(context, axis_.outer * axis_.inner, Line{work});
   const int64_t places = call.outputs[0].elements();
   if (scatters_ && work.picks >= kThreads && places <= INT32_MAX) return launch(context, scatter_kernel, places, work);
   for_each_index(context, places, work);

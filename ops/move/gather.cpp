@@ -37,6 +37,18 @@ Value with_range_alarm(Value picked, Value labels, const Shape& shape, const Lab
   return picked + alarm({reshape(detach(labels), shape), range.classes, range.ignored});
 }
 
+constexpr double kLineShareOfBandwidth = 1.0 / 16;  // each access takes a whole sector
+
+// How many times a scatter's own bytes its places read as they search.
+double rereads_of(const Axis& axis, int64_t picks) {
+  return static_cast<double>(axis.extent * picks) / static_cast<double>(axis.extent + 2 * picks);
+}
+
+// Each pick waits for memory.
+double gpu_seconds_per_line(const Axis& axis, int64_t picks) {
+  return 0.5e-6 * static_cast<double>(picks) + 1e-8 * static_cast<double>(axis.extent);
+}
+
 }  // namespace
 
 std::optional<TileRecipe> Gather::tile(const Node& node, const AxisPart& part) const {
@@ -51,12 +63,27 @@ void Gather::gradient(Backprop& step) const {
   step.set(0, emit(Gather(axis_, step.input(0).shape(), !scatters_), {step.gradient(), step.input(1)}, step.scope()));
 }
 
+bool Gather::goes_by_lines(int64_t picks, bool gpu) const {
+  constexpr double kSecondsPerSearchedIndex = 0.7e-12;
+  if (!scatters_ || rereads_of(axis_, picks) < 1 / kLineShareOfBandwidth) return false;
+  const auto searched = static_cast<double>(element_count(result_)) * static_cast<double>(picks);
+  return !gpu || gpu_seconds_per_line(axis_, picks) < searched * kSecondsPerSearchedIndex;
+}
+
 Efficiency Gather::efficiency(Types inputs, const DeviceProfile& device) const {
   if (!scatters_) return {.of_bandwidth = 0.5};
+  const int64_t picks = inputs.back().elements() / (axis_.outer * axis_.inner);
+  if (goes_by_lines(picks, device.gpu)) {
+    if (!device.gpu) return {.of_bandwidth = kLineShareOfBandwidth};
+    const auto bytes = static_cast<double>(TensorType{result_}.bytes() + 2 * inputs.back().bytes());
+    const double seconds = gpu_seconds_per_line(axis_, picks);
+    const double share = std::min(kLineShareOfBandwidth, bytes / seconds / device.bytes_per_second);
+    return {.of_bandwidth = share,
+            .slow = seconds > 1e-3 ? fmt::format("it adds at {} indices, one after another", picks) : ""};
+  }
   // The indices are read from a cache, but once for each place.
   const double cache_speed = device.gpu ? 2 : 1;
-  const int64_t picks = inputs.back().elements() / (axis_.outer * axis_.inner);
-  const double rereads = static_cast<double>(axis_.extent * picks) / static_cast<double>(axis_.extent + 2 * picks);
+  const double rereads = rereads_of(axis_, picks);
   return {.of_bandwidth = std::min(0.5, cache_speed / rereads),
           .slow = rereads * static_cast<double>(inputs.back().elements()) > 1e9
                       ? fmt::format("each of {} places searches all {} indices; use embedding for a table",

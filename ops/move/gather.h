@@ -41,6 +41,24 @@ class Gather final : public Op {
     }
   };
 
+  /// Scatters a whole line, one pick after another. That takes linear time, but needs many lines to fill a GPU.
+  struct Line {
+    Element of;
+
+    constexpr void operator()(int64_t line) const {
+      const Axis& axis = of.axis;
+      const int64_t outer = line / axis.inner;
+      const int64_t within = line - outer * axis.inner;
+      float* sums = of.out + outer * axis.extent * axis.inner + within;
+      for (int64_t place = 0; place < axis.extent; ++place) sums[place * axis.inner] = 0;
+      for (int64_t pick = outer * of.picks; pick < (outer + 1) * of.picks; ++pick) {
+        const int64_t from = pick * axis.inner + within;
+        if (of.index[from] >= 0 && of.index[from] < static_cast<float>(axis.extent))
+          sums[static_cast<int64_t>(of.index[from]) * axis.inner] += of.values ? of.values[from] : 1;
+      }
+    }
+  };
+
   Gather(Axis axis, Shape result, bool scatters) : axis_(axis), result_(std::move(result)), scatters_(scatters) {}
 
   std::string_view name() const override { return scatters_ ? "scatter" : "gather"; }
@@ -52,6 +70,8 @@ class Gather final : public Op {
 
  private:
   Element element(const Call& call) const;
+  /// Whether a Line for each line is faster than an Element for each place.
+  bool goes_by_lines(int64_t picks, bool gpu) const;
 
   Axis axis_;
   Shape result_;

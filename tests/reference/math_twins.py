@@ -61,6 +61,7 @@ MATH_TWINS = {
     "softmax_rows": of(lambda x: x.softmax(2)),
     "log_softmax": of(lambda x: x.log_softmax(1)),
     "gather": of(lambda x, labels: gather(x, 1, labels)),
+    "gather_long": of(lambda x, labels: gather(x, 1, labels)),
     "gather_rows": of(lambda x, labels: gather(x, -2, labels)),
     "gather_table": of(lambda x, p, labels: x * p[labels.clamp(0)] * (labels >= 0)),
     "one_hot": of(lambda x, labels: x * one_hot(labels)),

@@ -83,6 +83,13 @@ std::vector<OpCase> math_op_cases() {
       {"log_softmax", {{45}}, of_one([](Value x) { return log_softmax(x); })},
       {"gather", {{5, 3, 4}}, labelled({2, 3, 4}, [](Value x, Value labels) { return gather(x, 1, labels); })},
       {"gather_rows", {{3, 2}}, labelled({7, 2}, [](Value x, Value labels) { return gather(x, -2, labels); })},
+      {"gather_long", {{53, 2}}, labelled({61, 2}, [](Value x, Value labels) { return gather(x, 1, labels); })},
+      {"gather_large",
+       {{128, 2304}},
+       labelled({47, 2304}, [](Value x, Value labels) { return gather(x, 1, labels); }),
+       3,
+       false,
+       true},
       {"gather_table",
        {{2, 3}},
        [](const Scope& s, const Values& x) {
