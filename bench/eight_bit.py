@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
-"""Fine-tunes a ResNet-18 on a part of Fashion-MNIST with 8-bit moments, with FP32 ones, and in PyTorch.
+"""Fine-tunes a ResNet-18 on a part of Fashion-MNIST with 8-bit moments and with FP32 ones, in snug and in PyTorch.
 
-All three take the same batches from the same weights, on the CPU, and print their held-out loss.
+All four take the same batches from the same weights, on the CPU, and print their held-out loss. It needs bitsandbytes.
 """
 
 import argparse
+import copy
 import gzip
+import importlib
 import json
 import subprocess
 import tempfile
@@ -52,15 +54,18 @@ def main() -> None:
             output = subprocess.check_output([arguments.snug, *job.split(), name], cwd=scratch)
             print(f"{name}: {json.loads(output.splitlines()[-1])['epochs'][0]['loss']:.4f}", flush=True)
 
-    optimizer = torch.optim.AdamW(model.eval().parameters(), RATE, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, arguments.steps)
-    for inputs, labels in zip(torch.split(x, BATCH), torch.split(y, BATCH), strict=True):
-        optimizer.zero_grad()
-        torch.autograd.backward(F.cross_entropy(model(inputs), labels))
-        optimizer.step()
-        schedule.step()
-    with torch.no_grad():
-        print(f"PyTorch's AdamW: {F.cross_entropy(model(held_x), held_y):.4f}")
+    peers = {"bitsandbytes": importlib.import_module("bitsandbytes.optim").AdamW8bit, "PyTorch": torch.optim.AdamW}
+    for name, kind in peers.items():
+        peer = copy.deepcopy(model).eval()
+        optimizer = kind(peer.parameters(), RATE)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, arguments.steps)
+        for inputs, labels in zip(torch.split(x, BATCH), torch.split(y, BATCH), strict=True):
+            optimizer.zero_grad()
+            torch.autograd.backward(F.cross_entropy(peer(inputs), labels))
+            optimizer.step()
+            schedule.step()
+        with torch.no_grad():
+            print(f"{name}'s {kind.__name__}: {F.cross_entropy(peer(held_x), held_y):.4f}", flush=True)
 
 
 if __name__ == "__main__":
