@@ -4,6 +4,7 @@
 
 #include "snug/import/aten/table.h"
 #include "snug/ops/elementwise/elementwise.h"
+#include "snug/runtime/arithmetic.h"
 #include "snug/runtime/fail.h"
 
 // A complex tensor is a real one with a last axis of 2, as `view_as_real` gives it.
@@ -84,6 +85,44 @@ Tensor fourier(const Call& call) {
   return to_real ? select(x, rank, 0) : x;
 }
 
+// Frames are made of whole hops, so that their number does not matter.
+Tensor short_time_fourier(const Call& call) {
+  constexpr int64_t kMostHops = 64;
+  const int64_t length = call.integer("n_fft");
+  const int64_t hop = call.integer("hop_length", length / 4);
+  if (is_complex(call, 0) || call.shape().size() < 3 || call[0].rank() + 2 != std::ssize(call.shape()))
+    reject("it is supported only for real signals");
+  if (length < 1 || hop < 1 || length > kMostHops * hop) reject("a frame must be 1 to {} hops long", kMostHops);
+  const int time = call[0].rank() - 1;
+  const int64_t frames = call.shape()[time + 1];
+  const int64_t hops = ceil_div(length, hop);
+  const Tensor padded = pad_axis(call[0], time, 0, (frames + hops - 1) * hop - call[0].shape[time]);
+  const Tensor by_hop = unflatten(padded, time, {frames + hops - 1, hop});
+  std::vector<Tensor> parts;
+  parts.reserve(hops);
+  for (int64_t first = 0; first < hops; ++first) parts.push_back(slice(by_hop, time, first, frames));
+  const Tensor window = call.has("window") ? call.tensor("window") : filled({call.integer("win_length", length)}, 1);
+  const int64_t spare = length - window.extent(0);
+  const Tensor x =
+      slice(concat(parts, time + 1), time + 1, 0, length) * pad_axis(window, 0, spare / 2, spare - spare / 2);
+  const double scale = call.flag("normalized") ? 1 / std::sqrt(length) : 1;
+  const Tensor spectra = transformed(paired(x, scalar(0)), time + 1, length, call.shape()[time], false, false, scale);
+  return transpose(spectra, time, time + 1);
+}
+
+Tensor shifted_spectrum(const Call& call) {
+  Tensor x = call[0];
+  const Tensor like = parts_at(call, 0).real;
+  for (int axis = 0; axis < like.rank(); ++axis) {
+    const auto is_this = [&](int64_t index) { return like.axis(index) == axis; };
+    if (call.has("dim") && std::ranges::none_of(call.integers("dim"), is_this)) continue;
+    if (axis == x.batch.axis) refuse_mixing();
+    const int64_t cut = (x.shape[axis] + call.is("fft_fftshift")) / 2;
+    if (x.shape[axis] > 1) x = concat({slice(x, axis, cut, x.shape[axis] - cut), slice(x, axis, 0, cut)}, axis);
+  }
+  return x;
+}
+
 Tensor complex_arithmetic(const Call& call) {
   const Complex a = parts_at(call, 0);
   const Complex b = parts_at(call, 1);
@@ -132,9 +171,11 @@ const Table& complex_table() {
         "fft_fft fft_fft2 fft_fftn fft_ifft fft_ifft2 fft_ifftn fft_rfft fft_rfft2 fft_rfftn fft_irfft fft_irfft2 "
         "fft_irfftn",
         fourier);
+    all.add("stft", short_time_fourier);
+    all.add("fft_fftshift fft_ifftshift", shifted_spectrum);
     all.add(
         "alias clone contiguous to _to_copy resolve_conj detach neg view _unsafe_view reshape flatten squeeze "
-        "unsqueeze expand permute transpose slice select cat",
+        "unsqueeze expand permute transpose slice select cat flip",
         as_if_real);
     return all;
   }();

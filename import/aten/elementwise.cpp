@@ -10,11 +10,6 @@ namespace {
 
 Scalar toward_zero(const Scalar& x) { return where(x < 0, -floor(-x), floor(x)); }
 
-Scalar to_even(const Scalar& x) {
-  const Scalar up = floor(x + 0.5);
-  return where(equal(up - x, 0.5), 2 * floor(up / 2), up);
-}
-
 Scalar is_infinite(const Scalar& x) { return equal(abs(x), HUGE_VALF); }
 
 // Abramowitz and Stegun's formula 4.4.49 is right to 2e-8 in the first octant.
@@ -130,7 +125,8 @@ void add_formulas(Table& table) {
   of(2, "remainder", [](X x) { return x[0] - floor(x[0] / x[1]) * x[1]; });
   of(2, "fmod", [](X x) { return x[0] - toward_zero(x[0] / x[1]) * x[1]; });
   of(2, "xlogy", [](X x) { return where(equal(x[0], 0), 0, x[0] * log(x[1])); });
-  of(2, "logaddexp", [](X x) { return maximum(x[0], x[1]) + log1p(exp(-abs(x[0] - x[1]))); });
+  of(2, "logaddexp", [](X x) { return log_add_exp(x[0], x[1]); });
+  of(2, "copysign", [](X x) { return where((x[1] < 0) + (1 / x[1] < 0), -abs(x[0]), abs(x[0])); });
   of(2, "hypot", [](X x) { return sqrt(x[0] * x[0] + x[1] * x[1]); });
   of(2, "eq", [](X x) { return equal(x[0], x[1]); });
   of(2, "ne not_equal", [](X x) { return not_equal(x[0], x[1]); });
@@ -154,6 +150,13 @@ void add_formulas(Table& table) {
   of(1, "tan", [](X x) { return sin(x[0]) / cos(x[0]); });
   of(1, "sinh", [](X x) { return (exp(x[0]) - exp(-x[0])) / 2; });
   of(1, "cosh", [](X x) { return (exp(x[0]) + exp(-x[0])) / 2; });
+  of(1, "asinh arcsinh", [](X x) {
+    const Scalar size = where(x[0] < 0, -x[0], x[0]);
+    const Scalar result = log1p(size + size * size / (1 + sqrt(1 + size * size)));
+    return where(x[0] < 0, -result, result);
+  });
+  of(1, "acosh arccosh", [](X x) { return log(x[0] + sqrt((x[0] - 1) * (x[0] + 1))); });
+  of(1, "atanh arctanh", [](X x) { return (log1p(x[0]) - log1p(-x[0])) / 2; });
   of(1, "erf", [](X x) { return erf(x[0]); });
   of(1, "erfc", [](X x) { return 1 - erf(x[0]); });
   of(1, "floor", [](X x) { return floor(x[0]); });
@@ -198,6 +201,16 @@ void add_logic(Table& table) {
 Tensor unary(const std::string& name, const Tensor& x, const Formula& formula, Value (*own)(Value)) {
   return map(name, Kind::real, {converted(x, Kind::real)}, formula,
              own ? OwnOp([=](Operands a) { return own(a[0].value); }) : OwnOp());
+}
+
+Scalar to_even(const Scalar& x) {
+  const Scalar up = floor(x + 0.5);
+  return where(equal(up - x, 0.5), 2 * floor(up / 2), up);
+}
+
+Scalar log_add_exp(const Scalar& a, const Scalar& b) {
+  const Scalar top = maximum(a, b);
+  return where(is_infinite(top), top, top + log1p(exp(-abs(a - b))));
 }
 
 void add_elementwise(Table& table) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numbers>
 
 #include "snug/import/aten/table.h"
 #include "snug/runtime/fail.h"
@@ -17,6 +18,14 @@ Tensor steps(const Call& call, double start, double step) {
   if (call.shape().size() != 1) reject("its result is no vector");
   return map("arange", call.kind(), {iota(call.shape()[0]), scalar(start), scalar(step)},
              [](X x) { return x[1] + x[0] * x[2]; });
+}
+
+Tensor cosine_window(const Call& call) {
+  const double period = call.real("window_length", 1) - !call.flag("periodic", true);
+  if (call.real("window_length", 1) <= 1) return filled(call.shape(), 1);
+  const double alpha = call.is("hann_window") ? 0.5 : call.real("alpha", 0.54);
+  const double beta = call.is("hann_window") ? 0.5 : call.real("beta", 0.46);
+  return unary("window", steps(call, 0, 2 * std::numbers::pi / period), [=](X x) { return alpha - beta * cos(x[0]); });
 }
 
 // Where an element lies, counted from the main diagonal towards the right.
@@ -56,6 +65,7 @@ void add_factories(Table& table) {
     const double start = call.real("start", 0);
     return steps(call, start, (call.real("end", 0) - start) / std::max(call.real("steps", 1) - 1, 1.0));
   });
+  table.add("hann_window hamming_window", cosine_window);
   table.add("eye", [](const Call& call) { return equal(diagonal_numbers(call), scalar(0)); });
   table.add("tril triu", [](const Call& call) {
     const Tensor past = diagonal_numbers(call) - call.tensor("diagonal", 0);

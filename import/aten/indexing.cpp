@@ -88,19 +88,6 @@ Tensor indexed(const Call& call) {
   return picked;
 }
 
-// Of several values for one place PyTorch keeps any. This keeps their mean, which is the same where they agree.
-Tensor scattered_into(const Tensor& x, int axis, const Tensor& index, const Tensor& values, bool adds) {
-  const auto summed = [&](const Tensor& parts) {
-    Tensor sums = scatter_sum(parts, axis, index, x.shape[axis]);
-    for (int other = 0; other < x.rank(); ++other) sums = pad_axis(sums, other, 0, x.shape[other] - sums.extent(other));
-    return sums;
-  };
-  const Tensor sums = summed(values.shape.empty() ? expand(values, index.shape) : values);
-  if (adds) return x + sums;
-  return map("scatter", x.kind, {x, sums, summed(filled(index.shape, 1))},
-             [](X a) { return where(a[2] > 0, a[1] / a[2], a[0]); });
-}
-
 Tensor put_by_mask(const Call& call, const std::vector<std::optional<Tensor>>& indices, Tensor mask) {
   if (std::ranges::count(indices, true, &std::optional<Tensor>::has_value) != 1)
     reject("it is supported only with one mask");
@@ -142,11 +129,15 @@ Tensor put(const Call& call) {
 
 Tensor scatter_of(const Call& call) {
   const std::string reduction = call.text("reduce", "");
-  if (!is_among(reduction, "add sum") && !reduction.empty()) reject("the reduction '{}' is not supported", reduction);
-  const Tensor x = call.flag("include_self", true)
-                       ? call[0]
-                       : scattered_into(call[0], call.axis(), call.tensor("index"), scalar(0), false);
-  return scattered_into(x, call.axis(), call.tensor("index"), call[3], call.is("scatter_add") || !reduction.empty());
+  if (!is_among(reduction, "add sum mean") && !reduction.empty())
+    reject("the reduction '{}' is not supported", reduction);
+  const auto total = [&](Tensor x, const Tensor& values) {
+    if (!call.flag("include_self", true)) x = scattered_into(x, call.axis(), call.tensor("index"), scalar(0), false);
+    return scattered_into(x, call.axis(), call.tensor("index"), values, call.is("scatter_add") || !reduction.empty());
+  };
+  if (reduction != "mean") return total(call[0], call[3]);
+  if (call.kind() != Kind::real) reject("a mean of integers is not supported");
+  return total(call[0], call[3]) / total(filled(call[0].shape, 1), scalar(1));
 }
 
 Tensor written_along_axis(const Call& call) {
@@ -167,6 +158,19 @@ Tensor embedded(const Call& call) {
 }
 
 }  // namespace
+
+// Of several values for one place PyTorch keeps any. This keeps their mean, which is the same where they agree.
+Tensor scattered_into(const Tensor& x, int axis, const Tensor& index, const Tensor& values, bool adds) {
+  const auto summed = [&](const Tensor& parts) {
+    Tensor sums = scatter_sum(parts, axis, index, x.shape[axis]);
+    for (int other = 0; other < x.rank(); ++other) sums = pad_axis(sums, other, 0, x.shape[other] - sums.extent(other));
+    return sums;
+  };
+  const Tensor sums = summed(values.shape.empty() ? expand(values, index.shape) : values);
+  if (adds) return x + sums;
+  return map("scatter", x.kind, {x, sums, summed(filled(index.shape, 1))},
+             [](X a) { return where(a[2] > 0, a[1] / a[2], a[0]); });
+}
 
 void add_indexing(Table& table) {
   table.add("index _unsafe_index", indexed);

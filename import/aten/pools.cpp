@@ -34,14 +34,68 @@ Tensor window_shares(const Call& call, int axis, int64_t kernel, int64_t stride,
   });
 }
 
-Tensor sliding_pool(const Call& call) {
+// Within its plane, the place of each window's first largest element.
+Tensor places_of_largest(const Call& call, const Shape& kernel, const Shape& stride, const Shape& padding,
+                         const Shape& dilation) {
+  Tensor x = detach(call[0]);
+  const auto sides = static_cast<int>(kernel.size());
+  const int first = x.rank() - sides;
+  const Shape steps = held_strides(x.shape);
+  const auto whole = [](int64_t number) { return filled({}, static_cast<double>(number), Kind::integer); };
+  Tensor corners = whole(0);
+  for (int side = 0, axis = first; side < sides; ++side, ++axis) {
+    const Tensor starts = iota(call.shape()[axis], axis, x.rank()) * whole(stride[side]) - whole(padding[side]);
+    corners = corners + starts * whole(steps[axis]);
+    const int64_t reach = (call.shape()[axis] - 1) * stride[side] + (kernel[side] - 1) * dilation[side] + 1;
+    x = pad_axis(x, axis, padding[side], reach - padding[side] - x.shape[axis], -HUGE_VAL);
+  }
+  Tensor best = scalar(-HUGE_VAL);
+  Tensor offset = whole(0);
+  for (int64_t element = 0; element < element_count(kernel); ++element) {
+    Tensor values = x;
+    int64_t place = 0;
+    for (int64_t side = sides, rest = element; side-- > 0; rest /= kernel[side]) {
+      const auto axis = static_cast<int>(first + side);
+      const int64_t shift = rest % kernel[side] * dilation[side];
+      values = slice(values, axis, shift, call.shape()[axis], stride[side]);
+      place += shift * steps[axis];
+    }
+    offset = map("pool_index", Kind::integer, {values, best, offset},
+                 [=](X a) { return where((a[0] > a[1]) + not_equal(a[0], a[0]), place, a[2]); });
+    best = map("maximum", Kind::real, {values, best}, [](X a) { return maximum(a[0], a[1]); });
+  }
+  return corners + offset;
+}
+
+// Each of several values for one place gets its whole gradient, as in PyTorch.
+Tensor unpooled(const Call& call) {
+  const int first = call[0].rank() - pooled_sides(call);
+  const auto flat = [&](const Tensor& x) { return flatten(x, first, x.rank() - 1); };
+  const auto spread_out = [&](bool adds) {
+    return scattered_into(flat(filled(call.shape(), 0)), first, flat(call[1]), flat(call[0]), adds);
+  };
+  const Tensor sums = spread_out(true);
+  return reshape(detach(spread_out(false)) + (sums - detach(sums)), call.shape());
+}
+
+Results sliding_pool(const Call& call) {
+  constexpr int64_t kLargestIndexedWindow = 64;
   const int sides = pooled_sides(call);
   const bool largest = call.statement.op.starts_with("max");
   const Shape kernel = call.sides("kernel_size", sides, {});
   const Shape stride = call.sides("stride", sides, kernel);
-  Shape padding = call.sides("padding", sides, {0});
-  if (call.sides("dilation", sides, {1}) != Shape(sides, 1)) reject("a dilation is not supported");
+  const Shape given_padding = call.sides("padding", sides, {0});
+  Shape padding = given_padding;
+  const Shape dilation = call.sides("dilation", sides, {1});
+  const bool is_small = element_count(kernel) <= kLargestIndexedWindow;
   Tensor x = call[0];
+  if (dilation != Shape(sides, 1)) {
+    if (!is_small) reject("a dilated window may have at most {} elements", kLargestIndexedWindow);
+    const Tensor places = places_of_largest(call, kernel, stride, padding, dilation);
+    const int first = x.rank() - sides;
+    const Tensor picked = gather(flatten(x, first, x.rank() - 1), first, flatten(places, first, x.rank() - 1));
+    return std::vector{reshape(picked, call.shape()), places};
+  }
   Tensor shares = scalar(1);
   for (int side = 0; side < sides; ++side) {
     const int axis = x.rank() - sides + side;
@@ -54,6 +108,8 @@ Tensor sliding_pool(const Call& call) {
   if (call.has("divisor_override"))
     shares = scalar(static_cast<double>(element_count(kernel)) / call.real("divisor_override", 1));
   const Tensor pooled = pool_planes(x, call.shape(), largest, kernel, stride, padding);
+  if (call.statement.op.ends_with("indices") && is_small)
+    return std::vector{pooled, places_of_largest(call, kernel, stride, given_padding, dilation)};
   return shares.is_number() && shares.numbers->front() == 1 ? pooled : pooled * shares;
 }
 
@@ -121,6 +177,7 @@ void add_pools(Table& table) {
       "adaptive_max_pool1d "
       "adaptive_max_pool2d adaptive_max_pool3d",
       adaptive_pool);
+  table.add("max_unpool2d max_unpool3d", unpooled);
 }
 
 }  // namespace snug::pt2

@@ -20,13 +20,46 @@ BatchAxis batch_of_noise(const Call& call) {
   return axis >= 0 && meta.shape[axis] % samples == 0 ? BatchAxis{axis, 1, samples} : BatchAxis();
 }
 
-Tensor noise(const Call& call) {
+void check_may_draw(const Call& call) {
   if (call.mode.stops_training) {
     reject(
         "it is random, and the file does not say what evaluation does in its place; write the file with snug.export, "
         "which adds an evaluation graph");
   }
+}
+
+Tensor noise(const Call& call) {
+  check_may_draw(call);
   return uniform(call.shape(), batch_of_noise(call));
+}
+
+// Of two draws, where the rarest values decide.
+Tensor fine_noise(const Call& call, const Shape& shape, BatchAxis batch) {
+  check_may_draw(call);
+  const Tensor coarse = uniform(shape, batch);
+  return map("fine_noise", Kind::real, {coarse, uniform(shape, batch)},
+             [](X x) { return minimum(x[0] + (x[1] - 0.5) * 0x1p-16, 1 - 0x1p-24); });
+}
+
+Scalar exponential(const Scalar& uniform) { return -log1p(-uniform); }
+
+// Each class waits an exponential time at its own rate, and the first to come are drawn.
+Tensor multinomial(const Call& call) {
+  const int64_t count = call.integer("num_samples");
+  const int last = call[0].rank() - 1;
+  if (last < 0 || count < 1 || (!call.flag("replacement") && count > call[0].shape[last]))
+    reject("it cannot draw {} of {}", count, to_string(call[0].shape));
+  Tensor rates = detach(call[0]);
+  if (call.flag("replacement")) {
+    Shape shape = call[0].shape;
+    shape.insert(shape.end() - 1, count);
+    rates = expand(unsqueeze(rates, last), shape);
+  }
+  const int classes = rates.rank() - 1;
+  const Tensor speeds = map("multinomial", Kind::real, {rates, fine_noise(call, rates.shape, rates.batch)},
+                            [](X x) { return x[0] / exponential(x[1]); });
+  if (count > 1 && !call.flag("replacement")) return places_of_ranks(speeds, classes, true, 0, count);
+  return reshape(first_place_of(speeds, extreme(speeds, {classes}), classes), call.shape());
 }
 
 Tensor normal_noise(const Call& call) {
@@ -70,17 +103,26 @@ void add_random(Table& table) {
   table.add("bernoulli", bernoulli);
   table.add("rand rand_like", noise);
   table.add("randn randn_like", normal_noise);
+  table.add("multinomial", multinomial);
+  table.add("exponential", [](const Call& call) {
+    const double rate = call.real("lambd", 1);
+    return unary("exponential", fine_noise(call, call.shape(), batch_of_noise(call)),
+                 [=](X x) { return exponential(x[0]) / rate; });
+  });
+  table.add("randperm", [](const Call& call) {
+    if (call.shape().size() != 1 || !call.result().batch_axes.empty()) reject("it cannot shuffle the batch's samples");
+    return places_of_ranks(fine_noise(call, call.shape(), {}), 0, false, 0, call.shape()[0]);
+  });
   table.add("uniform", [](const Call& call) {
     return noise(call) * (call.tensor("to", 1) - call.tensor("from", 0)) + call.tensor("from", 0);
   });
-  table.add("normal",
+  table.add("normal normal_functional",
             [](const Call& call) { return normal_noise(call) * call.tensor("std", 1) + call.tensor("mean", 0); });
   table.add("randint randint_like", [](const Call& call) {
     const double low = call.real("low", 0);
     const double count = call.real("high", 1) - low;
-    const Tensor coarse = noise(call);
-    return map("randint", Kind::integer, {coarse, noise(call)},
-               [=](X x) { return low + minimum(floor((x[0] + (x[1] - 0.5) * 0x1p-16) * count), count - 1); });
+    return map("randint", Kind::integer, {fine_noise(call, call.shape(), batch_of_noise(call))},
+               [=](X x) { return low + minimum(floor(x[0] * count), count - 1); });
   });
 }
 

@@ -19,11 +19,6 @@ Tensor as_asked(const Call& call, const Tensor& reduced) {
   return without_axes(reduced, call.axes(), call.flag("keepdim"));
 }
 
-Tensor first_place_of(const Tensor& x, const Tensor& best, int axis) {
-  const Tensor past = filled({}, static_cast<double>(x.extent(axis) - 1), Kind::integer);
-  return extreme(where(equal(x, best), iota(x.extent(axis), axis, x.rank()), past), {axis}, false);
-}
-
 Results largest_or_smallest(const Call& call) {
   const bool largest = call.is("max");
   if (call.has("other"))
@@ -66,22 +61,21 @@ Tensor log_sum_exp(const Call& call) {
 }
 
 // Each round joins the places that are twice as far apart. It stays in FP32, so counts are exact.
-Tensor running(Tensor x, int axis, bool product) {
-  for (int64_t shift = 1; shift < x.extent(axis); shift *= 2) {
-    x = map(product ? "cumprod" : "cumsum", std::max(x.kind, Kind::integer),
-            {x, pad_axis(x, axis, shift, -shift, product)}, [=](X a) { return product ? a[0] * a[1] : a[0] + a[1]; });
-  }
+Tensor running(const std::string& name, Tensor x, int axis, double neutral, const Formula& join) {
+  for (int64_t shift = 1; shift < x.extent(axis); shift *= 2)
+    x = map(name, std::max(x.kind, Kind::integer), {x, pad_axis(x, axis, shift, -shift, neutral)}, join);
   return x;
+}
+
+Tensor running_product(const Tensor& x, int axis) {
+  return running("cumprod", x, axis, 1, [](X a) { return a[0] * a[1]; });
 }
 
 // Of equal elements the last counts.
 Results running_extreme(const Call& call) {
   const int axis = call.axis();
-  const auto largest_so_far = [&](Tensor x) {
-    for (int64_t shift = 1; shift < x.extent(axis); shift *= 2)
-      x = map("cummax", x.kind, {x, pad_axis(x, axis, shift, -shift, -HUGE_VAL)},
-              [](X a) { return maximum(a[0], a[1]); });
-    return x;
+  const auto largest_so_far = [&](const Tensor& x) {
+    return running("cummax", x, axis, -HUGE_VAL, [](X a) { return maximum(a[0], a[1]); });
   };
   const Tensor x = converted(detach(call[0]), Kind::real) * scalar(call.is("cummax") ? 1 : -1);
   const Tensor places = largest_so_far(iota(x.extent(axis), axis, x.rank()) * equal(x, largest_so_far(x)));
@@ -108,7 +102,7 @@ Tensor distances(const Call& call) {
 
 Tensor product_of(const Call& call) {
   Tensor x = call[0];
-  for (const int axis : call.axes()) x = slice(running(x, axis, true), axis, x.shape[axis] - 1, 1);
+  for (const int axis : call.axes()) x = slice(running_product(x, axis), axis, x.shape[axis] - 1, 1);
   return as_asked(call, x);
 }
 
@@ -123,25 +117,44 @@ Tensor differences(const Call& call) {
   return x;
 }
 
-// An element's rank is the number of those before it. Equal ones keep their order.
 Results sorted(const Call& call) {
   const int axis = call.axis("dim", -1);
-  const int64_t extent = call[0].extent(axis);
-  if (extent > kLongestSort || call[0].shape.empty()) reject("it is supported only for 1 to {} elements", kLongestSort);
   const bool descending = call.is("topk") ? call.flag("largest", true) : call.flag("descending");
-  const Tensor x = detach(call[0]);
+  const Tensor places = places_of_ranks(call[0], axis, descending, 0, filled(call.shape(), 0).extent(axis));
+  if (call.is("argsort")) return places;
+  return std::vector{gather(call[0], axis, places), places};
+}
+
+Results at_one_rank(const Call& call) {
+  if (call.is("median") && !call.has("dim")) reject("it is supported only along a dim");
+  const int axis = call.axis("dim", -1);
+  const int64_t rank = call.integer("k", (call[0].extent(axis) + 1) / 2);
+  if (rank < 1 || rank > call[0].extent(axis)) reject("its k cannot be {}", rank);
+  const Tensor place = places_of_ranks(call[0], axis, false, rank - 1, 1);
+  const bool keep = call.flag("keepdim");
+  return std::vector{without_axes(gather(call[0], axis, place), {axis}, keep), without_axes(place, {axis}, keep)};
+}
+
+}  // namespace
+
+Tensor first_place_of(const Tensor& x, const Tensor& best, int axis) {
+  const Tensor past = filled({}, static_cast<double>(x.extent(axis) - 1), Kind::integer);
+  return extreme(where(equal(x, best), iota(x.extent(axis), axis, x.rank()), past), {axis}, false);
+}
+
+// An element's rank is the number of those before it.
+Tensor places_of_ranks(const Tensor& values, int axis, bool descending, int64_t first, int64_t count) {
+  const int64_t extent = values.extent(axis);
+  if (extent > kLongestSort || values.shape.empty()) reject("it is supported only for 1 to {} elements", kLongestSort);
+  const Tensor x = detach(values);
   const Tensor own = iota(extent, axis, x.rank() + 1);
   const Tensor other = iota(extent, axis + 1, x.rank() + 1);
   const Tensor precedes =
       map("precedes", Kind::boolean, {unsqueeze(x, axis), unsqueeze(x, axis + 1), other, own},
           [=](X a) { return where(equal(a[0], a[1]), a[2] < a[3], descending ? a[0] > a[1] : a[0] < a[1]); });
-  const Tensor wanted = iota(filled(call.shape(), 0).extent(axis), axis + 1, x.rank() + 1);
-  const Tensor places = squeeze(sum(equal(sum(precedes, {axis + 1}), wanted) * own, {axis}), axis);
-  if (call.is("argsort")) return places;
-  return std::vector{gather(call[0], axis, places), places};
+  const Tensor wanted = slice(other, axis + 1, first, count);
+  return squeeze(sum(equal(sum(precedes, {axis + 1}), wanted) * own, {axis}), axis);
 }
-
-}  // namespace
 
 Tensor amax(const Tensor& x, const std::vector<int>& axes, bool largest) {
   Tensor best = extreme(x, axes, largest);
@@ -181,13 +194,20 @@ void add_reductions(Table& table) {
       reject("a matrix's norm is supported only as Frobenius's, the default");
     return as_asked(call, vector_norm(call[0], call.axes(), call.real(call.has("p") ? "p" : "ord", 2)));
   });
-  table.add("cumsum cumprod", [](const Call& call) { return running(call[0], call.axis(), call.is("cumprod")); });
+  table.add("cumsum", [](const Call& call) {
+    return running("cumsum", call[0], call.axis(), 0, [](X a) { return a[0] + a[1]; });
+  });
+  table.add("cumprod", [](const Call& call) { return running_product(call[0], call.axis()); });
+  table.add("logcumsumexp", [](const Call& call) {
+    return running("logcumsumexp", call[0], call.axis(), -HUGE_VAL, [](X a) { return log_add_exp(a[0], a[1]); });
+  });
   table.add("cummax cummin", running_extreme);
   table.add("searchsorted bucketize", places_among_bounds);
   table.add("cdist", distances);
   table.add("prod", product_of);
   table.add("diff", differences);
   table.add("sort argsort topk", sorted);
+  table.add("median kthvalue", at_one_rank);
 }
 
 }  // namespace snug::pt2

@@ -37,8 +37,8 @@ void check_static(const Program& program, const Statement& statement) {
 bool has_complex_numbers(const Program& program, const Statement& statement) {
   const auto is_complex = [&](int id) { return id >= 0 && program.values[id].complex; };
   const auto reads = [&](const Argument& argument) { return std::ranges::any_of(argument.tensors, is_complex); };
-  return statement.op.starts_with("fft_") || std::ranges::any_of(statement.outputs, is_complex) ||
-         std::ranges::any_of(statement.arguments, reads);
+  return statement.op.starts_with("fft_") || statement.op == "stft" ||
+         std::ranges::any_of(statement.outputs, is_complex) || std::ranges::any_of(statement.arguments, reads);
 }
 
 // With a dynamic batch the file says where the samples are, even in what does not come from an input.
@@ -136,7 +136,7 @@ std::vector<Tensor> results_of(const Call& call, const Rule& rule,
 const Tensor& Call::value(int id) const {
   const auto found = values_.find(id);
   if (found == values_.end())
-    reject("it reads a side result of an earlier op, such as a pooling's indices, which snug does not compute");
+    reject("it reads a side result of an earlier op, such as an adaptive pool's indices, which snug does not compute");
   return found->second;
 }
 
@@ -248,7 +248,7 @@ void Table::add(std::string_view ops, const Rule& rule) {
 const Table& aten_table() {
   static const Table table = [] {
     Table all;
-    for (const auto add : {add_activations, add_attention, add_convolutions, add_elementwise, add_factories,
+    for (const auto add : {add_activations, add_attention, add_convolutions, add_elementwise, add_factories, add_grids,
                            add_indexing, add_losses, add_norms, add_pools, add_products, add_random, add_rearranging,
                            add_recurrent, add_reductions, add_resampling, add_views})
       add(all);

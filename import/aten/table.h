@@ -102,6 +102,7 @@ void add_attention(Table& table);
 void add_convolutions(Table& table);
 void add_elementwise(Table& table);
 void add_factories(Table& table);
+void add_grids(Table& table);
 void add_indexing(Table& table);
 void add_losses(Table& table);
 void add_norms(Table& table);
@@ -124,8 +125,17 @@ using Operands = const std::vector<Operand>&;
 
 /// A formula of one tensor, in floats. With `own`, snug's op for it.
 Tensor unary(const std::string& name, const Tensor& x, const Formula& formula, Value (*own)(Value) = nullptr);
+/// The nearest whole number, and of two the even one.
+Scalar to_even(const Scalar& x);
+Scalar log_add_exp(const Scalar& a, const Scalar& b);
+/// Writes or adds `values` at the places that `index` names along the axis.
+Tensor scattered_into(const Tensor& x, int axis, const Tensor& index, const Tensor& values, bool adds);
 Tensor dropout(const Call& call, const Tensor& x, double rate);
 Tensor flip(const Tensor& x, int axis);
+/// Along the axis, the places of the `count` elements from the rank `first` on. Equal ones keep their order.
+Tensor places_of_ranks(const Tensor& values, int axis, bool descending, int64_t first, int64_t count);
+/// The first place at which `x` is `best`.
+Tensor first_place_of(const Tensor& x, const Tensor& best, int axis);
 /// The p-norm over the axes, which stay.
 Tensor vector_norm(const Tensor& x, const std::vector<int>& axes, double order);
 /// The largest or smallest, with the gradient shared among equals. The axes stay.

@@ -47,11 +47,13 @@ def arithmetic(x, ids, m):
         positive.log1p(),
         positive.reciprocal(),
         x.erf(),
+        x.asinh() + (positive + 1).acosh() + (x.tanh() * 0.9).atanh(),
         torch.atan2(x, y) + x.atan(),
         (x.tanh() * 0.9).acos() * (y.tanh() * 0.9).asin(),
         x.sin() * x.cos(),
         x * x.round(),
         x * x.sign(),
+        torch.copysign(x, y),
         x * x.long(),
         x[:, 0, :, 0] * (ids // 3 + ids % 3 - torch.div(-ids, 2, rounding_mode="trunc")),
         x.nan_to_num(),
@@ -191,6 +193,8 @@ def indexing(x, ids, m):
         F.one_hot(ids, 8) * rows,
         rows.scatter(2, ids[..., None], 1.0),
         rows.scatter_add(2, ids[..., None], x[:, 1, :, :1]),
+        rows.scatter_reduce(2, ids[:, None].expand(-1, 6, -1), x[:, 1, :, :6], "mean"),
+        rows.scatter_reduce(2, ids[:, None].expand(-1, 6, -1), x[:, 1, :, :6], "mean", include_self=False),
         put,
         columns,
         rows.index_add(2, torch.tensor([1, 1, 4]), x[:, 1, :, :3]),
@@ -223,6 +227,8 @@ def reductions(x, ids, m):
         x.diff(),
         x.sort(2).values,
         x.topk(3).values,
+        x.median(2).values * x.kthvalue(2, 2).indices,
+        x.logcumsumexp(-1),
         x[..., 0] * (x > 1).any(-1),
         x[..., 0] * (x > -1).all(-1),
     ]
@@ -277,6 +283,32 @@ def pools_and_pads(x, ids, m):
         F.pad(x, (2, 1, 1, 0), "reflect"),
         F.pad(x[:, 0], (2, 3), "replicate"),
         F.pad(x, (1, 1, 2, 2), "circular"),
+    ]
+
+
+def unpooling(x, ids, m):
+    pooled, places = F.max_pool2d(x.relu(), 2, return_indices=True)
+    _, overlapping = F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True)
+    return [
+        F.max_unpool2d(pooled.flip(1), places, 2),
+        x[..., :4, :5] * overlapping,
+        F.max_pool2d(x.relu(), (3, 2), (1, 2), 1, dilation=2),
+        F.max_unpool2d(*F.max_pool2d(x, 3, 1, 1, return_indices=True), 3, 1, 1),
+        F.max_unpool1d(*F.max_pool1d(x[:, 0], 2, return_indices=True), 2),
+        F.max_unpool3d(*F.max_pool3d(x[:, None], 2, return_indices=True), 2),
+    ]
+
+
+def grids(x, ids, m):
+    grid = x[:, :2].permute(0, 2, 3, 1)
+    volume = x[:, None]
+    return [
+        F.grid_sample(x, grid, align_corners=False),
+        F.grid_sample(x, grid[:, :3], padding_mode="border", align_corners=True),
+        F.grid_sample(x, 2 * grid[:, :3], padding_mode="reflection", align_corners=False),
+        F.grid_sample(x, 2 * grid[:, :3], "nearest", "reflection", align_corners=True),
+        F.grid_sample(x, F.affine_grid(x[:, 0, :2, :3], x.shape, False), align_corners=False),
+        F.grid_sample(volume, F.affine_grid(x[:, 0, :3, :4], volume.shape, True), align_corners=True),
     ]
 
 
@@ -377,6 +409,11 @@ def complex_numbers(x, ids, m):
         torch.fft.ifft(pairs.transpose(-1, -2), 5, norm="ortho").imag,
         torch.fft.rfft(x, 11, dim=2, norm="forward").abs(),
         torch.fft.irfft2(torch.fft.rfft2(x)[..., :4] * filters, (6, 8)),
+        torch.fft.ifftshift(torch.fft.fftshift(spectrum, (-1, 2)).flip(1), 3).imag,
+        torch.fft.fftshift(x[..., :7], -1),
+        torch.stft(x[:, 0].flatten(1), 16, 5, 11, torch.hann_window(11), return_complex=True).abs(),
+        torch.stft(x[:, 0].flatten(1), 8, window=m.vector, normalized=True, onesided=False, return_complex=True).imag,
+        x * torch.hamming_window(8, periodic=False),
         torch.fft.irfft(pairs.conj() / (filters + 3) - torch.complex(x[..., :4], x[..., 4:]), 7),
     ]
 
@@ -439,6 +476,7 @@ CASES = [
     convolutions,
     pools_and_pads,
 ]
+CASES += [unpooling, grids]
 CASES += [resampling, norms, batch_norms, attention, losses, complex_numbers, across_the_batch, recurrent]
 
 
