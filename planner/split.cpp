@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 
@@ -156,20 +158,26 @@ Split::Rung Split::fastest() { return rung_of(placings_.front(), std::vector<siz
 
 std::optional<Split::Rung> Split::best_within(Bytes budget, double to_beat) {
   if (const Rung top = fastest(); fits(top, budget)) return top.price < to_beat ? std::optional(top) : std::nullopt;
-  std::optional<Rung> best;
-  for (const bool tight : {false, true}) {
-    for (Placing& placing : placings_) {
-      if (placing.least_bytes > budget || placing.least_price >= to_beat) continue;
-      if (tight && least_tight_price(placing) >= to_beat) continue;
-      for (const Rung& rung : rungs(placing, {.tight = tight})) {
-        if (rung.price >= to_beat) break;
-        if (!fits(rung, budget)) continue;
-        best = rung;
-        to_beat = rung.price;
-      }
-    }
+  const std::optional<Rung> plain = cheapest_within(budget, to_beat, false);
+  const std::optional<Rung> tight = cheapest_within(budget, plain ? plain->price : to_beat, true);
+  return tight ? tight : plain;
+}
+
+// By rising price across the placings, so that nothing dearer than the answer is searched or packed.
+std::optional<Split::Rung> Split::cheapest_within(Bytes budget, double to_beat, bool tight) {
+  std::set<std::tuple<double, Placing*, int64_t>> open;  // with the rung's place in the list, or -1 before the search
+  for (Placing& placing : placings_) {
+    if (placing.least_bytes <= budget && placing.least_price < to_beat)
+      open.emplace(std::max(placing.least_price, tight ? least_tight_price(placing) : 0), &placing, -1);
   }
-  return best;
+  while (!open.empty()) {
+    const auto [price, placing, step] = open.extract(open.begin()).value();
+    if (price >= to_beat) break;
+    const std::vector<Rung>& ladder = rungs(*placing, {.tight = tight});
+    if (step >= 0 && fits(ladder[step], budget)) return ladder[step];
+    if (step + 1 < std::ssize(ladder)) open.emplace(ladder[step + 1].price, placing, step + 1);
+  }
+  return std::nullopt;
 }
 
 std::optional<Split::Rung> Split::refined_within(Bytes budget, double to_beat) {

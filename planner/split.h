@@ -66,6 +66,7 @@ class Split {
     double least_price;
   };
 
+  std::optional<Rung> cheapest_within(Bytes budget, double to_beat, bool tight);
   bool fits(const Rung& rung, Bytes budget);
   Rung rung_of(const Placing& placing, const std::vector<size_t>& orders);
   const std::vector<Rung>& rungs(Placing& placing, Closeness closeness = {});
