@@ -49,7 +49,6 @@ Tensor grid_sampled(const Call& call) {
   if (blend < 0 || blend > 1 || beyond < 0 || beyond > 2) reject("only the modes bilinear and nearest are supported");
 
   const Tensor pixels = transpose(flatten(x, 2, x.rank() - 1), 1, 2);
-  if (pixels.shape[1] > 1 << 24) reject("it is supported for at most 2^24 pixels");
   const Tensor points = flatten(grid, 1, count);
   std::vector<Side> sides;  // from the fastest
   std::vector<Tensor> coordinates;

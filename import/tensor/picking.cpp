@@ -114,6 +114,7 @@ Tensor with_alarm(const Tensor& picked, const Tensor& alarm) {
 
 Tensor range_alarm(const Tensor& index, int64_t extent, std::optional<int64_t> ignored) {
   if (index.numbers || !is_computed(index.value)) return scalar(0);
+  check_places(extent);
   return map("range_alarm", Kind::real, {index}, [=](const Scalars& x) {
     return where((x[0] >= 0) * (x[0] < extent) + equal(x[0], ignored.value_or(0)), 0, NAN);
   });
@@ -171,6 +172,7 @@ Tensor gather(Tensor x, int axis, Tensor index) {
 }
 
 Tensor scatter_sum(const Tensor& values, int axis, const Tensor& index, int64_t extent) {
+  check_places(extent);
   check_indices(index, extent);
   Tensor added = on_device(slice(values, axis, 0, index.extent(axis)));
   Tensor places = index;

@@ -8,6 +8,7 @@
 #include "snug/ops/move/reshape.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
+#include "snug/runtime/ir/limits.h"
 
 namespace snug::pt2 {
 namespace {
@@ -118,10 +119,14 @@ Tensor filled(const Shape& shape, double number, Kind kind) {
   return {shape, Shape(shape.size(), 1), kind, {}, {}, std::make_shared<const std::vector<double>>(1, number)};
 }
 
+void check_places(int64_t extent) {
+  if (extent > kMostClasses) reject("it computes places among {}, and the limit is 2^24", extent);
+}
+
 Tensor iota(int64_t count, int axis, int rank) {
+  check_places(count);
   Shape shape(std::max(rank, axis + 1), 1);
   shape[axis] = count;
-  check_constant_size(shape);
   std::vector<double> numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0.0);
   return constant(shape, std::move(numbers), Kind::integer);

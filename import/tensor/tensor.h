@@ -68,6 +68,8 @@ class MixesSamples : public InputError {
 Tensor constant(const Shape& shape, std::vector<double> numbers, Kind kind = Kind::real);
 Tensor filled(const Shape& shape, double number, Kind kind = Kind::real);
 inline Tensor scalar(double number) { return filled({}, number); }
+/// Places are computed in FP32, which counts no further than 2^24.
+void check_places(int64_t extent);
 /// 0, 1, 2 and so on, along `axis` of a tensor of that rank.
 Tensor iota(int64_t count, int axis = 0, int rank = 1);
 Tensor holding(Value value, const Shape& shape, BatchAxis batch = {}, Kind kind = Kind::real);

@@ -170,6 +170,20 @@ def test_what_would_run_wrongly_is_refused(snug, function, dynamic, reason):
 @pytest.mark.parametrize(
     "function",
     [
+        lambda y, plane: F.max_unpool2d(*F.max_pool2d(plane, 2, return_indices=True), 2),
+        lambda y, plane: F.grid_sample(plane, y.view(-1, 1, 2, 2), align_corners=False),
+        lambda y, plane: plane.flatten(1).scatter_add(1, y.long(), y),
+        lambda y, plane: plane.flatten(1).argmax(1) * y[:, 0],
+    ],
+)
+def test_more_places_than_fp32_counts_are_refused(snug, function):
+    model = Function(lambda y, m: function(y, y[:, :1, None, None].expand(-1, 1, 4096, 4098)).mean())
+    assert "places among 16785408, and the limit is 2^24" in refusal(snug, model, False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
         lambda y, m: F.embedding((y[:, 0] * 0).long() + 4, m.layer.weight).mean(),
         lambda y, m: y.gather(1, (y * 0).long() - 1).mean(),
         lambda y, m: F.cross_entropy(y, (y[:, 0] * 0).long() + 4),
