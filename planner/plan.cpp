@@ -64,10 +64,9 @@ Plan make_evaluation_plan(const Model& model, const Device& device, const PlanOp
   return plan_together(device, make_request(model, std::nullopt, device, options));
 }
 
-Plan replan(const Plan& plan, Bytes device_overhead) {
+Plan replan(const Plan& plan, const DeviceProfile& device) {
   Request request = PlanImpl::of(plan).request;
-  request.device.overhead_bytes = device_overhead;
-  request.device.overhead_known = true;
+  request.device = device;
   return plan_request(request);
 }
 

@@ -56,7 +56,7 @@ constexpr Bytes less_reserve(Bytes free) { return free - free / 10; }
 Plan plan_request(const Request& request);
 std::vector<Plan> sweep_request(const Request& request, int count);
 
-/// The plan for the same request on a device whose overhead turned out to be this.
-Plan replan(const Plan& plan, Bytes device_overhead);
+/// The plan for the same request on a device that turned out to be like this.
+Plan replan(const Plan& plan, const DeviceProfile& device);
 
 }  // namespace snug

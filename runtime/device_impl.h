@@ -21,6 +21,8 @@ class DeviceImpl {
   virtual std::unique_ptr<Backend> start() = 0;
   /// Takes note of what a started backend holds before it has an arena, and returns the overhead to plan with.
   virtual Bytes learn_overhead(Bytes /*measured*/) { return profile().overhead_bytes; }
+  /// Once a backend has started: the rate of its link to the host, to plan with.
+  virtual double learn_link_rate() { return profile().link_bytes_per_second; }
 
   /// The other processes that hold its memory, as a phrase. Empty where the driver does not tell.
   virtual std::string other_users() const { return ""; }

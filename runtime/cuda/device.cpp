@@ -1,6 +1,7 @@
 #include "snug/runtime/cuda/device.h"
 
 #include <cudnn.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +10,8 @@
 #include "snug/runtime/cuda/card.h"
 #include "snug/runtime/cuda/compiler.h"
 #include "snug/runtime/cuda/handles.h"
+#include "snug/runtime/cuda/link_rate.h"
+#include "snug/runtime/cuda/on_card.h"
 #include "snug/runtime/cuda/overhead.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/gpu_profiles.h"
@@ -47,6 +50,7 @@ class GpuDevice final : public DeviceImpl {
     base_ = profile_for(describe(index, properties), options);
     if (properties.integrated != 0) base_.link_bytes_per_second = 0;  // offloading would free nothing
     uuid_.assign(properties.uuid.bytes, sizeof(properties.uuid.bytes));
+    link_key_ = fmt::format("link of {:02x}", fmt::join(std::as_bytes(std::span(uuid_)), ""));
     const MemoryMeter meter(index);
     const std::string setup = fmt::format("{} driver {} cuda {} cudnn {}", base_.description, meter.driver_version(),
                                           CUDART_VERSION, cudnnGetVersion());
@@ -63,6 +67,7 @@ class GpuDevice final : public DeviceImpl {
       profile.overhead_bytes = base_.overhead_known ? std::max(remembered, base_.overhead_bytes) : remembered;
       profile.overhead_known = true;
     }
+    profile.link_bytes_per_second = link_rate_to_plan_with(card_->cache.find(link_key_), base_.link_bytes_per_second);
     return profile;
   }
 
@@ -91,6 +96,15 @@ class GpuDevice final : public DeviceImpl {
     return overhead.bytes;
   }
 
+  // Only once, so that equal runs get equal plans.
+  double learn_link_rate() override {
+    if (base_.link_bytes_per_second > 0 && card_->cache.find(link_key_).empty()) {
+      const OnCard selected(card_->index);
+      card_->cache.set(link_key_, fmt::format("{:.0f}", measure_link_rate()));
+    }
+    return profile().link_bytes_per_second;
+  }
+
  private:
   Bytes remembered_overhead() const {
     return card_->options.exclusive ? read_remembered_overhead(card_->cache.find(kOverheadKey)) : 0;
@@ -98,6 +112,7 @@ class GpuDevice final : public DeviceImpl {
 
   DeviceProfile base_;
   std::string uuid_;
+  std::string link_key_;
   std::shared_ptr<Card> card_;
 };
 

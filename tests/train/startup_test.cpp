@@ -54,6 +54,9 @@ class StackCard final : public DeviceImpl {
   DeviceProfile profile() const override { return gpu_profiles().back().device; }
   std::unique_ptr<Backend> start() override { return std::make_unique<StackBackend>(); }
   Bytes learn_overhead(Bytes measured) override { return measured; }
+  double learn_link_rate() override { return link_rate; }
+
+  double link_rate = profile().link_bytes_per_second;
 };
 
 TEST(Startup, TheOverheadHoldsAStackThatLaterTuningGaveBack) {
@@ -63,6 +66,20 @@ TEST(Startup, TheOverheadHoldsAStackThatLaterTuningGaveBack) {
   const Plan plan =
       make_evaluation_plan(model, card, {.batch = 2, .budget = 1_GiB, .rewrite = false, .offload = false});
   EXPECT_GE(start_up(plan, card).plan.summary().breakdown.overhead, kContext + kStack);
+}
+
+TEST(Startup, ASlowLinkGetsAPlanThatRecomputesInstead) {
+  const auto impl = std::make_shared<StackCard>();
+  const Device card = DeviceImpl::wrap(impl);
+  const Model model = loss_model([](const Scope& s) {
+    Value x = s.input("x", {4096});
+    for (int i = 0; i < 8; ++i) x = linear(s / i, x, {4096});
+    return mean(x);
+  });
+  const Plan plan = make_plan(model, Sgd{}, card, {.batch = 8192, .budget = 1600_MiB, .min_micro_batch = 8192});
+  EXPECT_GT(start_up(plan, card).plan.summary().offloaded_bytes, 0);
+  impl->link_rate = 1e8;
+  EXPECT_EQ(start_up(plan, card).plan.summary().offloaded_bytes, 0);
 }
 
 TEST(Startup, FindsTooLittleHostMemoryBeforeItPinsAny) {

@@ -1,6 +1,7 @@
 #include "snug/train/loop/startup.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "snug/planner/agreement.h"
 #include "snug/runtime/cpu/host_memory.h"
@@ -63,6 +64,26 @@ bool has_same_nodes(const Plan& one, const Plan& other) {
          one.summary().sharded == other.summary().sharded;
 }
 
+Plan with_overhead(const Plan& plan, Bytes overhead) {
+  DeviceProfile device = PlanImpl::of(plan).request.device;
+  device.overhead_bytes = overhead;
+  device.overhead_known = true;
+  return replan(plan, device);
+}
+
+// A plan that counts on a faster link than the host has would wait for its copies.
+Plan for_real_link(const Plan& plan, const Device& device) {
+  Peers& peers = peers_of(device);
+  DeviceProfile profile = PlanImpl::of(plan).request.device;
+  double rate = 0;
+  peers.together(kStarting, [&] { rate = DeviceImpl::of(device).learn_link_rate(); });
+  rate = std::ranges::min(peers.gather(kStarting, rate));
+  Plan result = plan;
+  if (std::exchange(profile.link_bytes_per_second, rate) != rate)
+    peers.together(kStarting, [&] { result = replan(plan, profile); });
+  return result;
+}
+
 }  // namespace
 
 Startup start_up(const Plan& plan, const Device& device) {
@@ -84,10 +105,11 @@ Startup start_up(const Plan& plan, const Device& device) {
   if (!planned.gpu) {
     // Each thread has an allowance, and there may be more of them than when the plan was made.
     const Bytes overhead = DeviceImpl::of(device).profile().overhead_bytes;
-    if (peers.size() == 1 && overhead > planned.overhead_bytes) startup.plan = replan(plan, overhead);
+    if (peers.size() == 1 && overhead > planned.overhead_bytes) startup.plan = with_overhead(plan, overhead);
     return startup;
   }
 
+  startup.plan = for_real_link(plan, device);
   // Another plan may run other kernels, which are then measured too. The overhead only rises after that, so this ends.
   Bytes held = 0;
   for (bool measured = false; !measured;) {
@@ -97,7 +119,7 @@ Startup start_up(const Plan& plan, const Device& device) {
     held = rehearse(*startup.backend, rehearsed, peers);
     const Bytes overhead = std::ranges::max(peers.gather(kStarting, DeviceImpl::of(device).learn_overhead(held)));
     if (overhead > assumed.overhead_bytes || !assumed.overhead_known)
-      peers.together(kStarting, [&] { startup.plan = replan(plan, overhead); });
+      peers.together(kStarting, [&] { startup.plan = with_overhead(rehearsed, overhead); });
     agree_on_plan(peers, PlanImpl::of(startup.plan));
     measured = has_same_nodes(startup.plan, rehearsed);
   }

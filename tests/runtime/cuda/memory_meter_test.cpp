@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "snug/runtime/cuda/link_rate.h"
 #include "snug/runtime/cuda/overhead.h"
 #include "snug/runtime/gpu_profiles.h"
 #include "tests/support/fixtures.h"
@@ -113,6 +114,13 @@ TEST(MemoryMeter, OnlyTheProcessesOwnFigureLowersTheOverheadOrIsRemembered) {
 TEST(MemoryMeter, AnImpossibleFigureInTheCacheIsPassedOver) {
   EXPECT_EQ(read_remembered_overhead(std::to_string(324_MiB)), 324_MiB);
   for (const char* text : {"25165824", "-1073741824", ""}) EXPECT_EQ(read_remembered_overhead(text), 0);
+}
+
+TEST(LinkRate, OnlyOneThatIsFarFromTheExpectedIsPlannedWith) {
+  EXPECT_EQ(link_rate_to_plan_with("26000000000", 50e9), 26e9);
+  EXPECT_EQ(link_rate_to_plan_with("26000000000", 11e9), 26e9);
+  EXPECT_EQ(link_rate_to_plan_with("26000000000", 0), 0);
+  for (const char* text : {"53000000000", "-1", ""}) EXPECT_EQ(link_rate_to_plan_with(text, 50e9), 50e9);
 }
 
 }  // namespace
