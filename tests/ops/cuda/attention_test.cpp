@@ -78,25 +78,26 @@ TEST(AttentionKernels, NvrtcCompilesThemWithTheirArraysInRegisters) {
   }
 }
 
-TEST(AttentionKernels, CudaMatchesItsCpuTwinAndItselfWithCrossedOptions) {
+using CrossedOptions = ::testing::TestWithParam<uint64_t>;
+INSTANTIATE_TEST_SUITE_P(Attention, CrossedOptions, ::testing::Range<uint64_t>(0, setting("SNUG_ATTENTION_CASES", 16)));
+
+TEST_P(CrossedOptions, CudaMatchesItsCpuTwinAndItself) {
   if (!has_gpu()) GTEST_SKIP() << "no GPU";
-  for (uint64_t seed = 0; seed < setting("SNUG_ATTENTION_CASES", 16); ++seed) {
-    const OpCase op = CrossedAttention(seed).op_case();
-    const Tensors in_fp32 = OpRun(op, open_device("cpu"), Precision::fp32).results(op.batch);
-    for (const auto& [architecture, precision] :
-         {std::pair{0, Precision::fp16}, {86, Precision::bf16}, {75, Precision::fp16}, {0, Precision::fp32}}) {
-      SCOPED_TRACE(op.name + " as sm_" + std::to_string(architecture));
-      const Device gpu = open_device("cuda", {.architecture = architecture});
-      if (precision == Precision::bf16 && !DeviceImpl::of(gpu).profile().runs_bf16()) continue;
-      const Tensors results = OpRun(op, gpu, precision).results(op.batch);
-      expect_close(OpRun(op, gpu, precision).results(op.batch), results, 0);
-      const Tensors expected = OpRun(op, open_device("cpu"), precision).results(op.batch);
-      const double tolerance = precision == Precision::fp32 ? 1e-4 : precision == Precision::fp16 ? 4e-3 : 3e-2;
-      for (const auto& [name, values] : expected) {
-        // Where each query sees one key, the scores' gradients are only rounding.
-        if (std::ranges::all_of(in_fp32.at(name), [](float x) { return std::abs(x) < 1e-5; })) continue;
-        EXPECT_LE(relative_error(results.at(name), values), tolerance) << name;
-      }
+  const OpCase op = CrossedAttention(GetParam()).op_case();
+  const Tensors in_fp32 = OpRun(op, open_device("cpu"), Precision::fp32).results(op.batch);
+  for (const auto& [architecture, precision] :
+       {std::pair{0, Precision::fp16}, {86, Precision::bf16}, {75, Precision::fp16}, {0, Precision::fp32}}) {
+    SCOPED_TRACE(op.name + " as sm_" + std::to_string(architecture));
+    const Device gpu = open_device("cuda", {.architecture = architecture});
+    if (precision == Precision::bf16 && !DeviceImpl::of(gpu).profile().runs_bf16()) continue;
+    const Tensors results = OpRun(op, gpu, precision).results(op.batch);
+    expect_close(OpRun(op, gpu, precision).results(op.batch), results, 0);
+    const Tensors expected = OpRun(op, open_device("cpu"), precision).results(op.batch);
+    const double tolerance = precision == Precision::fp32 ? 1e-4 : precision == Precision::fp16 ? 4e-3 : 3e-2;
+    for (const auto& [name, values] : expected) {
+      // Where each query sees one key, the scores' gradients are only rounding.
+      if (std::ranges::all_of(in_fp32.at(name), [](float x) { return std::abs(x) < 1e-5; })) continue;
+      EXPECT_LE(relative_error(results.at(name), values), tolerance) << name;
     }
   }
 }
