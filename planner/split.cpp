@@ -74,6 +74,9 @@ Bytes data_on_host(const Slots& slots, const Request& request) {
   return bytes;
 }
 
+// The device keeps those of pinned memory.
+Bytes page_tables(const Slots& slots, const Needs& needs) { return (slots.host_bytes() + needs.host_bytes) / 256; }
+
 void describe_ranks(const StepPlan& step, PlanSummary& summary) {
   summary.ranks = step.ranks;
   std::unordered_set<std::string_view> trained;
@@ -246,6 +249,8 @@ Split::Rung Split::smallest() {
       if (!fits(rung, least - 1)) continue;
       least = peak_bytes(rung);
       smallest_ = rung;
+      // Starting the device takes as much, so another could only save page tables.
+      if (least - page_tables(*rung.slots, needs(rung, true)) == request_.device.startup_bytes) return rung;
     }
   }
   return *smallest_;
@@ -383,8 +388,7 @@ Needs Split::needs(const Rung& rung, bool packed) {
 Bytes Split::peak_bytes(const Slots& slots, const Needs& needs) const {
   const Bytes overhead =
       fixed_overhead_bytes_ + static_cast<Bytes>(needs.launches) * request_.device.overhead_bytes_per_launch;
-  const Bytes page_tables = (slots.host_bytes() + needs.host_bytes) / 256;  // the device keeps those of pinned memory
-  return std::max(request_.device.startup_bytes, overhead + slots.end() + needs.height) + page_tables;
+  return std::max(request_.device.startup_bytes, overhead + slots.end() + needs.height) + page_tables(slots, needs);
 }
 
 double Split::step_seconds(const std::function<double(size_t)>& piece_seconds) const {
