@@ -230,6 +230,24 @@ TEST(Evaluate, ReadsALargeOutputInPyTorchsOrder) {
   EXPECT_TRUE(result.outputs.at("planes").values == values && result.outputs.at("flat").values == values);
 }
 
+TEST(Trainer, ALargeSampleArrivesWholeAndItsLastLabelIsChecked) {
+  constexpr int64_t kSide = 1100;
+  const Model model([](const Scope& s) {
+    const Value x = s.input("x", {3, kSide, kSide});
+    const Value labels = s.input("labels", {kSide, kSide}, DType::i64);
+    return ModelResult{{{"x", x}, {"hot", one_hot(labels, 3, 1)}}, {{"loss", cross_entropy(x, labels)}}};
+  });
+  const Device cpu = open_device("cpu");
+  Trainer trainer(make_evaluation_plan(model, cpu, {.batch = 1}), cpu);
+  OwnedBatch batch = OwnedBatch::random(trainer.fields(), 1, 0);
+  int64_t& last = batch.label_tensors["labels"].second.back() = 2;
+  const auto outputs = trainer.predict(batch);
+  EXPECT_TRUE(outputs.at("x").values == batch.float_tensors["x"].values);
+  EXPECT_EQ(outputs.at("hot").values.back(), 1);
+  last = 3;
+  EXPECT_TRUE(contains(error_of([&] { trainer.evaluate(batch); }), "holds the label 3"));
+}
+
 TEST(Trainer, RefusesABatchThatDoesNotMatchAndChangesNothing) {
   Trainer trainer = make_trainer();
   const Tensors before = weights_of(trainer);

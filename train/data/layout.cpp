@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "snug/runtime/arithmetic.h"
 #include "snug/runtime/cpu/convert.h"
+#include "snug/runtime/cpu/parallel.h"
 
 namespace snug {
 namespace {
@@ -41,14 +43,17 @@ void for_runs(const TensorType& type, int64_t count, const Work& work) {
   const int64_t channels = type.channels();
   const int64_t plane = type.shape[2] * type.shape[3];
   const int64_t length = std::min(plane, std::max<int64_t>(16, 4096 / channels));
+  const int64_t runs = ceil_div(plane, length);
   const auto as = [&]<typename T>(T) {
-    std::vector<T> interleaved(channels * length);
-    for (int64_t start = 0; start < count * channels * plane; start += channels * plane) {
-      for (int64_t pixel = 0; pixel < plane; pixel += length) {
+    cpu::parallel_for(count * runs, 1 + kLargeSample / (channels * length), [&](int64_t first, int64_t share) {
+      std::vector<T> interleaved(channels * length);
+      for (int64_t run = first; run < first + share; ++run) {
+        const int64_t start = run / runs * channels * plane;
+        const int64_t pixel = run % runs * length;
         work(Run<T>{start + pixel, (start + pixel * channels) * size_of(type.dtype), std::min(length, plane - pixel),
                     channels, plane, interleaved.data()});
       }
-    }
+    });
   };
   type.is_float() ? as(float{}) : type.dtype == DType::u8 ? as(uint8_t{}) : as(int64_t{});
 }
@@ -58,7 +63,12 @@ void for_runs(const TensorType& type, int64_t count, const Work& work) {
 int64_t entry_elements(const TensorType& type) { return type.shape.empty() ? 1 : type.elements() / type.shape[0]; }
 
 void to_storage(const void* host, const TensorType& type, int64_t count, std::byte* stored) {
-  if (!type.permuted()) return cpu::convert(host, type.host_dtype(), stored, type.dtype, count * entry_elements(type));
+  if (!type.permuted()) {
+    return cpu::parallel_for(count * entry_elements(type), kLargeSample, [&](int64_t first, int64_t share) {
+      cpu::convert(static_cast<const std::byte*>(host) + first * size_of(type.host_dtype()), type.host_dtype(),
+                   stored + first * size_of(type.dtype), type.dtype, share);
+    });
+  }
   for_runs(type, count, [&]<typename T>(const Run<T> run) {
     run.pair_up([values = static_cast<const T*>(host)](int64_t index, T& element) { element = values[index]; });
     cpu::convert(run.interleaved, type.host_dtype(), stored + run.stored_offset, type.dtype, run.pixels * run.channels);

@@ -6,6 +6,9 @@
 // `count` entries of the leading axis, within which the two orders differ.
 namespace snug {
 
+/// Threads share the work on one sample in runs of so many elements, where a batch has no others for them.
+inline constexpr int64_t kLargeSample = 1 << 20;
+
 /// The elements under one entry of the leading axis.
 int64_t entry_elements(const TensorType& type);
 

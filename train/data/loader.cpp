@@ -16,6 +16,7 @@
 #include "snug/runtime/random.h"
 #include "snug/train/data/batch_order.h"
 #include "snug/train/data/data_checks.h"
+#include "snug/train/data/layout.h"
 
 namespace snug {
 namespace {
@@ -164,8 +165,12 @@ class Loader::Impl {
 
   void read_sample(Buffer& buffer, const std::vector<Field>& fields, int64_t place) const {
     std::vector<void*> targets(fields.size());
-    for (size_t f = 0; f < fields.size(); ++f)
-      targets[f] = std::memset(&buffer.storage[f][place * sample_bytes(fields[f])], 0, sample_bytes(fields[f]));
+    for (size_t f = 0; f < fields.size(); ++f) {
+      std::byte* target = &buffer.storage[f][place * sample_bytes(fields[f])];
+      cpu::parallel_for(sample_bytes(fields[f]), sizeof(float) * kLargeSample,
+                        [&](int64_t first, int64_t count) { std::memset(target + first, 0, count); });
+      targets[f] = target;
+    }
     const int64_t index = buffer.indices[place];
     data_->read(index,
                 Sample(fields, std::move(targets), random_bits(augment_key_, index), options_.augment, normalization_));

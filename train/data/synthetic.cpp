@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/random.h"
 #include "snug/train/data/boxes/locations.h"
+#include "snug/train/data/layout.h"
 #include "snug/train/data/token_fields.h"
 
 namespace snug {
@@ -18,14 +20,16 @@ void fill_noise(std::span<T> values, const Field& field, uint64_t key, uint64_t 
     const auto start = static_cast<uint32_t>(random_bits(random_key(key, field.name), channel));
     const float level = 2 * random_uniform(pattern, channel) - 1;
     T* target = &values[channel * plane];
+    cpu::parallel_for(static_cast<int64_t>(plane), kLargeSample, [=](int64_t first, int64_t count) {
 #pragma omp simd
-    for (size_t i = 0; i < plane; ++i) {
-      uint32_t bits = (start + static_cast<uint32_t>(i)) * 0x9e3779b1U;
-      bits = (bits ^ (bits >> 15)) * 0x85ebca6bU;
-      const float value =
-          level + static_cast<float>(static_cast<int32_t>(bits ^ (bits >> 13))) * (1.7320508F * 0x1p-31F);
-      target[i] = static_cast<T>(std::is_same_v<T, float> ? value : 128 + 40 * value);
-    }
+      for (int64_t i = first; i < first + count; ++i) {
+        uint32_t bits = (start + static_cast<uint32_t>(i)) * 0x9e3779b1U;
+        bits = (bits ^ (bits >> 15)) * 0x85ebca6bU;
+        const float value =
+            level + static_cast<float>(static_cast<int32_t>(bits ^ (bits >> 13))) * (1.7320508F * 0x1p-31F);
+        target[i] = static_cast<T>(std::is_same_v<T, float> ? value : 128 + 40 * value);
+      }
+    });
   }
 }
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "snug/runtime/arithmetic.h"
+#include "snug/runtime/cpu/parallel.h"
 #include "snug/runtime/fail.h"
+#include "snug/train/data/layout.h"
 
 namespace snug {
 namespace {
@@ -16,8 +19,29 @@ namespace {
          classes, classes - 1, ignored);
 }
 
-void check_labels(const std::string& name, std::span<const int64_t> labels, const std::vector<LabelRule>& rules) {
+struct Bounds {
+  int64_t low = INT64_MAX;
+  int64_t high = INT64_MIN;
+};
+
+// One quick pass settles most checks of a mask of millions of labels.
+Bounds bounds_of(std::span<const int64_t> values) {
+  std::vector<Bounds> parts(ceil_div(std::ssize(values), kLargeSample));
+  cpu::parallel_for(std::ssize(values), kLargeSample, [&](int64_t first, int64_t count) {
+    Bounds own;
+    for (const int64_t value : values.subspan(first, count))
+      own = {std::min(own.low, value), std::max(own.high, value)};
+    parts[first / kLargeSample] = own;
+  });
+  Bounds all;
+  for (const Bounds& part : parts) all = {std::min(all.low, part.low), std::max(all.high, part.high)};
+  return all;
+}
+
+void check_labels(const std::string& name, std::span<const int64_t> labels, Bounds bounds,
+                  const std::vector<LabelRule>& rules) {
   for (const LabelRule& rule : rules) {
+    if (bounds.low >= 0 && bounds.high < rule.range.classes) continue;
     for (size_t i = 0; i < labels.size(); ++i) {
       const int64_t label = labels[i];
       if ((label >= 0 && label < rule.range.classes) || label == rule.range.ignored) continue;
@@ -36,12 +60,12 @@ void check_integers(const Batch& batch, const std::vector<Field>& fields, const 
     if (field.dtype != DType::i64) continue;
     const TensorView& tensor = batch.at(field.name);
     const std::span values(static_cast<const int64_t*>(tensor.data()), element_count(tensor.shape()));
+    const Bounds bounds = bounds_of(values);
     if (const auto rules = uses.labels.find(field.name); rules != uses.labels.end())
-      check_labels(field.name, values, rules->second);
-    const auto wide = std::ranges::find_if(values, [](int64_t value) { return value != static_cast<int32_t>(value); });
-    if (wide != values.end()) {
+      check_labels(field.name, values, bounds, rules->second);
+    if (bounds.low < INT32_MIN || bounds.high > INT32_MAX) {
       reject("'{}' holds {}, but integers have 32 bits on the device ({} to {}); give such numbers as floats",
-             field.name, *wide, INT32_MIN, INT32_MAX);
+             field.name, bounds.high > INT32_MAX ? bounds.high : bounds.low, INT32_MIN, INT32_MAX);
     }
   }
 }
