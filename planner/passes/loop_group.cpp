@@ -25,6 +25,22 @@ int64_t large_operands(const Loop& loop) {
          std::ranges::count_if(loop.reads, [&](const Read& read) { return loop.is_large(read); });
 }
 
+// Arithmetic for a few points of a large loop would be done at all of them.
+bool is_sliver_of(const LoopGroup& maker, const Loop& loop) {
+  constexpr int64_t kLeastPoints = 1 << 20;
+  const auto computes = [](const Instruction& instruction) {
+    return instruction.read < 0 && instruction.kind != Primitive::number && instruction.kind != Primitive::where;
+  };
+  const auto covers_little = [&](const Access& part) {
+    int64_t points = 1;
+    for (int axis = 0; axis < loop.rank(); ++axis) points *= part.end[axis] - part.first[axis];
+    return part.input == Graph::id(maker.outputs[0]) && 64 * points < loop.points();
+  };
+  return loop.points() >= kLeastPoints && std::ranges::any_of(maker.loop.code, computes) &&
+         std::ranges::any_of(loop.reads,
+                             [&](const Read& read) { return std::ranges::any_of(read.parts, covers_little); });
+}
+
 void keep_read_inputs(LoopGroup& group) {
   std::map<int, Bytes> read = group.loop.bytes_by_input();
   std::vector<Value> inputs;
@@ -69,6 +85,7 @@ std::optional<LoopGroup> LoopGroup::with_inlined(const LoopGroup& maker) const {
   constexpr size_t kMostRepeatedInstructions = 16;
   if (loop.points() > 2 * maker.loop.points() && maker.loop.code.size() > kMostRepeatedInstructions)
     return std::nullopt;
+  if (is_sliver_of(maker, loop)) return std::nullopt;
   return joined(maker, *this, inline_input(loop, Graph::id(maker.outputs[0]), maker.loop));
 }
 

@@ -98,11 +98,17 @@ int column_threads(int64_t columns) {
 void share_out(const Loop& loop, const std::vector<Read>& large, LoopSchedule& s) {
   // Enough bytes in flight, in no more than 48 registers.
   Bytes held = 1;
-  for (const Read& read : loop.reads) held += loop.is_large(read) ? s.lanes * size_of(read.dtype) : 0;
+  Bytes with_small = 1;  // and those that are loaded with them, in no more than 128
+  for (const Read& read : loop.reads) {
+    const Bytes bytes = s.lanes * size_of(read.dtype);
+    held += loop.is_large(read) ? bytes : 0;
+    with_small += read.loads() && !is_steady(loop, read, s.swept) ? bytes : 0;
+  }
   const Bytes loaded = std::max<Bytes>(1, loop.bytes_read() * s.lanes / loop.points());
   const bool apart =
       std::ranges::any_of(large, [&](const Read& r) { return s.lanes_of(loop, r.parts) == Lanes::apart; });
-  s.depth = static_cast<int>(std::clamp<int64_t>(std::min(96 / loaded, 193 / held), 1, apart ? 2 : 4));
+  s.depth =
+      static_cast<int>(std::clamp<int64_t>(std::min({96 / loaded, 193 / held, 513 / with_small}), 1, apart ? 2 : 4));
   // A small loop is better off with more blocks.
   if (loop.points() / s.lanes < 256 * kThreads && !loop.sum()) s.depth = 1;
 
@@ -111,7 +117,8 @@ void share_out(const Loop& loop, const std::vector<Read>& large, LoopSchedule& s
     s.swept_threads = static_cast<int>(std::min<int64_t>(kThreads / s.kept_threads, ceil_div(s.swept_items, s.depth)));
     s.kept_threads *= kThreads / s.swept_threads / s.kept_threads;
   } else {
-    const uint64_t most = s.kept_items >= 4096 ? 32 : kThreads;
+    // A warp for each row is best, if the rows then fill a card twice over.
+    const uint64_t most = std::clamp<uint64_t>(std::bit_floor<uint64_t>((1 << 19) / s.kept_items), 32, kThreads);
     s.swept_threads = static_cast<int>(std::min(most, std::bit_ceil<uint64_t>(ceil_div(s.swept_items, s.depth))));
     s.kept_threads = kThreads / s.swept_threads;
   }

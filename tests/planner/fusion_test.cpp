@@ -161,6 +161,14 @@ int64_t launches_in_a_layer(int64_t lora_rank, const std::string& name) {
   return launches(3) - launches(2);
 }
 
+TEST(Fusion, ArithmeticOnOneRowStaysOutOfTheLoopOverAll) {
+  const Plan plan = h100_plan({4096, 64}, [](const Scope& s, Value x) {
+    x = linear(s / "first", x, {.features = 64});
+    return linear(s / "second", x * concat({tanh(slice(x, 1, 0, 1)), slice(x, 1, 1, 4096)}, 1), {.features = 64});
+  });
+  for (const std::string& name : large_launches(plan, 1 << 20)) EXPECT_FALSE(contains(name, "tanh"));
+}
+
 TEST(Fusion, AdaptersOfOneInputShareTheirProducts) {
   constexpr int kInputs = 4;
   constexpr int kLayers = 7;
