@@ -74,8 +74,9 @@ Bytes data_on_host(const Slots& slots, const Request& request) {
   return bytes;
 }
 
-// The device keeps those of pinned memory.
-Bytes page_tables(const Slots& slots, const Needs& needs) { return (slots.host_bytes() + needs.host_bytes) / 256; }
+Bytes page_tables(const Slots& slots, const Needs& needs) {
+  return page_table_bytes(slots.host_bytes() + needs.host_bytes);
+}
 
 void describe_ranks(const StepPlan& step, PlanSummary& summary) {
   summary.ranks = step.ranks;

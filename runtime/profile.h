@@ -34,4 +34,7 @@ struct DeviceProfile {
   bool runs_bf16() const { return !gpu || architecture >= 80; }
 };
 
+/// The most that a GPU holds to map so much pinned memory.
+constexpr Bytes page_table_bytes(Bytes pinned) { return pinned / 256; }
+
 }  // namespace snug

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 
 #include "snug/runtime/cuda/handles.h"
 
@@ -37,8 +36,9 @@ double measure_link_rate() {
 double link_rate_to_plan_with(std::string_view remembered, double expected) {
   int64_t whole = 0;
   std::from_chars(remembered.data(), remembered.data() + remembered.size(), whole);
-  const auto rate = static_cast<double>(whole);
-  return rate > 0 && expected > 0 && std::abs(rate / expected - 1) > 0.15 ? rate : expected;
+  // Plans fill the link to the brim, and copies are slower beside kernels than alone.
+  const double rate = 0.92 * static_cast<double>(whole);
+  return rate > 0 && expected > 0 && (rate < 0.95 * expected || rate > 1.25 * expected) ? rate : expected;
 }
 
 }  // namespace snug::cuda

@@ -61,17 +61,13 @@ bool is_collective(const Call& call) { return dynamic_cast<const CollectiveEnd*>
 bool is_copy(const Call& call) { return dynamic_cast<const Copy*>(call.op) != nullptr; }
 bool is_launch(const Call& call) { return !is_copy(call) && !is_collective(call); }
 
-Allocation pin(Backend& backend, const StepPlan& plan) {
-  return plan.host_bytes > 0 ? backend.allocate_pinned(plan.host_bytes) : Allocation(nullptr, nullptr);
-}
-
 }  // namespace
 
-Executor::Executor(Backend& backend, const StepPlan& plan, const Executor* first)
+Executor::Executor(Backend& backend, const StepPlan& plan, std::byte* host, const Executor* first)
     : backend_(backend),
       plan_(plan),
       arena_(first ? first->arena_ : backend.allocate(plan.arena_bytes)),
-      host_(first ? first->host_ : pin(backend, plan)),
+      host_(host),
       communicator_(plan.ranks > 1 ? &backend.communicator() : nullptr) {
   if (communicator_) collective_ends_ = CollectiveEnd::all(*communicator_);
   // Filling also commits the CPU's pages, so a run that has started cannot be killed for them later.
@@ -85,13 +81,12 @@ Executor::Executor(Backend& backend, const StepPlan& plan, const Executor* first
   backend_.wait();
 }
 
-void Executor::rehearse(Backend& backend, const StepPlan& plan) {
-  const Allocation host = pin(backend, plan);
+void Executor::rehearse(Backend& backend, const StepPlan& plan, const std::byte* host) {
   std::vector<Call> calls;
   for (const Program& program : plan.programs) {
-    for (const Launch& launch : program.launches) calls.push_back(bind(*program.graph, launch, {nullptr, host.get()}));
+    for (const Launch& launch : program.launches) calls.push_back(bind(*program.graph, launch, {nullptr, host}));
   }
-  backend.rehearse(calls, {host.get(), static_cast<size_t>(plan.host_bytes)});
+  backend.rehearse(calls, {host, static_cast<size_t>(plan.host_bytes)});
 }
 
 void Executor::rehearse_collectives(Backend& backend, const StepPlan& plan) {
@@ -114,7 +109,7 @@ void Executor::rehearse_collectives(Backend& backend, const StepPlan& plan) {
 // Each launch between the ends of its transfers, and then the collectives.
 void Executor::bind_program(Phase phase) {
   const Program& program = plan_.programs[phase];
-  const Bases bases{arena_.get(), host_.get()};
+  const Bases bases{arena_.get(), host_};
   const std::vector<TransfersAround> around = transfers_by_launch(program);
   std::vector<Call>& calls = calls_[phase];
   for (int launch = 0; launch < std::ssize(program.launches); ++launch) {
@@ -139,7 +134,7 @@ std::vector<Call> Executor::calls_of(Phase phase, bool last) const {
 }
 
 std::span<std::byte> Executor::memory(Region region) const {
-  return {Bases{arena_.get(), host_.get()}.address(region.offset), static_cast<size_t>(region.bytes)};
+  return {Bases{arena_.get(), host_}.address(region.offset), static_cast<size_t>(region.bytes)};
 }
 
 // Transfers and collectives stay outside the recordings, which then remain plain chains and run a little faster.

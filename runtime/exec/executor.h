@@ -13,13 +13,14 @@ class Executor {
  public:
   /// A guarded plan runs in the checking mode: dead bytes are poisoned with NaN, and buffer edges are inspected, after
   /// every launch. The backend and the plan must outlive the executor.
-  /// For a further variant of a plan, `first` is the executor whose memory it shares.
-  Executor(Backend& backend, const StepPlan& plan, const Executor* first = nullptr);
+  /// `host` is the plan's pinned memory. For a further variant of a plan, `first` is the executor whose arena it
+  /// shares.
+  Executor(Backend& backend, const StepPlan& plan, std::byte* host, const Executor* first = nullptr);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
   /// Chooses and loads the plan's kernels, so that their memory can be measured before the arena is taken.
-  static void rehearse(Backend& backend, const StepPlan& plan);
+  static void rehearse(Backend& backend, const StepPlan& plan, const std::byte* host);
   /// The same for its collectives, which take their buffers at first use. All ranks do it together.
   static void rehearse_collectives(Backend& backend, const StepPlan& plan);
 
@@ -55,7 +56,7 @@ class Executor {
   Backend& backend_;
   const StepPlan& plan_;
   std::shared_ptr<std::byte> arena_;
-  std::shared_ptr<std::byte> host_;
+  std::byte* host_;
   Communicator* communicator_;                 // null for one rank
   std::deque<CollectiveEnd> collective_ends_;  // a start for each kind, and then done
   ByPhase<std::vector<Call>> calls_;   // the launches, and among them each transfer's and collective's start and done

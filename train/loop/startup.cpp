@@ -29,7 +29,6 @@ void check_free(const Plan& plan, const Device& device, Bytes already_held) {
 // Pinned memory cannot be swapped out, so taking too much would have the system kill some process.
 void check_host_free(const Plan& plan, const Device& device) {
   const PlanSummary summary = plan.summary();
-  if (summary.offloaded_bytes == 0) return;
   const Bytes available = cpu::host_memory().free_bytes / DeviceImpl::of(device).ranks_on_machine;
   if (summary.offloaded_bytes <= available) return;
   throw BudgetError(fmt::format("the plan pins {} of host memory, but only {} MiB are free; lower the offload limit, "
@@ -39,12 +38,33 @@ void check_host_free(const Plan& plan, const Device& device) {
                     summary.budget_bytes, summary.minimum_budget_bytes);
 }
 
+// Pinning takes about a second for each GiB, so the memory serves rehearsals and training alike.
+class Pinner {
+ public:
+  void pin_for(Startup& startup) {
+    const Bytes wanted = PlanImpl::of(startup.plan).step.host_bytes;
+    if (std::exchange(pinned_, wanted) == wanted) return;
+    startup.host.reset();
+    if (startup.device.is_gpu()) check_host_free(startup.plan, startup.device);
+    const Bytes before = startup.backend->used_bytes();
+    if (wanted > 0) startup.host = startup.backend->allocate_pinned(wanted);
+    page_tables_ = std::clamp<Bytes>(startup.backend->used_bytes() - before, 0, page_table_bytes(wanted));
+  }
+  /// The plan counts these apart from the overhead.
+  Bytes page_tables() const { return page_tables_; }
+
+ private:
+  Bytes pinned_ = 0;
+  Bytes page_tables_ = 0;
+};
+
 // Returns what the backend then holds. Collectives come last, as tuning gives back the stack that NCCL's kernels need.
-Bytes rehearse(Backend& backend, const Plan& plan, Peers& peers) {
-  const PlanImpl& impl = PlanImpl::of(plan);
+Bytes rehearse(const Startup& startup, Peers& peers) {
+  Backend& backend = *startup.backend;
+  const PlanImpl& impl = PlanImpl::of(startup.plan);
   const auto rehearse_variants = [&] {
     for (size_t variant = 0; variant < impl.variant_count(); ++variant)
-      Executor::rehearse(backend, impl.step_of(variant));
+      Executor::rehearse(backend, impl.step_of(variant), startup.host.get());
   };
   peers.together(kStarting, [&] {
     const int64_t trials = backend.trials();
@@ -102,10 +122,12 @@ Startup start_up(const Plan& plan, const Device& device) {
   });
   agree_on_plan(peers, PlanImpl::of(plan));
   peers.together(kStarting, [&] { startup.backend = DeviceImpl::of(device).start(); });
+  Pinner pinner;
   if (!planned.gpu) {
     // Each thread has an allowance, and there may be more of them than when the plan was made.
     const Bytes overhead = DeviceImpl::of(device).profile().overhead_bytes;
     if (peers.size() == 1 && overhead > planned.overhead_bytes) startup.plan = with_overhead(plan, overhead);
+    pinner.pin_for(startup);
     return startup;
   }
 
@@ -115,9 +137,10 @@ Startup start_up(const Plan& plan, const Device& device) {
   for (bool measured = false; !measured;) {
     const Plan rehearsed = startup.plan;
     const DeviceProfile& assumed = PlanImpl::of(rehearsed).request.device;
-    peers.together(kStarting, [&] { check_host_free(rehearsed, device); });
-    held = rehearse(*startup.backend, rehearsed, peers);
-    const Bytes overhead = std::ranges::max(peers.gather(kStarting, DeviceImpl::of(device).learn_overhead(held)));
+    peers.together(kStarting, [&] { pinner.pin_for(startup); });
+    held = rehearse(startup, peers);
+    const Bytes overhead =
+        std::ranges::max(peers.gather(kStarting, DeviceImpl::of(device).learn_overhead(held - pinner.page_tables())));
     if (overhead > assumed.overhead_bytes || !assumed.overhead_known)
       peers.together(kStarting, [&] { startup.plan = with_overhead(rehearsed, overhead); });
     agree_on_plan(peers, PlanImpl::of(startup.plan));
@@ -125,7 +148,7 @@ Startup start_up(const Plan& plan, const Device& device) {
   }
   peers.together(kStarting, [&] {
     check_free(startup.plan, device, held);
-    check_host_free(startup.plan, device);
+    pinner.pin_for(startup);
   });
   return startup;
 }

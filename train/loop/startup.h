@@ -9,6 +9,7 @@ struct Startup {
   std::unique_ptr<Backend> backend;
   Plan plan;
   Device device;
+  Allocation host{nullptr, nullptr};  // what the plan pins
 };
 
 /// All that precedes the arena: checks that the memory is free, loads the kernels, measures the overhead, and plans

@@ -12,10 +12,12 @@
 namespace snug {
 namespace {
 
-std::deque<Executor> make_executors(Backend& backend, const PlanImpl& plan) {
+std::deque<Executor> make_executors(const Startup& startup) {
+  const PlanImpl& plan = PlanImpl::of(startup.plan);
   std::deque<Executor> executors;
   for (size_t variant = 0; variant < plan.variant_count(); ++variant)
-    executors.emplace_back(backend, plan.step_of(variant), variant == 0 ? nullptr : &executors.front());
+    executors.emplace_back(*startup.backend, plan.step_of(variant), startup.host.get(),
+                           variant == 0 ? nullptr : &executors.front());
   return executors;
 }
 
@@ -36,7 +38,7 @@ Trainer::Impl::Impl(Startup started, uint64_t seed)
     : startup(std::move(started)),
       peers(peers_of(startup.device)),
       plan(PlanImpl::of(startup.plan).step),
-      executors(make_executors(*startup.backend, whole())),
+      executors(make_executors(startup)),
       io(*startup.backend, executor(), plan, peers),
       position{.seed = seed},
       batch_feed_(*startup.backend, executor(), whole(), Role::batch_inbox),

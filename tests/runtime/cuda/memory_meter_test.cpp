@@ -117,9 +117,9 @@ TEST(MemoryMeter, AnImpossibleFigureInTheCacheIsPassedOver) {
 }
 
 TEST(LinkRate, OnlyOneThatIsFarFromTheExpectedIsPlannedWith) {
-  EXPECT_EQ(link_rate_to_plan_with("26000000000", 50e9), 26e9);
-  EXPECT_EQ(link_rate_to_plan_with("26000000000", 11e9), 26e9);
-  EXPECT_EQ(link_rate_to_plan_with("26000000000", 0), 0);
+  EXPECT_DOUBLE_EQ(link_rate_to_plan_with("25000000000", 50e9), 23e9);
+  EXPECT_DOUBLE_EQ(link_rate_to_plan_with("25000000000", 11e9), 23e9);
+  EXPECT_EQ(link_rate_to_plan_with("25000000000", 0), 0);
   for (const char* text : {"53000000000", "-1", ""}) EXPECT_EQ(link_rate_to_plan_with(text, 50e9), 50e9);
 }
 
