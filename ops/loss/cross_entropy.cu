@@ -152,8 +152,7 @@ __global__ void __launch_bounds__(kLongRowThreads) long_rows_kernel(const __grid
   }
   const float scale = work.loss_gradients[row] / *work.batch_weight;
   const float share = mass / total;
-  for (int first = threadIdx.x * kVector; first < work.pitch; first += kLongRowThreads * kVector) {
-    auto vector = Vector<T>::load(x + first);
+  const auto write = [&](int first, Vector<T> vector) {
     // Nearly every vector holds neither the label nor padding.
     const bool plain = counts && target.spread == 0 && first + kVector <= classes && label / kVector != first / kVector;
 #pragma unroll
@@ -164,6 +163,21 @@ __global__ void __launch_bounds__(kLongRowThreads) long_rows_kernel(const __grid
                                                     : 0);
     }
     vector.store(static_cast<T*>(work.out) + row * work.pitch + first);
+  };
+  // From the end, which L2 most surely still holds. The output may be x, so the compiler would start no load early.
+  constexpr int kTurn = kLongRowThreads * kVector;
+  constexpr int kAtOnce = 8 / sizeof(T);
+  for (int last = (work.pitch - 1) / kTurn * kTurn + threadIdx.x * kVector; last >= 0; last -= kAtOnce * kTurn) {
+    const auto real = [&](int first) { return first >= 0 && first < work.pitch; };
+    Vector<T> vectors[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (real(last - i * kTurn)) vectors[i] = Vector<T>::load(x + last - i * kTurn);
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (real(last - i * kTurn)) write(last - i * kTurn, vectors[i]);
+    }
   }
 }
 

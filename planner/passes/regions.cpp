@@ -33,7 +33,7 @@ struct WideRegion {
   std::vector<Value> border;  // the inputs and outputs that hold samples
   Bytes border_bytes = 0;
   Bytes inner_bytes = 0;
-  Bytes shared_bytes = 0;  // of the largest weight
+  Bytes shared_bytes = 0;  // what a tile moves of the largest weight, or to and from its FP32 gradient
   int products = 0;
 
   bool is_narrow() const { return kLeastRatio * border_bytes <= bytes_of(seed); }
@@ -114,8 +114,8 @@ class Finder {
         if (holds_samples(input)) {
           region.border.push_back(input);
         } else if (node.op->flops() > 0) {
-          region.shared_bytes =
-              std::max(region.shared_bytes, bytes_of(cast_source(input) ? cast_source(input) : input));
+          const Value master = cast_source(input);
+          region.shared_bytes = std::max(region.shared_bytes, master ? 2 * bytes_of(master) : bytes_of(input));
         }
       }
       region.products += node.op->flops() > 0 ? 1 : 0;
