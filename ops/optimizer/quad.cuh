@@ -24,6 +24,20 @@ struct alignas(16) Quad {
       if (i < count) target[i] = at[i];
     }
   }
+  template <typename T>
+  __device__ void store_narrowed(void* target, int count) const {
+    struct alignas(8) Pairs {
+      Two<T> low, high;
+    };
+    if (count == kWidth) {
+      const Pairs pairs{round_two<T>(at[0], at[1]), round_two<T>(at[2], at[3])};
+      return __stwb(static_cast<uint2*>(target), reinterpret_cast<const uint2&>(pairs));
+    }
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      if (i < count) static_cast<T*>(target)[i] = at[i];
+    }
+  }
 };
 
 }  // namespace snug::cuda

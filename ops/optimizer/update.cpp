@@ -43,19 +43,23 @@ Update::Update(const Optimizer& optimizer, std::vector<int> rows)
 }
 
 std::vector<TensorType> Update::infer(Types inputs) const {
-  const Types states = inputs.first(rows_.size() * (1 + moment_suffixes().size()));
+  const Types states = inputs.first(inputs.size() - rows_.size() - UpdateScalars::kCount);
   return {states.begin(), states.end()};
 }
 
 std::vector<Update::Parameter> Update::parameters(const Call& call) const {
   const size_t count = rows_.size();
-  const auto state = [&](size_t index) {
-    return index < call.outputs.size() ? call.outputs[index].as<float>() : nullptr;
-  };
+  const size_t wide = count * (1 + suffixes_.size());
+  const auto state = [&](size_t index) { return index < wide ? call.outputs[index].as<float>() : nullptr; };
   std::vector<Parameter> result(count);
   for (size_t p = 0; p < count; ++p) {
     const Tensor& gradient = call.inputs[call.outputs.size() + p];
     result[p] = {state(p), state(count + p), state(2 * count + p), gradient.as<float>(), gradient.elements(), rows_[p]};
+    if (const std::optional<AssignNarrowed::Place>& place = copies[p]) {
+      const Tensor& copy = call.outputs[wide + place->state];
+      result[p].copy_dtype = copy.dtype;
+      result[p].copy = copy.as<uint16_t>() + place->first;
+    }
   }
   return result;
 }

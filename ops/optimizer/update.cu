@@ -96,6 +96,9 @@ struct UpdateRun {
     weights.store(parameter.weights + first, count);
     if (parameter.first_moment) first_moment.store(parameter.first_moment + first, count);
     if (parameter.second_moment) second_moment.store(parameter.second_moment + first, count);
+    if (!parameter.copy) return;
+    parameter.copy_dtype == DType::f16 ? weights.store_narrowed<__half>(parameter.copy + first, count)
+                                       : weights.store_narrowed<__nv_bfloat16>(parameter.copy + first, count);
   }
 };
 

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "snug/ops/optimizer/groups.h"
-#include "snug/runtime/ir/op.h"
+#include "snug/ops/optimizer/state_writes.h"
 
 // The ops that turn the batch's gradients into new weights.
 namespace snug {
@@ -157,7 +157,7 @@ struct AdamRule {
   }
 };
 
-/// (n weights, n of each moment, n gradients, UpdateScalars) -> weights, moments
+/// (n weights, n of each moment, 16-bit copies, n gradients, UpdateScalars) -> weights, moments, copies
 class Update final : public Op {
  public:
   /// One parameter as the kernels see it. A moment that the rule does not keep is null.
@@ -168,6 +168,8 @@ class Update final : public Op {
     const float* gradients;
     int64_t elements;
     int row;
+    DType copy_dtype = DType::f16;
+    uint16_t* copy = nullptr;
   };
 
   /// `rows` has each parameter's row of the PaceTable.
@@ -180,6 +182,9 @@ class Update final : public Op {
   std::vector<TensorType> infer(Types inputs) const override;
   Traits traits() const override { return {.writes_state = true}; }
   SNUG_KERNELS;
+
+  /// By parameter: where among the copies its new value goes too. That spares reading it again, perhaps from the host.
+  std::vector<std::optional<AssignNarrowed::Place>> copies;
 
  private:
   std::vector<Parameter> parameters(const Call& call) const;

@@ -4,6 +4,7 @@
 #include "snug/ops/optimizer/loss_scale.h"
 #include "snug/ops/optimizer/update.h"
 #include "snug/runtime/arithmetic.h"
+#include "snug/runtime/cpu/convert.h"
 
 namespace snug {
 namespace {
@@ -20,6 +21,7 @@ void update(const Update::Parameter& parameter, const Rule rule, float factor) {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i)
       rule.apply(weights[i], first_moment[i], second_moment[i], gradients[i] * factor);
+    if (parameter.copy) cpu::convert(weights, DType::f32, parameter.copy + first, parameter.copy_dtype, count);
   });
 }
 

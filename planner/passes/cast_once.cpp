@@ -3,7 +3,6 @@
 #include "snug/ops/optimizer/state_writes.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
-#include "snug/planner/passes/step_graphs.h"
 
 namespace snug {
 namespace {
@@ -32,36 +31,23 @@ std::vector<State> narrowed_parameters(const Node& node) {
 
 }  // namespace
 
-void cast_weights_once(Graph& piece, Graph& begin, DType precision) {
-  std::map<int, State> copy_for;                      // by value
-  std::map<std::string, std::vector<State>> sources;  // by copy
+void cast_weights_once(Graph& piece, DType precision) {
+  std::map<int, State> copy_for;  // by value
   for (const Node& node : piece.nodes()) {
     const std::vector<State> parameters = narrowed_parameters(node);
     if (parameters.empty() || node.outputs[0].dtype() != precision) continue;
     State copy{.role = Role::copy, .type = type_of(node.outputs[0])};
-    for (const State& parameter : parameters) copy.name += (copy.name.empty() ? "" : " + ") + parameter.name;
-    copy_for[Graph::id(node.outputs[0])] = copy;
-    sources[copy.name] = parameters;
+    int64_t first = 0;
+    for (const State& parameter : parameters) {
+      copy.name += (copy.name.empty() ? "" : " + ") + parameter.name;
+      copy.copied[parameter.name] = std::exchange(first, first + parameter.type.elements());
+    }
+    if (copy.copied.size() == parameters.size()) copy_for[Graph::id(node.outputs[0])] = copy;
   }
   rewrite(piece, [&](const Node& node, const Readers& /*readers*/) {
     const auto copy = copy_for.find(Graph::id(node.outputs[0]));
     return copy == copy_for.end() ? std::vector<Value>() : std::vector{piece.state(copy->second)};
   });
-
-  std::vector<Value> operands;
-  std::vector<Value> values;
-  std::vector<AssignNarrowed::Place> places;
-  for (const State& copy : used_states(piece)) {
-    if (copy.role != Role::copy || !sources.contains(copy.name)) continue;
-    int64_t first = 0;
-    for (const State& parameter : sources[copy.name]) {
-      values.push_back(begin.state(parameter));
-      places.push_back({operands.size(), std::exchange(first, first + parameter.type.elements())});
-    }
-    operands.push_back(begin.state(copy));
-  }
-  operands.insert(operands.end(), values.begin(), values.end());
-  if (!operands.empty()) emit_all(AssignNarrowed(places), operands, "weights");
 }
 
 }  // namespace snug

@@ -77,8 +77,7 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
   const bool adapts = r.options.lora.rank != 0;
   const bool split = samples < r.rank_batch();
   const auto cast_once = [&r, samples](StepGraphs& step) {
-    if (may_be_finer(step, r, samples))
-      cast_weights_once(*step.graphs[Phase::piece], *step.graphs[Phase::begin], r.precision());
+    if (may_be_finer(step, r, samples)) cast_weights_once(*step.graphs[Phase::piece], r.precision());
   };
   const auto interleave = [&r](StepGraphs& step) {
     Graph& graph = *step.graphs[Phase::piece];
@@ -116,9 +115,9 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
       {"fuse_gradient_scales", rewrite, on_training(fuse_scales)},
       {"accumulate_in_place", rewrite, on_training(accumulate_in_place)},
       {"fuse_addends", rewrite, on_training(fuse_addends)},
+      {"cast_weights_once", split && !r.shards(), on_each_variant(cast_once)},
       {"complete_step", true, in_turn(on_each_variant([&r](StepGraphs& step) { complete_step(step, r); }))},
       {"shard_parameters", r.shards(), [&r](Steps steps) { shard_parameters(steps, r.ranks()); }},
-      {"cast_weights_once", split, on_each_variant(cast_once)},
       {"share_launches", rewrite, on_forward(share_launches)},
       {"generate_kernels", true, on_all([rewrite](Graph& g) { generate_kernels(g, rewrite); })},
       {"remake_activations", split && rewrite && r.options.recompute, on_training(remake_activations)},

@@ -67,8 +67,9 @@ void fuse_addends(Graph& graph);
 /// Has products and embeddings add their parts of a parameter's gradient straight to the accumulator.
 void accumulate_in_place(Graph& graph);
 
-/// For a split batch: has `begin` cast the weights to the 16-bit `precision`, so that no piece needs to.
-void cast_weights_once(Graph& piece, Graph& begin, DType precision);
+/// For a split batch: reads copies of the weights in the 16-bit `precision`, which the update keeps, so that no piece
+/// casts them.
+void cast_weights_once(Graph& piece, DType precision);
 /// Has the small casts of weights, sums of gradients and moves of running statistics share launches.
 void share_launches(Graph& graph);
 /// Makes a kernel of each op that is a Loop. With `fuse`, it first joins them.

@@ -29,7 +29,10 @@ const State* parameter_of(Value value) {
 }
 
 State copy_of(const State& parameter, DType dtype) {
-  return {.role = Role::copy, .name = parameter.name, .type = {parameter.type.shape, dtype}};
+  return {.role = Role::copy,
+          .name = parameter.name,
+          .type = {parameter.type.shape, dtype},
+          .copied = {{parameter.name, 0}}};
 }
 
 // A smaller one would cost a collective of its own, and save next to nothing.

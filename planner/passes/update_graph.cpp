@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "snug/ops/dense.h"
 #include "snug/ops/optimizer/custom_update.h"
@@ -36,6 +37,46 @@ std::vector<int> rows_of(const std::vector<State>& parameters, const PaceTable& 
   return rows;
 }
 
+// The places in the 16-bit copies that the update has yet to write.
+class StaleCopies {
+ public:
+  StaleCopies(Graph& graph, const Graph& piece) : graph_(graph), copies_(used_with_role(piece, Role::copy)) {
+    for (size_t i = 0; i < copies_.size(); ++i) {
+      for (const auto& [parameter, first] : copies_[i].copied)
+        places_.emplace(parameter, AssignNarrowed::Place{i, first});
+    }
+  }
+
+  /// Gives a place of the parameter to an op that writes the states `written`, to which it adds the copy.
+  std::optional<AssignNarrowed::Place> take(const State& parameter, std::vector<Value>& written) {
+    const auto stale = places_.extract(parameter.name);
+    if (!stale) return std::nullopt;
+    const Value copy = graph_.state(copies_[stale.mapped().state]);
+    const size_t index = std::ranges::find(written, copy) - written.begin();
+    if (index == written.size()) written.push_back(copy);
+    return AssignNarrowed::Place{index, stale.mapped().first};
+  }
+
+  void write_the_rest(const std::vector<State>& trained) {
+    std::vector<Value> operands;
+    std::vector<State> sources;
+    std::vector<AssignNarrowed::Place> places;
+    for (const State& parameter : trained) {
+      while (const auto place = take(parameter, operands)) {
+        places.push_back(*place);
+        sources.push_back(parameter);
+      }
+    }
+    append_as(graph_, sources, Role::parameter, operands);
+    if (!places.empty()) emit_all(AssignNarrowed(places), operands, "weights");
+  }
+
+ private:
+  Graph& graph_;
+  std::vector<State> copies_;
+  std::multimap<std::string, AssignNarrowed::Place> places_;  // by parameter
+};
+
 void update_in_eight_bits(Graph& graph, const std::vector<State>& trained, const PaceTable& table,
                           const std::vector<Value>& scalars) {
   if (trained.empty()) return;
@@ -53,7 +94,7 @@ void update_in_eight_bits(Graph& graph, const std::vector<State>& trained, const
 }
 
 void update_built_in(Graph& graph, const Optimizer& optimizer, std::vector<State> trained, const PaceTable& table,
-                     const std::vector<Value>& scalars) {
+                     const std::vector<Value>& scalars, StaleCopies& copies) {
   if (const auto* adam = std::get_if<AdamW>(&optimizer); adam && adam->eight_bit) {
     const auto large = std::stable_partition(trained.begin(), trained.end(), [](const State& state) {
       return state.type.elements() < EightBitUpdate::kLeastElements;
@@ -62,11 +103,14 @@ void update_built_in(Graph& graph, const Optimizer& optimizer, std::vector<State
     trained.erase(large, trained.end());
   }
   if (trained.empty()) return;
-  const Update update(optimizer, rows_of(trained, table));
+  Update update(optimizer, rows_of(trained, table));
   std::vector<Value> operands;
   append_as(graph, trained, Role::parameter, operands);
   for (const std::string& suffix : update.moment_suffixes())
     append_as(graph, trained, Role::optimizer, operands, suffix);
+  std::vector<Value> narrowed;
+  for (const State& parameter : trained) update.copies.push_back(copies.take(parameter, narrowed));
+  operands.insert(operands.end(), narrowed.begin(), narrowed.end());
   append_as(graph, trained, Role::gradient, operands);
   operands.insert(operands.end(), scalars.begin(), scalars.end());
   emit_all(update, operands);
@@ -123,12 +167,14 @@ void build_update(Graph& graph, const Request& request, const Optimizer& optimiz
   const Value factor = verdict[0];
   const Value skip = verdict[1];
 
+  StaleCopies copies(graph, piece);
   if (const auto* custom = std::get_if<CustomOptimizer>(&optimizer)) {
     for (const State& parameter : trained)
       emit_custom_update(*custom, parameter, table.row_of(parameter.name), {paces, progress[1], share, factor, skip});
   } else {
-    update_built_in(graph, optimizer, trained, table, {paces, updates, share, factor, skip});
+    update_built_in(graph, optimizer, trained, table, {paces, updates, share, factor, skip}, copies);
   }
+  copies.write_the_rest(trained);
   const std::vector<State> statistics = used_with_role(piece, Role::pending_statistic);
   copy_states(graph, statistics, Role::pending_statistic, Role::statistic, skip);
   average_weights(graph, request.options.ema, trained, statistics, updates, skip);

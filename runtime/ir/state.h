@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,7 +18,7 @@ enum class Role : uint8_t {
   pending_statistic,  // a statistic as the pieces have moved it; the update commits it
   gradient,           // summed over the pieces
   constant,           // set at start-up from the model's own values, and never saved
-  copy,               // a parameter in the 16-bit type that the model reads it in
+  copy,               // parameters in the 16-bit type that the model reads; whatever writes them writes it too
   optimizer,
   control,      // the loss, its scale, counters, denominators
   output,       // a value for the host, over the whole batch
@@ -63,7 +64,8 @@ struct State {
   Tuning tuning = Tuning::plain;
   bool inputs_first = false;  // for a weight with an adapter: whether it is [inputs, outputs], as GPT-2's are
   bool nf4 = false;
-  std::vector<std::string> other_names;  // of a tied weight, which a weights file holds under each
+  std::vector<std::string> other_names;   // of a tied weight, which a weights file holds under each
+  std::map<std::string, int64_t> copied;  // for a copy: where each of its parameters starts in it
 
   /// As ops see it.
   TensorType held_type() const {

@@ -1,5 +1,7 @@
 #include "tests/support/fixtures.h"
 
+#include <unistd.h>
+
 #include <cmath>
 #include <cstdlib>
 
@@ -8,6 +10,10 @@
 #include "snug/runtime/random.h"
 
 namespace snug::testing {
+
+std::string temporary(const std::string& name) {
+  return ::testing::TempDir() + "snug-" + std::to_string(getpid()) + "-" + name;
+}
 
 uint64_t setting(const char* name, uint64_t usual) {
   return std::getenv(name) ? std::stoull(std::getenv(name)) : usual;

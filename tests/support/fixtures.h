@@ -10,6 +10,8 @@
 namespace snug::testing {
 
 bool has_gpu();
+/// A path in the folder for temporary files that no other process has.
+std::string temporary(const std::string& name);
 /// A number from the environment, for the long form of a test.
 uint64_t setting(const char* name, uint64_t usual);
 

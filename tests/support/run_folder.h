@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <fstream>
 #include <sstream>
 
@@ -33,7 +31,7 @@ class RunInFolder : public ::testing::Test {
     return run_training(trainer, data, run_options);
   }
 
-  const std::filesystem::path folder = ::testing::TempDir() + "snug-run-" + std::to_string(getpid());
+  const std::filesystem::path folder = temporary("run");
   const Device device = open_device("cpu");
   Plan plan = plan_at_rate(0.1);
   /// Two steps an epoch. The held-out samples follow another pattern, so the first epoch is the best.

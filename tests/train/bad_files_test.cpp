@@ -61,7 +61,7 @@ class BadFiles : public ::testing::Test {
     for (const auto& one : cases) EXPECT_TRUE(contains(error_of([&] { read(one.first); }), one.second));
   }
 
-  const fs::path folder = ::testing::TempDir() + "snug-bad-" + std::to_string(getpid());
+  const fs::path folder = temporary("bad");
 };
 
 TEST_F(BadFiles, SafetensorsHeaders) {

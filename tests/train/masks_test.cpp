@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <png.h>
-#include <unistd.h>
 
 #include "snug/train/data/images/legend.h"
 #include "tests/support/fixtures.h"
@@ -109,7 +108,7 @@ class MaskFolder : public ::testing::Test {
     return {make_evaluation_plan(model, open_device("cpu"), {.batch = 2}), open_device("cpu")};
   }
 
-  const std::filesystem::path root = ::testing::TempDir() + "snug-masks-" + std::to_string(getpid());
+  const std::filesystem::path root = temporary("masks");
 };
 
 TEST_F(MaskFolder, PairsFilesAsPeopleNameThem) {

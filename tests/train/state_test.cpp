@@ -27,7 +27,7 @@ TEST_P(SavedState, Version1GoesOnAsIfItHadNeverStopped) {
   run_training(whole, data, {.steps = 4, .info = small_info});
   run_training(whole, data, {.steps = 8});
 
-  const std::filesystem::path copy = ::testing::TempDir() + "version-1-" + GetParam();
+  const std::filesystem::path copy = temporary("version-1-" + GetParam());
   std::filesystem::copy_file(version_1, copy, std::filesystem::copy_options::overwrite_existing);
   Trainer resumed = make_trainer(small_model(), small_adamw, {.batch = 4});
   const RunResult stored = run_training(resumed, data, {.steps = 4, .info = small_info, .state = copy});
@@ -42,7 +42,7 @@ TEST_P(SavedState, Version1GoesOnAsIfItHadNeverStopped) {
 
 // These two are of the same model after 3 epochs, of which the first was the best. Only the weights file holds it.
 TEST_P(SavedState, Version1KeepsTheBestEpochOfItsWeightsFile) {
-  const std::filesystem::path folder = ::testing::TempDir() + "version-1-best-" + GetParam();
+  const std::filesystem::path folder = temporary("version-1-best-" + GetParam());
   std::filesystem::remove_all(folder);
   std::filesystem::copy(SNUG_TESTS_DIR "/states/version-1-best", folder);
   const RunOptions options{.epochs = 3, .weights = folder / "weights.safetensors", .state = folder / "run.state"};
@@ -65,14 +65,14 @@ TEST_P(SavedState, ALaterVersionIsRefusedByName) {
   std::string bytes(std::istreambuf_iterator<char>(file), {});
   const std::string key = R"(version\":)";
   bytes.at(bytes.find(key) + key.size()) = '9';
-  const std::string path = ::testing::TempDir() + "version-9-" + GetParam();
+  const std::string path = temporary("version-9-" + GetParam());
   std::ofstream(path, std::ios::binary) << bytes;
   Trainer trainer = make_trainer(small_model(), small_adamw, {.batch = 4});
   EXPECT_TRUE(contains(error_of([&] { trainer.load_state(path); }), "a state of version 9"));
 }
 
 TEST_P(SavedState, KeepsTheLossScaleAndAnOffloadedOptimizer) {
-  const std::string path = ::testing::TempDir() + "scale-" + GetParam();
+  const std::string path = temporary("scale-" + GetParam());
   const PlanOptions options{.batch = 4, .precision = Precision::fp16, .loss_scale = 0x1p22F};
   PlanOptions least = options;
   least.budget = Budget::minimum();

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "snug/planner/plan_impl.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {
@@ -31,7 +32,7 @@ Value two_layers(const Scope& s, Value x) {
 
 std::filesystem::path scratch_file(const std::string& name) {
   const auto* test = ::testing::UnitTest::GetInstance()->current_test_info();
-  return ::testing::TempDir() + std::to_string(std::hash<std::string>()(test->name())) + name;
+  return temporary(std::to_string(std::hash<std::string>()(test->name())) + name);
 }
 
 TEST_P(Steering, EachSettingComesFromTheStrongestGroupThatGivesIt) {
@@ -73,6 +74,39 @@ TEST_P(Steering, AStepReportsItsNormItsPartsAndAWatchedLayer) {
   EXPECT_EQ(step.gradient_norm(), 5);
   EXPECT_EQ(trainer.watched("fc").values, (std::vector<float>{3, 8}));
   EXPECT_EQ(trainer.evaluate(batch).losses, parts);
+}
+
+// With micro-batches of at least 2 the split is the finest, which casts its own weights.
+TEST_P(Steering, SixteenBitCopiesFollowWhateverWritesTheWeights) {
+  const Model model = classifier({3, 72}, [](const Scope& s, Value x) {
+    x = linear(s / "frozen", x, {.features = 72});
+    x = linear(s / "one", x, {.features = 8, .bias = false}) * linear(s / "other", x, {.features = 8, .bias = false});
+    return linear(s / "head", flatten(linear(s / "large", x, {.features = 515})), {.features = 3});
+  });
+  const CustomOptimizer own{[](ParameterUpdate& p) { p.weight = p.weight - p.lr * p.gradient; }, 0.1};
+  for (const Optimizer& optimizer : std::vector<Optimizer>{Sgd{.lr = 0.1}, AdamW{}, AdamW{.eight_bit = true}, own}) {
+    for (const Precision precision : {Precision::fp16, Precision::bf16}) {
+      const auto weights = [&](int64_t least) {
+        Trainer trainer = make_trainer(model, optimizer,
+                                       {.batch = 4,
+                                        .precision = precision,
+                                        .micro_batch = 2,
+                                        .min_micro_batch = least,
+                                        .freeze = {"frozen"},
+                                        .loss_scale = 1,
+                                        .ema = 0.5});
+        EXPECT_EQ(PlanImpl::of(trainer.plan()).step.slots_of(Role::copy).empty(), least == 2);
+        for (int step = 0; step < 6; ++step) {
+          if (step == 2) trainer.set_weight("other.weight", normal_values(int64_t{8} * 72, 1));
+          if (step == 3) trainer.set_weight("frozen.weight", std::vector(size_t{72} * 72, 0.01F));
+          for (const bool use : {step == 4, false}) trainer.use_average(use);
+          trainer.step(OwnedBatch::random(trainer.fields(), 4, step));
+        }
+        return weights_of(trainer);
+      };
+      expect_close(weights(1), weights(2), 0);
+    }
+  }
 }
 
 TEST_P(Steering, AnOptimizerWrittenFromOpsEqualsTheBuiltInOne) {

@@ -56,6 +56,13 @@ float initial_value(const Init& init, uint64_t key, int64_t place) {
 
 }  // namespace
 
+SlotIo::SlotIo(Backend& backend, const Executor& executor, const StepPlan& plan, Peers& peers)
+    : peers(peers), backend_(backend), executor_(executor) {
+  for (const Slot& slot : plan.slots) {
+    for (const auto& [parameter, first] : slot.copied) copies_[parameter].push_back(&slot);
+  }
+}
+
 std::pair<std::span<std::byte>, std::byte*> SlotIo::own_part(const Slot& slot, Bytes at,
                                                              std::span<std::byte> stored) const {
   const Bytes shard = slot.shards.elements * size_of(slot.type.dtype);
@@ -72,13 +79,20 @@ void SlotIo::write_chunk(const Slot& slot, int64_t first, int64_t entries, const
   to_storage(host, slot.type, entries, stored.data());
   if (peers.size() > 1) checksum_ = crc32_z(checksum_, reinterpret_cast<const Bytef*>(stored.data()), stored.size());
   const Bytes at = first * size_of(slot.type.dtype);
-  if (!is_scattered(slot)) return backend_.write(&executor_.memory(slot.region())[at], stored);
-  if (const auto [own, place] = own_part(slot, at, stored); place) backend_.write(place, own);
-  const Slot* copy = slot.role == Role::parameter ? plan_.find(Role::copy, slot.name) : nullptr;
-  if (!copy) return;
-  const std::span cast = stored.first(entries * entry_elements(slot.type) * size_of(copy->type.dtype));
-  to_storage(host, copy->type, entries, cast.data());
-  backend_.write(&executor_.memory(copy->region())[first * size_of(copy->type.dtype)], cast);
+  if (!is_scattered(slot)) {
+    backend_.write(&executor_.memory(slot.region())[at], stored);
+  } else if (const auto [own, place] = own_part(slot, at, stored); place) {
+    backend_.write(place, own);
+  }
+  if (slot.role != Role::parameter || !copies_.contains(slot.name)) return;
+  for (const Slot* copy : copies_.at(slot.name)) {
+    TensorType narrow = slot.type;
+    narrow.dtype = copy->type.dtype;
+    const std::span cast = stored.first(entries * entry_elements(narrow) * size_of(narrow.dtype));
+    to_storage(host, narrow, entries, cast.data());
+    backend_.write(&executor_.memory(copy->region())[(copy->copied.at(slot.name) + first) * size_of(narrow.dtype)],
+                   cast);
+  }
 }
 
 void SlotIo::read_chunk(const Slot& slot, int64_t first, int64_t entries, void* host,

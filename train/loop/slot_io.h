@@ -11,8 +11,7 @@ class SlotIo {
   /// Gets the `count` elements from `first` on, in PyTorch's order and the host's type, to fill or to use.
   using Chunk = std::function<void(int64_t first, int64_t count, void* values)>;
 
-  SlotIo(Backend& backend, const Executor& executor, const StepPlan& plan, Peers& peers)
-      : peers(peers), backend_(backend), executor_(executor), plan_(plan) {}
+  SlotIo(Backend& backend, const Executor& executor, const StepPlan& plan, Peers& peers);
 
   /// Every rank gives the whole tensor, and keeps what it holds of it.
   void write(const Slot& slot, const Chunk& fill) const;
@@ -44,7 +43,7 @@ class SlotIo {
 
   Backend& backend_;
   const Executor& executor_;
-  const StepPlan& plan_;
+  std::map<std::string, std::vector<const Slot*>> copies_;  // by parameter
   mutable uint32_t checksum_ = 0;
 };
 

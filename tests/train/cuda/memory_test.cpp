@@ -20,7 +20,7 @@ class WholeCard : public ::testing::Test {
     std::filesystem::remove(file());
   }
 
-  static std::filesystem::path file() { return ::testing::TempDir() + "snug-card-" + std::to_string(getpid()); }
+  static std::filesystem::path file() { return temporary("card"); }
   static Bytes heap_bytes() { return static_cast<Bytes>(mallinfo2().uordblks + mallinfo2().hblkhd); }
 
   Plan small_plan() const {
