@@ -226,6 +226,7 @@ const std::vector<OpCase>& op_cases() {
       {"cross_entropy_weighted", {{5, 3, 4}}, entropy({3, 4}, 0, true)},
       {"cross_entropy_smooth_weighted", {{37}}, entropy({}, 0.2F, true), 6},
       {"cross_entropy_large", {{2500}}, entropy({}), 9, false, true},
+      {"cross_entropy_large_vocabulary", {{41000}}, entropy({}), 3, false, true},
   });
   return cases;
 }
