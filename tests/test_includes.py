@@ -42,6 +42,10 @@ NAMES = {header: f"std::({names})" for header, names in STANDARD.items()}
 NAMES |= {"fmt/format.h": "fmt::format", "fmt/ranges.h": "fmt::join"}
 
 
+def included(name, by):
+    return ROOT / name.removeprefix("snug/") if "/" in name else by.parent / name
+
+
 @cache
 def headers_of(path):
     """The outside headers that it names, itself or through snug's own."""
@@ -50,7 +54,7 @@ def headers_of(path):
         if bracket == "<" and name != "snug/snug.h":
             found.add(name)
         else:
-            found |= headers_of(ROOT / name.removeprefix("snug/") if "/" in name else path.parent / name)
+            found |= headers_of(included(name, path))
     return found
 
 
@@ -77,7 +81,7 @@ def code_of(path):
 @cache
 def own_headers_of(path):
     names = re.findall(r'^#include (?:"|<(?=snug/))(.+\.(?:h|cuh))[>"]', path.read_text(), re.M)
-    direct = {ROOT / name.removeprefix("snug/") if "/" in name else path.parent / name for name in names}
+    direct = {included(name, path) for name in names}
     return direct.union(*map(own_headers_of, direct))
 
 

@@ -87,24 +87,14 @@ Tensor fourier(const Call& call) {
 
 // Frames are made of whole hops, so that their number does not matter.
 Tensor short_time_fourier(const Call& call) {
-  constexpr int64_t kMostHops = 64;
   const int64_t length = call.integer("n_fft");
   const int64_t hop = call.integer("hop_length", length / 4);
   if (is_complex(call, 0) || call.shape().size() < 3 || call[0].rank() + 2 != std::ssize(call.shape()))
     reject("it is supported only for real signals");
-  if (length < 1 || hop < 1 || length > kMostHops * hop) reject("a frame must be 1 to {} hops long", kMostHops);
   const int time = call[0].rank() - 1;
-  const int64_t frames = call.shape()[time + 1];
-  const int64_t hops = ceil_div(length, hop);
-  const Tensor padded = pad_axis(call[0], time, 0, (frames + hops - 1) * hop - call[0].shape[time]);
-  const Tensor by_hop = unflatten(padded, time, {frames + hops - 1, hop});
-  std::vector<Tensor> parts;
-  parts.reserve(hops);
-  for (int64_t first = 0; first < hops; ++first) parts.push_back(slice(by_hop, time, first, frames));
   const Tensor window = call.has("window") ? call.tensor("window") : filled({call.integer("win_length", length)}, 1);
   const int64_t spare = length - window.extent(0);
-  const Tensor x =
-      slice(concat(parts, time + 1), time + 1, 0, length) * pad_axis(window, 0, spare / 2, spare - spare / 2);
+  const Tensor x = windows_along(call[0], time, length, hop) * pad_axis(window, 0, spare / 2, spare - spare / 2);
   const double scale = call.flag("normalized") ? 1 / std::sqrt(length) : 1;
   const Tensor spectra = transformed(paired(x, scalar(0)), time + 1, length, call.shape()[time], false, false, scale);
   return transpose(spectra, time, time + 1);
@@ -117,8 +107,7 @@ Tensor shifted_spectrum(const Call& call) {
     const auto is_this = [&](int64_t index) { return like.axis(index) == axis; };
     if (call.has("dim") && std::ranges::none_of(call.integers("dim"), is_this)) continue;
     if (axis == x.batch.axis) refuse_mixing();
-    const int64_t cut = (x.shape[axis] + call.is("fft_fftshift")) / 2;
-    if (x.shape[axis] > 1) x = concat({slice(x, axis, cut, x.shape[axis] - cut), slice(x, axis, 0, cut)}, axis);
+    if (x.shape[axis] > 1) x = rotated(x, axis, (x.shape[axis] + call.is("fft_fftshift")) / 2);
   }
   return x;
 }

@@ -71,11 +71,13 @@ Tensor places_of_largest(const Call& call, const Shape& kernel, const Shape& str
 Tensor unpooled(const Call& call) {
   const int first = call[0].rank() - pooled_sides(call);
   const auto flat = [&](const Tensor& x) { return flatten(x, first, x.rank() - 1); };
-  const auto spread_out = [&](bool adds) {
-    return scattered_into(flat(filled(call.shape(), 0)), first, flat(call[1]), flat(call[0]), adds);
+  const auto spread_out = [&](const Tensor& values) {
+    return scatter_sum(values, first, flat(call[1]), element_count({call.shape().begin() + first, call.shape().end()}));
   };
-  const Tensor sums = spread_out(true);
-  return reshape(detach(spread_out(false)) + (sums - detach(sums)), call.shape());
+  const Tensor sums = spread_out(flat(call[0]));
+  const Tensor means = map("unpool", Kind::real, {detach(sums), spread_out(flat(filled(call[0].shape, 1)))},
+                           [](X a) { return a[0] / maximum(a[1], 1); });
+  return reshape(means + (sums - detach(sums)), call.shape());
 }
 
 Results sliding_pool(const Call& call) {

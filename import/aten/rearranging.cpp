@@ -57,8 +57,7 @@ Tensor rolled(const Call& call) {
   for (size_t i = 0; i < std::min(shifts.size(), axes.size()); ++i) {
     const int axis = x.axis(axes[i]);
     const int64_t extent = x.extent(axis);
-    const int64_t cut = (extent - shifts[i] % extent) % extent;
-    x = concat({slice(x, axis, cut, extent - cut), slice(x, axis, 0, cut)}, axis);
+    x = rotated(x, axis, (extent - shifts[i] % extent) % extent);
   }
   return reshape(x, call.shape());
 }
@@ -104,21 +103,6 @@ Tensor padded(const Call& call) {
                            : pad_from_inside(x, axis, amounts[i], amounts[i + 1], mode);
   }
   return x;
-}
-
-// The axis becomes the windows' starts, and a new last axis the places in a window.
-Tensor windows_along(const Tensor& x, int axis, int64_t size, int64_t step, int64_t dilation = 1) {
-  if (size < 1 || step < 1 || size > x.extent(axis)) reject("its window does not fit {}", to_string(x.shape));
-  const int64_t count = (x.extent(axis) - (size - 1) * dilation - 1) / step + 1;
-  if (std::min(size, count) > kMostShifts) reject("it has more than {} windows of more than that size", kMostShifts);
-  if (size == step && dilation == 1)
-    return move_axis(unflatten(slice(x, axis, 0, count * size), axis, {count, size}), axis + 1, x.rank());
-  std::vector<Tensor> parts;
-  parts.reserve(std::max<int64_t>(0, std::min(size, count)));
-  for (int64_t i = 0; i < std::min(size, count); ++i)
-    parts.push_back(size < count ? slice(x, axis, i * dilation, count, step)
-                                 : slice(x, axis, i * step, size, dilation));
-  return size < count ? stack(parts, x.rank()) : move_axis(stack(parts, axis), axis + 1, x.rank());
 }
 
 Tensor patches(const Call& call) {

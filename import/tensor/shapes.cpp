@@ -5,6 +5,7 @@
 #include "snug/ops/checks.h"
 #include "snug/ops/dense.h"
 #include "snug/ops/move/reshape.h"
+#include "snug/runtime/arithmetic.h"
 
 namespace snug::pt2 {
 namespace {
@@ -280,6 +281,31 @@ Tensor concat(std::vector<Tensor> parts, int axis) {
 Tensor stack(std::vector<Tensor> parts, int axis) {
   for (Tensor& part : parts) part = unsqueeze(part, axis);
   return concat(std::move(parts), axis);
+}
+
+Tensor rotated(const Tensor& x, int axis, int64_t cut) {
+  return concat({slice(x, axis, cut, x.extent(axis) - cut), slice(x, axis, 0, cut)}, axis);
+}
+
+// From the fewest slices: one for each step that a window spans, for each of its places, or for each window.
+Tensor windows_along(const Tensor& x, int axis, int64_t size, int64_t step, int64_t dilation) {
+  constexpr int64_t kMostSlices = 4096;
+  if (size < 1 || step < 1 || size > x.extent(axis)) reject("its window does not fit {}", to_string(x.shape));
+  const int64_t count = (x.extent(axis) - (size - 1) * dilation - 1) / step + 1;
+  const int64_t spanned = dilation == 1 && step > 1 && step <= size ? ceil_div(size, step) : INT64_MAX;
+  const int64_t slices = std::min({spanned, size, count});
+  if (slices > kMostSlices) reject("it has more than {} windows of more than that size", kMostSlices);
+  std::vector<Tensor> parts;
+  if (slices == spanned) {
+    const int64_t steps = count + spanned - 1;
+    const Tensor by_step = unflatten(pad_axis(x, axis, 0, steps * step - x.extent(axis)), axis, {steps, step});
+    for (int64_t i = 0; i < slices; ++i) parts.push_back(slice(by_step, axis, i, count));
+    return move_axis(slice(concat(parts, axis + 1), axis + 1, 0, size), axis + 1, x.rank());
+  }
+  for (int64_t i = 0; i < slices; ++i)
+    parts.push_back(size < count ? slice(x, axis, i * dilation, count, step)
+                                 : slice(x, axis, i * step, size, dilation));
+  return size < count ? stack(parts, x.rank()) : move_axis(stack(parts, axis), axis + 1, x.rank());
 }
 
 Tensor pad_axis(Tensor x, int axis, int64_t before, int64_t after, double value) {

@@ -117,6 +117,10 @@ Tensor slice(Tensor x, int axis, int64_t start, int64_t count, int64_t step = 1)
 inline Tensor select(const Tensor& x, int axis, int64_t index) { return squeeze(slice(x, axis, index, 1), axis); }
 Tensor concat(std::vector<Tensor> parts, int axis);
 Tensor stack(std::vector<Tensor> parts, int axis);
+/// The axis from `cut` on, and then its start.
+Tensor rotated(const Tensor& x, int axis, int64_t cut);
+/// The axis counts the windows, and a new last axis holds each one's places.
+Tensor windows_along(const Tensor& x, int axis, int64_t size, int64_t step, int64_t dilation = 1);
 /// A negative amount crops.
 Tensor pad_axis(Tensor x, int axis, int64_t before, int64_t after, double value = 0);
 

@@ -17,13 +17,15 @@ void check_filled(const std::string& name, const Shape& shape, const Init& init)
   }
 }
 
+std::string_view bytes_of(const std::vector<float>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)};
+}
+
+size_t hash_of(const Init& init) { return init.given ? std::hash<std::string_view>()(bytes_of(*init.given)) : 0; }
+
 // The planner holds many traces of a model at once, and each would otherwise hold its own copy of large values.
-Init shared_between_traces(Init init) {
+Init shared_between_traces(Init init, size_t hash) {
   if (!init.given || init.given->size() < 1024) return init;
-  const auto bytes_of = [](const std::vector<float>& values) {
-    return std::string_view(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
-  };
-  const size_t hash = std::hash<std::string_view>()(bytes_of(*init.given));
   static std::mutex mutex;
   static std::map<size_t, std::weak_ptr<const std::vector<float>>> known;
   const std::lock_guard lock(mutex);
@@ -70,16 +72,17 @@ Value Scope::parameter(std::string_view name, const Shape& shape, const Init& in
   const std::string path = (*this / name).path_;
   if (path.empty()) reject("a parameter needs a name");
   const Value value = Graph::of(*this).state(
-      {.role = Role::parameter, .name = path, .type = {shape}, .init = shared_between_traces(init)});
+      {.role = Role::parameter, .name = path, .type = {shape}, .init = shared_between_traces(init, hash_of(init))});
   check_filled(path, shape, init);
   return value;
 }
 
 Value Scope::constant(const Shape& shape, std::vector<float> values) const {
   // Named by its contents, so that every trace of the model means the same tensor by one name.
-  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
-  const uint64_t key = random_key(std::hash<std::string_view>()(bytes), to_string(shape));
-  const Init init = shared_between_traces(Init::values(std::move(values)));
+  const Init own = Init::values(std::move(values));
+  const size_t hash = hash_of(own);
+  const uint64_t key = random_key(hash, to_string(shape));
+  const Init init = shared_between_traces(own, hash);
   const Value value = Graph::of(*this).state(
       {.role = Role::constant, .name = fmt::format("constant {:016x}", key), .type = {shape}, .init = init});
   check_filled((*this / "constant").path_, shape, init);

@@ -336,6 +336,16 @@ TEST(Fusion, AnOpWithOnlyASlowKernelIsNamedAndPriced) {
   EXPECT_TRUE(contains(report(slow), ops[0].reason));
 }
 
+TEST(Fusion, AScatterOfLongLinesIsNamedAsSlow) {
+  const Model model = loss_model([](const Scope& s) {
+    return mean(gather(s.input("x", {1 << 16}) * s.parameter("w", {1}, {}), 1, s.input("ids", {1 << 16}, DType::i64)));
+  });
+  const std::vector<SlowOp> ops =
+      make_plan(model, Sgd{}, open_device("h100"), {.batch = 64, .budget = Budget::unlimited()}).summary().slow_ops;
+  ASSERT_EQ(ops.size(), 1);
+  EXPECT_EQ(ops[0].reason, "it adds at 65536 indices, one after another");
+}
+
 // These are the masks of the first release, which a resumed run depends on.
 TEST_P(GeneratedKernels, DropoutDrawsOneMaskInAnyOrder) {
   for (const bool row_major : {false, true}) {

@@ -112,6 +112,7 @@ def views(x, ids, m):
         x.roll((1, -2), (2, 3)),
         x.flip(1, 3),
         x.unfold(3, 3, 2),
+        x.unfold(3, 5, 3),
         x.unfold(2, 2, 2),
         x.unfold(3, 6, 1),
         F.unfold(x, 3, padding=1, stride=2),
