@@ -165,22 +165,31 @@ PlanImpl Chooser::choose_own(Bytes budget, bool again) {
   Split* best = nullptr;
   Split::Rung best_rung{.price = INFINITY};
   const auto promising = [&](const Split& candidate) { return candidate.least_price(budget) < best_rung.price; };
+  // Launches alone can rule a split out before it is compiled. It may have fewer than either end, with no casts.
+  const double launch_seconds =
+      piece_sizes_.empty() ? 0 : 0.7 * std::min(whole.launch_seconds(), split(piece_sizes_.back()).launch_seconds());
+  const auto worth_compiling = [&](int64_t size) {
+    return launch_seconds * static_cast<double>(ceil_div(request_.rank_batch(), size)) < best_rung.price;
+  };
   std::vector<Split*> searched;
   for (auto size = piece_sizes_.begin(); size != piece_sizes_.end(); ++size) {
     std::erase_if(searched, [&](Split* one) { return one != best && !one->may_refine(budget, best_rung.price); });
     std::erase_if(splits_, [&](const auto& known) {
       return !again && known.first > *size && std::ranges::find(searched, known.second.get()) == searched.end();
     });
+    if (!worth_compiling(*size)) break;
     if (!may_split(*size)) continue;
-    if (cpu::thread_count() > 1 && !splits_.contains(*size) && size + 1 != piece_sizes_.end() && may_split(size[1]))
-      compile({{*size, {}}, {size[1], {}}});
+    const auto with_next = [&] {
+      return cpu::thread_count() > 1 && size + 1 != piece_sizes_.end() && worth_compiling(size[1]) &&
+             may_split(size[1]);
+    };
+    if (!splits_.contains(*size) && with_next()) compile({{*size, {}}, {size[1], {}}});
     Split& candidate = split(*size);
     // More micro-batches do the same work in more launches, so after one that is far behind all are.
     if (candidate.unpadded_seconds() > kFarBehind * best_rung.price) break;
     if (!promising(candidate)) continue;
     // The next one is usually needed too, and another core can search it meanwhile.
-    if (cpu::thread_count() > 1 && candidate.needs_search(budget) && size + 1 != piece_sizes_.end() &&
-        may_split(size[1])) {
+    if (candidate.needs_search(budget) && with_next()) {
       Split& next = split(size[1]);
       if (promising(next) && next.needs_search(budget))
         side_by_side({[&] { candidate.search(); }, [&] { next.search(); }});

@@ -151,6 +151,10 @@ double Split::unpadded_seconds() const {
          (static_cast<double>(pieces()) * static_cast<double>(piece_samples_));
 }
 
+double Split::launch_seconds() const {
+  return static_cast<double>(variants_[0].searched().problem().tasks.size()) * request_.device.seconds_per_launch;
+}
+
 bool Split::needs_search(Bytes budget) { return !is_searched_ && !fits(fastest(), budget); }
 
 void Split::search() {

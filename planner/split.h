@@ -33,6 +33,8 @@ class Split {
   double least_price(Bytes budget) const;
   /// Of the graph's own order, as if the last micro-batch were not padded.
   double unpadded_seconds() const;
+  /// What launching one micro-batch's kernels takes, however small it is.
+  double launch_seconds() const;
 
   /// Whether `best_within` would have to call `search`.
   bool needs_search(Bytes budget);
