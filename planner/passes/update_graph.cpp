@@ -47,28 +47,31 @@ class StaleCopies {
     }
   }
 
-  /// Gives a place of the parameter to an op that writes the states `written`, to which it adds the copy.
-  std::optional<AssignNarrowed::Place> take(const State& parameter, std::vector<Value>& written) {
-    const auto stale = places_.extract(parameter.name);
-    if (!stale) return std::nullopt;
-    const Value copy = graph_.state(copies_[stale.mapped().state]);
-    const size_t index = std::ranges::find(written, copy) - written.begin();
-    if (index == written.size()) written.push_back(copy);
-    return AssignNarrowed::Place{index, stale.mapped().first};
+  /// Takes one place of each parameter that still has any, for an op that writes the copies which this appends to
+  /// `operands`.
+  std::vector<std::optional<AssignNarrowed::Place>> take(const std::vector<State>& parameters,
+                                                         std::vector<Value>& operands) {
+    std::vector<std::optional<AssignNarrowed::Place>> taken(parameters.size());
+    std::map<size_t, size_t> numbers;  // among the op's copies, by that among all
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      const auto stale = places_.extract(parameters[i].name);
+      if (!stale) continue;
+      const auto [number, fresh] = numbers.try_emplace(stale.mapped().state, numbers.size());
+      if (fresh) operands.push_back(graph_.state(copies_[number->first]));
+      taken[i] = {number->second, stale.mapped().first};
+    }
+    return taken;
   }
 
   void write_the_rest(const std::vector<State>& trained) {
-    std::vector<Value> operands;
     std::vector<State> sources;
+    for (const State& parameter : trained) sources.insert(sources.end(), places_.count(parameter.name), parameter);
+    if (sources.empty()) return;
+    std::vector<Value> operands;
     std::vector<AssignNarrowed::Place> places;
-    for (const State& parameter : trained) {
-      while (const auto place = take(parameter, operands)) {
-        places.push_back(*place);
-        sources.push_back(parameter);
-      }
-    }
+    for (const auto& place : take(sources, operands)) places.push_back(place.value());
     append_as(graph_, sources, Role::parameter, operands);
-    if (!places.empty()) emit_all(AssignNarrowed(places), operands, "weights");
+    emit_all(AssignNarrowed(places), operands, "weights");
   }
 
  private:
@@ -108,9 +111,7 @@ void update_built_in(Graph& graph, const Optimizer& optimizer, std::vector<State
   append_as(graph, trained, Role::parameter, operands);
   for (const std::string& suffix : update.moment_suffixes())
     append_as(graph, trained, Role::optimizer, operands, suffix);
-  std::vector<Value> narrowed;
-  for (const State& parameter : trained) update.copies.push_back(copies.take(parameter, narrowed));
-  operands.insert(operands.end(), narrowed.begin(), narrowed.end());
+  update.copies = copies.take(trained, operands);
   append_as(graph, trained, Role::gradient, operands);
   operands.insert(operands.end(), scalars.begin(), scalars.end());
   emit_all(update, operands);
