@@ -49,7 +49,7 @@ TEST_P(SameResults, ResNet50IsBitEqualAtTheSmallestBudget) {
                               .fold = precision == Precision::fp16 ? Fold::always : Fold::never,
                               .loss_scale = 1};
     PlanOptions least = tightest(options, precision == Precision::fp32);
-    least.offload = precision == Precision::fp32;  // or a GPU would hardly recompute the folded layers
+    least.offload = !gpu || precision == Precision::fp32;  // or a GPU would hardly recompute the folded layers
     const Outcome tight = run_steps(model, device(), least);
     EXPECT_GT(tight.summary.recomputed_ops, 30);
     expect_close(tight.weights, run_steps(model, device(), saving_nothing(options)).weights, 0);
