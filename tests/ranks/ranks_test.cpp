@@ -2,8 +2,6 @@
 //
 //   mpirun -n 3 snug_rank_tests DEVICE      or      snug_rank_tests DEVICE RANKS
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -225,8 +223,7 @@ TEST_F(Ranks, DropTheSameAttentionWeights) {
 }
 
 TEST_F(Ranks, TradeStatesWithOneProcessBitForBit) {
-  const std::string path =
-      peers_of(joined).exchange("naming", ::testing::TempDir() + "snug-ranks-" + std::to_string(getpid()))[0];
+  const std::string path = peers_of(joined).exchange("naming", temporary("ranks"))[0];
   const PlanOptions options{.batch = 7, .precision = Precision::fp16, .freeze_norm = true, .shard = Shard::always};
   Trainer many = start(joined, network(), grouped, options);
   const OwnedBatch batch = OwnedBatch::random(many.fields(), 7, 0);

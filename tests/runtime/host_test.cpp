@@ -18,7 +18,7 @@ using Files = std::map<std::string, std::string>;
 
 template <typename Read>
 auto read_from(Files files, const Read& read) {
-  const std::filesystem::path root = ::testing::TempDir() + "snug-root-" + std::to_string(getpid());
+  const std::filesystem::path root = temporary("root");
   files["proc/meminfo"] = "MemTotal:       1000 kB\nMemFree:         100 kB\nMemAvailable:    900 kB\n";
   for (const auto& [name, text] : files) {
     std::filesystem::create_directories((root / name).parent_path());

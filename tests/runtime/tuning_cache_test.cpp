@@ -45,7 +45,7 @@ class TuningCacheFiles : public ::testing::Test {
   }
   std::vector<fs::path> files() const { return {fs::directory_iterator(folder), {}}; }
 
-  const fs::path root = ::testing::TempDir() + "snug-cache-" + std::to_string(getpid());
+  const fs::path root = temporary("cache");
   const fs::path folder = root / "cache";
 
  private:

@@ -12,7 +12,19 @@
 namespace snug::testing {
 
 std::string temporary(const std::string& name) {
-  return ::testing::TempDir() + "snug-" + std::to_string(getpid()) + "-" + name;
+  struct Folder {
+    Folder() { std::filesystem::create_directories(path); }
+    Folder(const Folder&) = delete;
+    Folder& operator=(const Folder&) = delete;
+    ~Folder() {
+      std::error_code ignored;
+      std::filesystem::remove_all(path, ignored);
+    }
+
+    std::filesystem::path path = ::testing::TempDir() + "snug-" + std::to_string(getpid());
+  };
+  static const Folder folder;
+  return folder.path / name;
 }
 
 uint64_t setting(const char* name, uint64_t usual) {

@@ -10,7 +10,7 @@
 namespace snug::testing {
 
 bool has_gpu();
-/// A path in the folder for temporary files that no other process has.
+/// A path in a folder of this process's own, which goes when the process ends.
 std::string temporary(const std::string& name);
 /// A number from the environment, for the long form of a test.
 uint64_t setting(const char* name, uint64_t usual);

@@ -56,7 +56,7 @@ class CubinFiles : public ::testing::Test {
   }
   std::vector<fs::path> files() const { return {fs::directory_iterator(folder / "kernels"), {}}; }
 
-  const fs::path folder = ::testing::TempDir() + "snug-cubins-" + std::to_string(getpid());
+  const fs::path folder = temporary("cubins");
   const std::string cubin = cuda::compile_cubin(kEmptyKernel, 90);
 
  private:
