@@ -4,7 +4,6 @@
 
 #include "snug/import/aten/table.h"
 #include "snug/ops/elementwise/elementwise.h"
-#include "snug/runtime/arithmetic.h"
 #include "snug/runtime/fail.h"
 
 // A complex tensor is a real one with a last axis of 2, as `view_as_real` gives it.
@@ -85,7 +84,6 @@ Tensor fourier(const Call& call) {
   return to_real ? select(x, rank, 0) : x;
 }
 
-// Frames are made of whole hops, so that their number does not matter.
 Tensor short_time_fourier(const Call& call) {
   const int64_t length = call.integer("n_fft");
   const int64_t hop = call.integer("hop_length", length / 4);

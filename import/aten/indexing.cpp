@@ -88,6 +88,20 @@ Tensor indexed(const Call& call) {
   return picked;
 }
 
+// Writes or adds `values` at the places that `index` names along the axis.
+// Of several values for one place PyTorch keeps any. This keeps their mean, which is the same where they agree.
+Tensor scattered_into(const Tensor& x, int axis, const Tensor& index, const Tensor& values, bool adds) {
+  const auto summed = [&](const Tensor& parts) {
+    Tensor sums = scatter_sum(parts, axis, index, x.shape[axis]);
+    for (int other = 0; other < x.rank(); ++other) sums = pad_axis(sums, other, 0, x.shape[other] - sums.extent(other));
+    return sums;
+  };
+  const Tensor sums = summed(values.shape.empty() ? expand(values, index.shape) : values);
+  if (adds) return x + sums;
+  return map("scatter", x.kind, {x, sums, summed(filled(index.shape, 1))},
+             [](X a) { return where(a[2] > 0, a[1] / a[2], a[0]); });
+}
+
 Tensor put_by_mask(const Call& call, const std::vector<std::optional<Tensor>>& indices, Tensor mask) {
   if (std::ranges::count(indices, true, &std::optional<Tensor>::has_value) != 1)
     reject("it is supported only with one mask");
@@ -158,19 +172,6 @@ Tensor embedded(const Call& call) {
 }
 
 }  // namespace
-
-// Of several values for one place PyTorch keeps any. This keeps their mean, which is the same where they agree.
-Tensor scattered_into(const Tensor& x, int axis, const Tensor& index, const Tensor& values, bool adds) {
-  const auto summed = [&](const Tensor& parts) {
-    Tensor sums = scatter_sum(parts, axis, index, x.shape[axis]);
-    for (int other = 0; other < x.rank(); ++other) sums = pad_axis(sums, other, 0, x.shape[other] - sums.extent(other));
-    return sums;
-  };
-  const Tensor sums = summed(values.shape.empty() ? expand(values, index.shape) : values);
-  if (adds) return x + sums;
-  return map("scatter", x.kind, {x, sums, summed(filled(index.shape, 1))},
-             [](X a) { return where(a[2] > 0, a[1] / a[2], a[0]); });
-}
 
 void add_indexing(Table& table) {
   table.add("index _unsafe_index", indexed);

@@ -128,8 +128,6 @@ Tensor unary(const std::string& name, const Tensor& x, const Formula& formula, V
 /// The nearest whole number, and of two the even one.
 Scalar to_even(const Scalar& x);
 Scalar log_add_exp(const Scalar& a, const Scalar& b);
-/// Writes or adds `values` at the places that `index` names along the axis.
-Tensor scattered_into(const Tensor& x, int axis, const Tensor& index, const Tensor& values, bool adds);
 Tensor dropout(const Call& call, const Tensor& x, double rate);
 Tensor flip(const Tensor& x, int axis);
 /// Along the axis, the places of the `count` elements from the rank `first` on. Equal ones keep their order.

@@ -6,6 +6,7 @@
 #include "snug/ops/checks.h"
 #include "snug/ops/ops.h"
 #include "snug/ops/reduce/batch_sums.h"
+#include "snug/runtime/ir/limits.h"
 #include "snug/runtime/ir/tile.h"
 
 namespace snug {
@@ -13,9 +14,9 @@ namespace {
 
 // Indices are FP32, like the result of any arithmetic on labels. An input of labels is checked as each batch arrives.
 Value as_index(Value labels, const LabelRange& range, std::string_view name) {
-  constexpr int64_t kExact = 1 << 24;
-  if (range.classes < 1 || range.classes > kExact) {
-    reject_op("", name, {labels}, fmt::format("the axis must have 1 to {} places, not {}", kExact, range.classes));
+  if (range.classes < 1 || range.classes > kMostClasses) {
+    reject_op("", name, {labels},
+              fmt::format("the axis must have 1 to {} places, not {}", kMostClasses, range.classes));
   }
   Graph::of(labels).limit_labels(labels, range, true);
   return detach(cast(whole(labels, name), DType::f32));

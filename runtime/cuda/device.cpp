@@ -50,7 +50,6 @@ class GpuDevice final : public DeviceImpl {
     base_ = profile_for(describe(index, properties), options);
     if (properties.integrated != 0) base_.link_bytes_per_second = 0;  // offloading would free nothing
     uuid_.assign(properties.uuid.bytes, sizeof(properties.uuid.bytes));
-    link_key_ = fmt::format("link of {:02x}", fmt::join(std::as_bytes(std::span(uuid_)), ""));
     const MemoryMeter meter(index);
     const std::string setup = fmt::format("{} driver {} cuda {} cudnn {}", base_.description, meter.driver_version(),
                                           CUDART_VERSION, cudnnGetVersion());
@@ -67,7 +66,7 @@ class GpuDevice final : public DeviceImpl {
       profile.overhead_bytes = base_.overhead_known ? std::max(remembered, base_.overhead_bytes) : remembered;
       profile.overhead_known = true;
     }
-    profile.link_bytes_per_second = link_rate_to_plan_with(card_->cache.find(link_key_), base_.link_bytes_per_second);
+    profile.link_bytes_per_second = link_rate_to_plan_with(card_->cache.find(link_key()), base_.link_bytes_per_second);
     return profile;
   }
 
@@ -98,21 +97,21 @@ class GpuDevice final : public DeviceImpl {
 
   // Only once, so that equal runs get equal plans.
   double learn_link_rate() override {
-    if (base_.link_bytes_per_second > 0 && card_->cache.find(link_key_).empty()) {
+    if (base_.link_bytes_per_second > 0 && card_->cache.find(link_key()).empty()) {
       const OnCard selected(card_->index);
-      card_->cache.set(link_key_, fmt::format("{:.0f}", measure_link_rate()));
+      card_->cache.set(link_key(), fmt::format("{:.0f}", measure_link_rate()));
     }
     return profile().link_bytes_per_second;
   }
 
  private:
+  std::string link_key() const { return fmt::format("link of {:02x}", fmt::join(std::as_bytes(std::span(uuid_)), "")); }
   Bytes remembered_overhead() const {
     return card_->options.exclusive ? read_remembered_overhead(card_->cache.find(kOverheadKey)) : 0;
   }
 
   DeviceProfile base_;
   std::string uuid_;
-  std::string link_key_;
   std::shared_ptr<Card> card_;
 };
 

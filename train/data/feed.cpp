@@ -101,17 +101,18 @@ void Feed::send(const Batch& batch, size_t variant, const PieceInfo& piece, cons
     const TensorView& tensor = batch.at(of_partner ? "labels" : slot->name);
     const int64_t sample = entry_elements(slot->type);
     const int64_t samples = slot->type.shape[0];
-    cpu::parallel_for(
-        samples, sample > samples * kLargeSample ? samples : 1 + (1 << 15) / sample, [&](int64_t first, int64_t count) {
-          for (int64_t i = first; i < first + count; ++i) {
-            // Padding repeats a real sample, so that no op meets values that it could not meet anyway.
-            const int64_t source = piece.first + (i < piece.samples ? i : 0);
-            const std::vector<std::byte> blend = blends ? mix.blend(tensor, source) : std::vector<std::byte>();
-            const Bytes at = (of_partner ? mix.partner(source) : source) * sample * size_of(tensor.dtype());
-            to_storage(blends ? blend.data() : static_cast<const std::byte*>(tensor.data()) + at, slot->type, 1,
-                       target + i * sample * size_of(slot->type.dtype));
-          }
-        });
+    // A few large samples go in turn, as `to_storage` shares each among more threads.
+    const int64_t grain = sample > samples * kLargeSample ? samples : 1 + (1 << 15) / sample;
+    cpu::parallel_for(samples, grain, [&](int64_t first, int64_t count) {
+      for (int64_t i = first; i < first + count; ++i) {
+        // Padding repeats a real sample, so that no op meets values that it could not meet anyway.
+        const int64_t source = piece.first + (i < piece.samples ? i : 0);
+        const std::vector<std::byte> blend = blends ? mix.blend(tensor, source) : std::vector<std::byte>();
+        const Bytes at = (of_partner ? mix.partner(source) : source) * sample * size_of(tensor.dtype());
+        to_storage(blends ? blend.data() : static_cast<const std::byte*>(tensor.data()) + at, slot->type, 1,
+                   target + i * sample * size_of(slot->type.dtype));
+      }
+    });
   }
   inbox_->send(reader);
 }
