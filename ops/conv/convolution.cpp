@@ -68,6 +68,15 @@ Bytes bundled_filter_bytes(const ConvShape& shape, DType dtype) {
   return count > 1 ? round_up(count * shape.output_channels * shape.patch() * size_of(dtype), 256) : 0;
 }
 
+ProductForm Convolution::as_product() const {
+  const ConvShape& s = shape;
+  switch (pass) {
+    case Pass::forward: return {s.output_pixels(), s.output_channels, s.input_channels, false, true};
+    case Pass::input_gradient: return {s.output_pixels(), s.input_channels, s.output_channels};
+    default: return {s.output_channels, s.input_channels, s.output_pixels(), true};
+  }
+}
+
 std::string_view Convolution::name() const {
   const bool volume = shape.volumetric();
   switch (pass) {

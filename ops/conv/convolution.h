@@ -1,6 +1,7 @@
 #pragma once
 
 #include "snug/ops/conv/window.h"
+#include "snug/ops/linear/matrix_product.h"
 #include "snug/runtime/ir/op.h"
 
 namespace snug {
@@ -81,6 +82,9 @@ class Convolution final : public Op {
   };
 
   Convolution(Pass pass, const ConvShape& shape, Shape result) : pass(pass), shape(shape), result_(std::move(result)) {}
+
+  /// For a `pointwise` shape.
+  ProductForm as_product() const;
 
   std::string_view name() const override;
   std::vector<TensorType> infer(Types inputs) const override { return {{result_, inputs[0].dtype}}; }

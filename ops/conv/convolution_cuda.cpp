@@ -11,16 +11,6 @@ std::string describe(const WindowAxis& axis) {
   return fmt::format("{} k{} s{} p{} d{}", axis.input, axis.kernel, axis.stride, axis.padding, axis.dilation);
 }
 
-cuda::Product as_product(const Convolution& op, DType dtype) {
-  const ConvShape& s = op.shape;
-  switch (op.pass) {
-    case Convolution::Pass::forward:
-      return {{s.output_pixels(), s.output_channels, s.input_channels, false, true}, dtype};
-    case Convolution::Pass::input_gradient: return {{s.output_pixels(), s.input_channels, s.output_channels}, dtype};
-    default: return {{s.output_channels, s.input_channels, s.output_pixels(), true}, dtype};
-  }
-}
-
 }  // namespace
 
 std::string cuda::tuning_key(std::string_view op, DType dtype, const ConvShape& shape) {
@@ -38,11 +28,14 @@ std::vector<std::string> Convolution::cuda_sources(const Call& call, cuda::Conte
 
 void Convolution::run_cuda(const Call& call, cuda::Context& context) const {
   const DType dtype = call.outputs[0].dtype;
-  if (shape.depthwise()) return cuda::DepthwiseKernel({shape, pass, dtype}).run(call, context);
+  if (shape.depthwise()) {
+    cuda::DepthwiseKernel({shape, pass, dtype}).run(call, context);
+    return;
+  }
   context.run_tuned(cuda::tuning_key(name(), dtype, shape), call, [&] {
     cuda::KernelSources sources;
     if (shape.pointwise())
-      sources.push_back(cuda::cublas_products(context, as_product(*this, dtype), std::ssize(call.workspace)));
+      sources.push_back(cuda::cublas_products(context, {as_product(), dtype}, std::ssize(call.workspace)));
     sources.push_back(cuda::slim_convolution(context, *this, dtype));
     if (shape.bundled_groups() > 0) sources.push_back(cuda::bundled_convolutions(context, *this, dtype));
     for (const bool fallback : {false, true})

@@ -72,32 +72,17 @@ struct DirectElement {
   }
 };
 
-class DirectSource final : public KernelSource {
- public:
-  DirectSource(Context& context, const Convolution& op) : context_(context), op_(op) {}
-
-  std::vector<std::string> candidates() override { return {"direct"}; }
-  bool last_resort() const override { return true; }
-  Kernel build(const std::string& name, Bytes /*workspace*/) override {
-    if (name != "direct") return {};
-    return [&context = context_, shape = op_.shape, pass = op_.pass](const Call& call) {
-      const Tensor& out = call.outputs[0];
-      with_float(out.dtype, [&]<typename T>(Tag<T>) {
-        for_each_index(context, out.elements(),
-                       DirectElement<T>{out.as<T>(), call.inputs[0].as<T>(), call.inputs[1].as<T>(), shape, pass});
-      });
-    };
-  }
-
- private:
-  Context& context_;
-  const Convolution& op_;
-};
-
 }  // namespace
 
 std::unique_ptr<KernelSource> direct_convolution(Context& context, const Convolution& op) {
-  return std::make_unique<DirectSource>(context, op);
+  const auto kernel = [&context, shape = op.shape, pass = op.pass](const Call& call) {
+    const Tensor& out = call.outputs[0];
+    with_float(out.dtype, [&]<typename T>(Tag<T>) {
+      for_each_index(context, out.elements(),
+                     DirectElement<T>{out.as<T>(), call.inputs[0].as<T>(), call.inputs[1].as<T>(), shape, pass});
+    });
+  };
+  return source_of({.name = "direct", .kernel = kernel, .last_resort = true});
 }
 
 }  // namespace snug::cuda

@@ -20,24 +20,9 @@ struct StoreSums {
   __device__ void operator()(int pair, float low, float high) const { pairs[pair] = {low, high}; }
 };
 
-class SlimSource final : public KernelSource {
- public:
-  SlimSource(Context& context, const std::optional<slim::Spec>& spec) : context_(context), spec_(spec) {}
-
-  std::vector<std::string> candidates() override { return {"slim"}; }
-  Kernel build(const std::string& name, Bytes workspace) override {
-    if (name != "slim" || !spec_ || slim::slice_bytes(*spec_) > workspace) return {};
-    return [&context = context_, spec = *spec_](const Call& call) { run_slim(context, spec, call); };
-  }
-
- private:
-  Context& context_;
-  std::optional<slim::Spec> spec_;
-};
-
 }  // namespace
 
-void run_slim(Context& context, const slim::Spec& spec, const Call& call, const slim::EndingData& ending) {
+int run_slim(Context& context, const slim::Spec& spec, const Call& call, const slim::EndingData& ending) {
   const std::string source = slim::source_of(spec);
   Jit& jit = context.library<Jit>();
   const int resident = jit.resident_blocks(source, slim::kKernelName, spec.threads(), spec.shared_bytes());
@@ -55,10 +40,14 @@ void run_slim(Context& context, const slim::Spec& spec, const Call& call, const 
   if (spec.ending.gated) add_up_parts(StoreSums{sums.as<float2>()});
   if (spec.sums_filters)
     with_half(sums.dtype, [&]<typename T>(Tag<T>) { add_up_parts(StoreWeights<T>{sums.as<Two<T>>()}); });
+  return a.slices * spec.rows();
 }
 
 std::unique_ptr<KernelSource> slim_convolution(Context& context, const Convolution& op, DType dtype) {
-  return std::make_unique<SlimSource>(context, slim::spec_for(op, dtype, context.architecture()));
+  const std::optional<slim::Spec> spec = slim::spec_for(op, dtype, context.architecture());
+  if (!spec) return source_of({.name = "slim"});
+  const auto kernel = [&context, spec = *spec](const Call& call) { run_slim(context, spec, call); };
+  return source_of({"slim", kernel, slim::slice_bytes(*spec)});
 }
 
 }  // namespace snug::cuda

@@ -20,9 +20,9 @@ std::unique_ptr<KernelSource> bundled_convolutions(Context& context, const Convo
 
 /// The tensor-core kernels of slim/, if they take it.
 std::unique_ptr<KernelSource> slim_convolution(Context& context, const Convolution& op, DType dtype);
-/// One of them. The sums of the filters' gradient, or of gated channels, go to the call's first output.
-void run_slim(Context& context, const mma::slim::Spec& spec, const Call& call,
-              const mma::slim::EndingData& ending = {});
+/// One of them. The sums of the filters' gradient, or of gated channels, go to the call's first output. Returns the
+/// number of parts that it leaves in the workspace.
+int run_slim(Context& context, const mma::slim::Spec& spec, const Call& call, const mma::slim::EndingData& ending = {});
 
 /// A plain kernel that needs no workspace, for when the libraries offer nothing.
 std::unique_ptr<KernelSource> direct_convolution(Context& context, const Convolution& op);

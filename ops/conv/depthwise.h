@@ -5,14 +5,16 @@
 namespace snug::cuda {
 
 /// One pass of a `depthwise` convolution. A gated one is a Gate's: the input's gradient, masked and summed by channel.
+/// A measured one is a MeasuredConvolution's.
 struct DepthwisePass {
   ConvShape shape;
-  Convolution::Pass pass;
-  DType dtype;
+  Convolution::Pass pass = Convolution::Pass::forward;
+  DType dtype = DType::f32;
   bool gated = false;
+  bool measured = false;
 
   bool transposed() const { return pass == Convolution::Pass::input_gradient; }
-  bool sums() const { return gated || pass == Convolution::Pass::weight_gradient; }
+  bool sums() const { return gated || measured || pass == Convolution::Pass::weight_gradient; }
   /// Those that the threads divide among themselves.
   int64_t channels() const { return transposed() ? shape.input_channels : shape.output_channels; }
 };
@@ -37,10 +39,12 @@ class DepthwiseKernel {
   DepthwiseKernel(const DepthwisePass& pass, const DepthwiseTiling& tiling);
 
   const std::string& source() const { return source_; }
-  void run(const Call& call, Context& context) const;
+  /// Returns the number of parts that it leaves in the workspace. Only a measured one's are still to be added up.
+  int run(const Call& call, Context& context) const;
 
  private:
   bool sums_;
+  bool measured_;
   std::string source_;
   int lanes_;
   int rows_;

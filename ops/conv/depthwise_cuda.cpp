@@ -129,26 +129,28 @@ DepthwiseKernel::DepthwiseKernel(const DepthwisePass& pass, const DepthwiseTilin
   parts_ = weights ? 1 : layers_;
   patches_ = s.samples * planes * y.patches * x.patches;
   sums_ = pass.sums();
+  measured_ = pass.measured;
 
   const char* type = pass.dtype == DType::f16 ? "f16" : pass.dtype == DType::bf16 ? "bf16" : "float";
   source_ = fmt::format(
       "#define WEIGHT_GRADIENT {:d}\n#define GATED {:d}\nusing T = {};\nusing Total = {};\n"
-      "constexpr bool kTransposed = {}, kGated = GATED;\n"
+      "constexpr bool kTransposed = {}, kGated = GATED, kMeasured = {};\n"
       "constexpr int kTargetChannels = {}, kSourceChannels = {}, kMultiplier = {}, kChannels = {}, kLanes = {}, "
       "kRows = {}, kBlocks = {}, kRowsAhead = {};\n"
       "struct Z {{ static constexpr int kernel = {}, stride = {}, padding = {}, dilation = {}, targets = {}, "
       "sources = {}; }};\n{}{}{}",
-      weights, pass.gated, type, pass.gated ? "float" : type, transposed, pass.channels(),
+      weights, pass.gated, type, pass.gated ? "float" : type, transposed, pass.measured, pass.channels(),
       transposed ? s.output_channels : s.input_channels, s.group_outputs(), tiling.channels, lanes_, rows_,
       tiling.blocks, tiling.rows_ahead, s.z.kernel, s.z.stride, s.z.padding, s.z.dilation, planes,
       transposed ? s.z.output : s.z.input, y.declare("Y"), x.declare("X"), kDepthwiseKernels);
 }
 
-void DepthwiseKernel::run(const Call& call, Context& context) const {
+int DepthwiseKernel::run(const Call& call, Context& context) const {
   // Blocks stay for several patches, so that they fetch their filters or add up their sums once.
   const int64_t totals = call.outputs[0].elements();
   int64_t most = std::max<int64_t>(1, context.multiprocessors() * blocks_ / (bands_ * layers_));
-  if (sums_) most = std::min(most, std::ssize(call.workspace) / (parts_ * totals * size_of(DType::f32)));
+  const Bytes part_bytes = totals * size_of(DType::f32) * (measured_ ? 4 : 1);
+  if (sums_) most = std::min(most, std::ssize(call.workspace) / (parts_ * part_bytes));
   const int64_t rounds = ceil_div(patches_, most * rows_);
   const int64_t slices = ceil_div(patches_, rounds * rows_);
 
@@ -157,13 +159,15 @@ void DepthwiseKernel::run(const Call& call, Context& context) const {
     std::array arguments{static_cast<void*>(&values)...};
     jit.launch(source_, kernel, blocks, threads, arguments);
   };
-  // The last input is a gate's mask.
+  // The last input is a gate's mask, or starts with the number of samples to measure.
   launch("depthwise", dim3(bands_, slices, layers_), dim3(lanes_, rows_), call.outputs.back().data, call.inputs[0].data,
          call.inputs[1].data, call.inputs.back().data, call.workspace.data(), static_cast<unsigned>(patches_));
-  if (sums_) {
+  const auto parts = static_cast<int>(slices * parts_);
+  if (sums_ && !measured_) {
     launch("depthwise_totals", dim3(ceil_div(totals, 8)), dim3(8, 32), call.outputs[0].data, call.workspace.data(),
-           static_cast<int>(slices * parts_));
+           parts);
   }
+  return parts;
 }
 
 }  // namespace snug::cuda

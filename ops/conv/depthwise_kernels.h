@@ -184,10 +184,10 @@ __forceinline__ void for_patches(unsigned patches, const Phases& phases, const U
 }
 
 // Adds up the sums of the block's rows in a fixed order, and calls `keep(lane's first channel, index, total)`.
-template <int Count, typename Keep>
-__forceinline__ void add_rows(const float (&sums)[Count], const Keep& keep) {
-  constexpr int kBatch = Count < 16 ? Count : 16;
-  __shared__ float shared[kBatch][kThreads + 1];
+template <typename Sum, int Count, typename Keep>
+__forceinline__ void add_rows(const Sum (&sums)[Count], const Keep& keep) {
+  constexpr int kBatch = Count * sizeof(Sum) < 64 ? Count : 64 / sizeof(Sum);
+  __shared__ Sum shared[kBatch][kThreads + 1];
   const int thread = threadIdx.y * kLanes + threadIdx.x;
 #pragma unroll
   for (int first = 0; first < Count; first += kBatch) {
@@ -199,13 +199,41 @@ __forceinline__ void add_rows(const float (&sums)[Count], const Keep& keep) {
     for (int item = thread; item < kBatch * kLanes; item += kThreads) {
       const int i = item % kBatch, lane = item / kBatch;
       if (first + i >= Count || first_channel(lane) >= kTargetChannels) continue;
-      float total = 0;
+      Sum total = 0;
 #pragma unroll 8
       for (int row = 0; row < kRows; ++row) total += shared[i][row * kLanes + lane];
       keep(first_channel(lane), first + i, total);
     }
   }
 }
+
+// The sums of a thread's channels and of their squares. They are taken around its first pixel, so that a large mean
+// cannot swamp the variance in FP32, and leave it as doubles.
+struct Moments {
+  int pixels = 0;
+  float pivots[kChannels] = {}, sums[kChannels] = {}, squares[kChannels] = {};
+
+  __forceinline__ void add(const Pack& pack) {
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      if (pixels == 0) pivots[c] = pack.get(c);
+      const float offset = pack.get(c) - pivots[c];
+      sums[c] += offset;
+      squares[c] = fmaf(offset, offset, squares[c]);
+    }
+    ++pixels;
+  }
+  __forceinline__ void store(double* part) const {
+    double totals[2 * kChannels];
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      const double pivot = pivots[c];
+      totals[2 * c] = sums[c] + pivot * pixels;
+      totals[2 * c + 1] = squares[c] + pivot * (sums[c] + totals[2 * c]);
+    }
+    add_rows(totals, [&](int first, int i, double total) { part[2 * first + i] = total; });
+  }
+};
 
 #if WEIGHT_GRADIENT
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocks)
@@ -258,6 +286,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocks)
   if (kFilters * kChunks == 1 && channel < kTargetChannels) load_weights(0);
 
   float channel_sums[kChannels] = {};
+  Moments moments;
+  const int measured_samples = kMeasured ? *reinterpret_cast<const long long*>(mask) : 0;
   for_patches(patches, phases, [&](const Patch& patch) {
     unsigned open[Y::patch * X::patch] = {};
     constexpr int kMaskBytes = (kTargetChannels + 7) / 8;
@@ -278,9 +308,12 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocks)
       result.set(sums[i]);
 #pragma unroll
       for (int c = 0; kGated && c < kChannels; ++c) channel_sums[c] += result.get(c);
+      // Tuning has no real samples, and must see the whole time.
+      if (kMeasured && (patch.sample < measured_samples || measured_samples == 0)) moments.add(result);
       *reinterpret_cast<Pack*>(out + channel + pixel * kTargetChannels) = result;
     });
   });
+  if constexpr (kMeasured) moments.store(reinterpret_cast<double*>(partial) + 2LL * blockIdx.y * kTargetChannels);
   if constexpr (kGated) {
     const long long slice = blockIdx.z * gridDim.y + blockIdx.y;
     add_rows(channel_sums,

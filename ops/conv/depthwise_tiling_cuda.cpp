@@ -23,8 +23,8 @@ int blocks_without_spills(const DepthwisePass& pass, const DepthwiseTiling& t) {
   constexpr int64_t kForIndices = 24;
   const int64_t targets = t.patch.height * t.patch.width;
   const int64_t sources = (t.patch.width + t.chunk.width - 1) * (t.chunk.height > 1 ? 2 : 1);
-  const int64_t needed =
-      t.channels * (t.chunk.height * t.chunk.width + targets) + (pass.gated ? 2 * targets : 0) + sources + kForIndices;
+  const int64_t needed = t.channels * (t.chunk.height * t.chunk.width + targets) + (pass.gated ? 2 * targets : 0) +
+                         (pass.measured ? 3 * t.channels + 4 : 0) + sources + kForIndices;
   return static_cast<int>(std::max<int64_t>(1, kRegisters / t.threads / needed));
 }
 

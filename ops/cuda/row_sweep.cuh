@@ -107,16 +107,16 @@ int launch_sweep(Context& context, void (*kernel)(Parameters...), const TensorTy
 
 constexpr int kTotalChannels = 4;  // a block's; their partial sums are one 32-byte sector
 
-template <typename Finish>
+template <typename Pair, typename Finish>
 __global__ void __launch_bounds__(kThreads)
-    total_kernel(const float2* partial, int slices, int channels, const __grid_constant__ Finish finish) {
-  __shared__ float2 shared[kThreads / 32][kTotalChannels];
+    total_kernel(const Pair* partial, int slices, int channels, const __grid_constant__ Finish finish) {
+  __shared__ Pair shared[kThreads / 32][kTotalChannels];
   const int channel = blockIdx.x * kTotalChannels + threadIdx.x % kTotalChannels;
-  float2 total{};
+  Pair total{};
 #pragma unroll 8
   for (int slice = threadIdx.x / kTotalChannels; slice < slices && channel < channels;
        slice += kThreads / kTotalChannels) {
-    const float2 part = partial[static_cast<int64_t>(slice) * channels + channel];
+    const Pair part = partial[static_cast<int64_t>(slice) * channels + channel];
     total = {total.x + part.x, total.y + part.y};
   }
   for (int apart = 16; apart >= kTotalChannels; apart /= 2) {
@@ -131,9 +131,9 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 /// Adds up the slices in a fixed order, and calls `finish(channel, first sum, second sum)`.
-template <typename Finish>
-void launch_totals(Context& context, const float2* partial, int slices, int channels, const Finish& finish) {
-  launch(context, total_kernel<Finish>, ceil_div(channels, kTotalChannels), partial, slices, channels, finish);
+template <typename Pair, typename Finish>
+void launch_totals(Context& context, const Pair* partial, int slices, int channels, const Finish& finish) {
+  launch(context, total_kernel<Pair, Finish>, ceil_div(channels, kTotalChannels), partial, slices, channels, finish);
 }
 
 /// The `finish` of a sweep that takes only its first sum.

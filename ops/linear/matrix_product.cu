@@ -44,31 +44,16 @@ void multiply_plainly(Context& context, const Product& p, const Call& call) {
                                          p.carries ? in.back().as<Carry::Factors>() : nullptr});
 }
 
-class PlainProduct final : public KernelSource {
- public:
-  PlainProduct(Context& context, const Product& product) : context_(context), product_(product) {}
-
-  bool last_resort() const override { return true; }
-  std::vector<std::string> candidates() override { return {"plain"}; }
-  Kernel build(const std::string& name, Bytes /*workspace*/) override {
-    if (name != "plain") return {};
-    return [&context = context_, p = product_](const Call& call) {
-      with_float(p.dtype, [&]<typename T>(Tag<T>) {
-        p.result_dtype == DType::f32 ? multiply_plainly<T, float>(context, p, call)
-                                     : multiply_plainly<T, T>(context, p, call);
-      });
-    };
-  }
-
- private:
-  Context& context_;
-  Product product_;
-};
-
 }  // namespace
 
 std::unique_ptr<KernelSource> cuda::plain_product(Context& context, const Product& product) {
-  return std::make_unique<PlainProduct>(context, product);
+  const auto kernel = [&context, product](const Call& call) {
+    with_float(product.dtype, [&]<typename T>(Tag<T>) {
+      product.result_dtype == DType::f32 ? multiply_plainly<T, float>(context, product, call)
+                                         : multiply_plainly<T, T>(context, product, call);
+    });
+  };
+  return source_of({.name = "plain", .kernel = kernel, .last_resort = true});
 }
 
 void MatrixProduct::run_cuda(const Call& call, Context& context) const {

@@ -16,7 +16,9 @@ __global__ void __launch_bounds__(kThreads) statistics_kernel(const T* x, Matrix
       return Vector<T>::template load<Whole>(x + row * matrix.channels + lane.channel, lane.count);
     };
     const Vector<T> pivot = load(0);
-    sweep<16 / sizeof(T), Direction::backward>(matrix.real_rows(), load, [&](int64_t, const Vector<T>& values) {
+    // Tuning has no real samples, and must see the whole time.
+    const int64_t rows = matrix.real_rows() > 0 ? matrix.real_rows() : matrix.rows;
+    sweep<16 / sizeof(T), Direction::backward>(rows, load, [&](int64_t, const Vector<T>& values) {
 #pragma unroll
       for (int i = 0; i < kVector; ++i) {
         const float offset = values[i] - pivot[i];

@@ -55,8 +55,10 @@ std::vector<std::string> FoldedConvolution::cuda_sources(const Call& call, Conte
 }
 
 void FoldedConvolution::run_cuda(const Call& call, Context& context) const {
-  if (const auto slim = slim_spec(call, context.architecture()))
-    return run_slim(context, *slim, call, ending_data(call));
+  if (const auto slim = slim_spec(call, context.architecture())) {
+    run_slim(context, *slim, call, ending_data(call));
+    return;
+  }
   const auto& in = call.inputs;
   const Tensor& y = call.outputs[0];
   const Tensor* residual = form_.residual ? &in[kResidual] : nullptr;

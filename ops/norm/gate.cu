@@ -56,9 +56,14 @@ std::vector<std::string> Gate::cuda_sources(const Call& call, Context& context) 
 }
 
 void Gate::run_cuda(const Call& call, Context& context) const {
-  if (form.depthwise) return gated_depthwise(*form.depthwise, call).run(call, context);
-  if (const auto slim = slim_spec(call, context.architecture()))
-    return run_slim(context, *slim, call, ending_data(call));
+  if (form.depthwise) {
+    gated_depthwise(*form.depthwise, call).run(call, context);
+    return;
+  }
+  if (const auto slim = slim_spec(call, context.architecture())) {
+    run_slim(context, *slim, call, ending_data(call));
+    return;
+  }
   const Tensor& g = form.masked ? call.outputs[kGated] : call.inputs[0];
   const Tensor* addend = form.adds ? &call.inputs[form.addend_input()] : nullptr;
   const uint8_t* mask = form.masked ? call.inputs.back().as<uint8_t>() : nullptr;

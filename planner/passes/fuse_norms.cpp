@@ -1,6 +1,9 @@
+#include <set>
+
 #include "snug/ops/conv/pool.h"
 #include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/norm/batch_norm.h"
+#include "snug/ops/norm/measured_convolution.h"
 #include "snug/ops/norm/norm_pool.h"
 #include "snug/planner/passes/rewrites.h"
 #include "snug/planner/passes/rewriting.h"
@@ -29,6 +32,24 @@ void fuse_norms(Graph& graph) {
     if (!adds_equal_shapes(node)) return {};
     const std::vector<Value> fused = extend_norm(node.inputs[0], node.inputs[1], {}, readers);
     return fused.empty() ? extend_norm(node.inputs[1], node.inputs[0], {}, readers) : fused;
+  });
+}
+
+void fuse_statistics(Graph& graph, int architecture) {
+  std::set<int> measured;
+  for (const Node& node : graph.nodes()) {
+    if (dynamic_cast<const NormStatistics*>(node.op.get())) measured.insert(Graph::id(node.inputs[0]));
+  }
+  rewrite(graph, [&](const Node& node, const Readers& /*readers*/) -> std::vector<Value> {
+    if (dynamic_cast<const NormStatistics*>(node.op.get()) && made_by<MeasuredConvolution>(node.inputs[0]))
+      return graph.producer(node.inputs[0])->outputs;
+    const auto* convolution = dynamic_cast<const Convolution*>(node.op.get());
+    const Value y = node.outputs[0];
+    if (!convolution || !measured.contains(Graph::id(y)) ||
+        !MeasuredConvolution::takes(*convolution, y.dtype(), architecture))
+      return {};
+    const std::vector inputs{node.inputs[0], node.inputs[1], graph.piece_info()};
+    return {emit_all(MeasuredConvolution(*convolution), inputs, node.scope)[MeasuredConvolution::kY]};
   });
 }
 

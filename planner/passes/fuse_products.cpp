@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "snug/ops/conv/convolution.h"
 #include "snug/ops/elementwise/elementwise.h"
 #include "snug/ops/linear/matrix_product.h"
 #include "snug/ops/move/embedding.h"
@@ -47,12 +48,24 @@ std::vector<Value> fuse_scale(const Node& node, const Readers& readers) {
   return {emit(MatrixProduct(form, product->result, product->name()), source.inputs, source.scope)};
 }
 
+// Only cuBLASLt can add, and for other numbers of channels cuDNN may have a far better kernel.
+std::optional<MatrixProduct> product_behind(Value value) {
+  constexpr int64_t kTile = 32;
+  if (const auto* product = made_by<MatrixProduct>(value)) return *product;
+  const auto* convolution = made_by<Convolution>(value);
+  if (!convolution || convolution->pass != Convolution::Pass::input_gradient || !convolution->shape.pointwise())
+    return std::nullopt;
+  const ProductForm form = convolution->as_product();
+  if (form.columns % kTile != 0 || form.depth % kTile != 0) return std::nullopt;
+  return MatrixProduct(form, type_of(value), convolution->name());
+}
+
 // The product that makes `term`, with `addend` as one more input.
 std::vector<Value> with_addend(Value term, Value addend, const Readers& readers) {
   const Graph& graph = Graph::of(term);
   Value made = term;
   while (readers.only_one(made) && made_by<View>(made)) made = graph.producer(made)->inputs[0];
-  const auto* product = made_by<MatrixProduct>(made);
+  const std::optional<MatrixProduct> product = product_behind(made);
   if (!product || product->form.adds || !readers.only_one(made)) return {};
   Node source = *graph.producer(made);
   const auto viewed = [&](Value x, Value like) {

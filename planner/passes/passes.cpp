@@ -111,6 +111,8 @@ std::vector<Pass> list_passes(const Request& r, int64_t samples) {
       {"interleave_tiles", trains, on_each_variant(interleave)},
       {"merge_sections", rewrite, on_training(merge_sections)},
       {"fuse_gradients", rewrite, on_training(fuse_gradients)},
+      {"fuse_statistics", rewrite && r.device.gpu,
+       on_training([&r](Graph& g) { fuse_statistics(g, r.device.architecture); })},
       {"fuse_row_gradients", rewrite, on_training(fuse_row_gradients)},
       {"fuse_gradient_scales", rewrite, on_training(fuse_scales)},
       {"accumulate_in_place", rewrite, on_training(accumulate_in_place)},

@@ -60,9 +60,11 @@ void merge_sections(Graph& graph);
 /// Has the op that applies a ReLU's mask also make and add up the gradients that meet there.
 /// A pooling's gradient takes in a sum too.
 void fuse_gradients(Graph& graph);
+/// Has a convolution take its output's batch statistics, where a GPU of this architecture has a kernel for that.
+void fuse_statistics(Graph& graph, int architecture);
 /// Has layer norm's gradient also do the sum, dropout and bias gradient that follow it.
 void fuse_row_gradients(Graph& graph);
-/// Has a product add the tensor that its result is added to, as a residual is.
+/// Has a product, or a 1x1 convolution's gradient, add the tensor that its result is added to, as a residual is.
 void fuse_addends(Graph& graph);
 /// Has products and embeddings add their parts of a parameter's gradient straight to the accumulator.
 void accumulate_in_place(Graph& graph);

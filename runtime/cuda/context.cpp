@@ -2,12 +2,34 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 #include "snug/runtime/exec/tuning_cache.h"
 #include "snug/runtime/fail.h"
 #include "snug/runtime/gpu_profiles.h"
 
 namespace snug::cuda {
+namespace {
+
+class SingleSource final : public KernelSource {
+ public:
+  explicit SingleSource(SingleKernel single) : single_(std::move(single)) {}
+
+  std::vector<std::string> candidates() override { return {single_.name}; }
+  Kernel build(const std::string& name, Bytes workspace) override {
+    return name == single_.name && workspace >= single_.workspace ? single_.kernel : Kernel();
+  }
+  bool last_resort() const override { return single_.last_resort; }
+
+ private:
+  SingleKernel single_;
+};
+
+}  // namespace
+
+std::unique_ptr<KernelSource> source_of(SingleKernel single) {
+  return std::make_unique<SingleSource>(std::move(single));
+}
 
 Context::Context(int device, int architecture_limit, TuningCache& cache, std::function<void()> after_trial)
     : cache_(cache), after_trial_(std::move(after_trial)), stream_(make_stream()) {

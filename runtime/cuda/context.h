@@ -28,6 +28,15 @@ class KernelSource {
 };
 using KernelSources = std::vector<std::unique_ptr<KernelSource>>;
 
+struct SingleKernel {
+  std::string name;
+  Kernel kernel;  // empty if it does not work here
+  Bytes workspace = 0;
+  bool last_resort = false;
+};
+/// A family of one.
+std::unique_ptr<KernelSource> source_of(SingleKernel single);
+
 /// What kernels share: the stream, library handles, and the choices among rival kernels.
 class Context {
  public:

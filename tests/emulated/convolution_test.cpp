@@ -7,6 +7,7 @@
 
 #include "snug/ops/norm/fold.h"
 #include "snug/ops/norm/gate.h"
+#include "snug/ops/norm/measured_convolution.h"
 #include "tests/emulated/emulated_memory.h"
 #include "tests/emulated/thread_block.h"
 #include "tests/support/convolution_cases.h"
@@ -19,13 +20,19 @@ namespace {
 
 namespace slim = mma::slim;
 
-void expect_the_cpus_results(const Op& op, Call call, EmulatedMemory& memory, const slim::Spec& spec, uint64_t seed,
-                             const slim::EndingData& ending = {}) {
+slim::Arguments run_emulated(Call call, EmulatedMemory& memory, const slim::Spec& spec, uint64_t seed,
+                             const slim::EndingData& ending) {
   call.workspace = memory.workspace(3 * slim::slice_bytes(spec));
   slim::Arguments a = slim::arguments_for(spec, call, static_cast<int>(1 + seed % 4) * spec.bands());
   a.ending = ending;
   const auto kernel = [&] { slim::run_block(a); };
   EXPECT_EQ(mma::emulate(spec, a.slices * spec.bands(), memory.parts(), seed % 3 == 1, kernel).fault, "");
+  return a;
+}
+
+void expect_the_cpus_results(const Op& op, const Call& call, EmulatedMemory& memory, const slim::Spec& spec,
+                             uint64_t seed, const slim::EndingData& ending = {}) {
+  const slim::Arguments a = run_emulated(call, memory, spec, seed, ending);
   std::vector<float> sums(spec.part_size());
   for (int i = 0; i < a.slices * spec.rows() * spec.part_size(); ++i) sums[i % spec.part_size()] += a.parts[i];
 
@@ -63,6 +70,40 @@ TEST(EmulatedSlimConvolution, MatchesTheCpu) {
     }
   }
   EXPECT_GT(taken, 2.5 * count);
+}
+
+TEST(EmulatedSlimConvolution, MeasuresWhatItStoresOfTheRealSamples) {
+  int taken = 0;
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const DType dtype = seed % 3 == 2 ? DType::bf16 : DType::f16;
+    ConvShape shape = seed < 9 ? slim_shape(seed) : ConvShape{{1, {13, 13}, {10, 10}}, seed < 11 ? 72 : 256, 40};
+    const PieceInfo real{.samples = shape.samples++};
+    const ConvolutionPass pass = passes_of(shape, dtype).at(0);
+    const MeasuredConvolution op(pass.op);
+    EmulatedMemory memory(seed);
+    Call call{.inputs = {memory.random(pass.inputs[0]), memory.random(pass.inputs[1]),
+                         memory.allocate({{sizeof(real)}, DType::u8})}};
+    *call.inputs[2].as<PieceInfo>() = real;
+    for (const TensorType& type : op.infer(pass.inputs)) call.outputs.push_back(memory.allocate(type));
+    const auto spec = op.slim_spec(call, seed % 3 == 0 ? 75 : 90);
+    if (!spec) continue;
+    ++taken;
+    const slim::Arguments a = run_emulated(call, memory, *spec, seed, op.ending_data(call));
+
+    const int64_t channels = shape.output_channels;
+    const std::vector<float> y = floats_of(call.outputs.back());
+    std::vector<double> expected(2 * channels);
+    for (int64_t i = 0; i < std::ssize(y) / shape.samples * real.samples; ++i) {
+      expected[i % channels * 2] += y[i];
+      expected[i % channels * 2 + 1] += double{y[i]} * y[i];
+    }
+    std::vector<double> totals(2 * channels);
+    for (int64_t i = 0; i < 2 * channels * a.slices * spec->rows(); ++i)
+      totals[i % (2 * channels)] += reinterpret_cast<const double*>(a.parts)[i];
+    for (size_t i = 0; i < totals.size(); ++i) ASSERT_NEAR(totals[i], expected[i], 1e-5 * (1 + expected[i | 1])) << i;
+  }
+  EXPECT_GE(taken, 10);
 }
 
 TEST(EmulatedSlimConvolution, EndsAsTheFoldsProductsDo) {

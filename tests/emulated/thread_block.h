@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -63,11 +65,9 @@ bool any_lane(bool vote);
 uint32_t exchange_word(uint32_t word, int mask);
 template <typename Word>
 Word from_lane_xor(Word word, int mask) {
-  uint32_t bits = 0;
-  std::memcpy(&bits, &word, sizeof(bits));
-  bits = exchange_word(bits, mask);
-  std::memcpy(&word, &bits, sizeof(bits));
-  return word;
+  auto parts = std::bit_cast<std::array<uint32_t, sizeof(Word) / sizeof(uint32_t)>>(word);
+  for (uint32_t& part : parts) part = exchange_word(part, mask);
+  return std::bit_cast<Word>(parts);
 }
 
 inline float infinity() { return INFINITY; }

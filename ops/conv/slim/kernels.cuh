@@ -159,12 +159,51 @@ struct alignas(Count * sizeof(T)) Run {
   T at[Count];
 };
 
+/// Adds up the lanes that have the same channels.
+template <typename Number>
+SNUG_INLINE Number over_pixels(Number sum) {
+  SNUG_UNROLL
+  for (int apart = 4; apart < 32; apart *= 2) sum += from_lane_xor(sum, apart);
+  return sum;
+}
+
 SNUG_INLINE uint32_t load_weights(const Arguments& a, const Share& share, int target, int slab, int within) {
   const int index = weight_index(share, target, slab, within);
   if (weights_pair_up()) return index < 0 ? 0 : load_global(reinterpret_cast<const uint32_t*>(a.filters + index));
   const int next = weight_index(share, target, slab, within + 1);
   return (index < 0 ? 0U : load_global(a.filters + index)) | (next < 0 ? 0U : load_global(a.filters + next)) << 16;
 }
+
+/// The sums of a lane's channels and of their squares. They are taken around its first pixel, so that a large mean
+/// cannot swamp the variance in FP32, and leave it as doubles.
+template <int Count>
+class Moments {
+ public:
+  SNUG_INLINE void add(const Run<uint32_t, Count / 2>& pairs) {
+    SNUG_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      const float value = unpack(pairs.at[i / 2], i % 2);
+      if (pixels_ == 0) pivots_[i] = value;
+      const float offset = value - pivots_[i];
+      sums_[i] += offset;
+      squares_[i] = fmaf(offset, offset, squares_[i]);
+    }
+    ++pixels_;
+  }
+
+  /// Of all the warp's pixels.
+  SNUG_INLINE Run<double, 2> totals(int i) const {
+    const double pivot = pivots_[i];
+    const double sum = sums_[i] + pivot * pixels_;
+    return {{over_pixels(sum), over_pixels(squares_[i] + pivot * (sums_[i] + sum))}};
+  }
+
+ private:
+  int pixels_ = 0;
+  float pivots_[Count] = {};
+  float sums_[Count] = {};
+  float squares_[Count] = {};
+};
 
 /// Stores the `Count` neighbouring channels that a lane makes of each of its pixels. An Ending needs eight.
 template <int Count>
@@ -175,6 +214,8 @@ class Finisher {
     SNUG_UNROLL
     for (int i = 0; i < Count; ++i)
       bias_[i] = spec().ending.biased && real() ? load_global(a.ending.bias + channel_ + i) : 0;
+    if (spec().ending.measures)
+      measured_pixels_ = static_cast<int>(load_global(a.ending.samples)) * a.ending.sample_pixels;
   }
 
   SNUG_INLINE float bias(int i) const { return bias_[i]; }
@@ -209,14 +250,18 @@ class Finisher {
     if (ending.rectifies) store_global(a_.ending.mask + first / 8, static_cast<uint8_t>(open));
     SNUG_UNROLL
     for (int i = 0; i < Count; ++i) totals_[i] += unpack(result.at[i / 2], i % 2);
+    // Tuning has no real samples, and must see the whole time.
+    if (ending.measures && (pixel < measured_pixels_ || measured_pixels_ == 0)) moments_.add(result);
   }
 
-  SNUG_INLINE void store_totals(float* part) {
+  SNUG_INLINE void store_totals(float* part) const {
+    const auto store_own = [&](auto* totals, int i, auto total) {
+      if (lane() < 4 && real()) store_global(totals + channel_ + i, total);
+    };
     SNUG_UNROLL
     for (int i = 0; i < Count; ++i) {
-      SNUG_UNROLL
-      for (int apart = 4; apart < 32; apart *= 2) totals_[i] += from_lane_xor(totals_[i], apart);
-      if (lane() < 4 && real()) store_global(part + channel_ + i, totals_[i]);
+      if (spec().ending.gated) store_own(part, i, over_pixels(totals_[i]));
+      if (spec().ending.measures) store_own(reinterpret_cast<Run<double, 2>*>(part), i, moments_.totals(i));
     }
   }
 
@@ -230,6 +275,8 @@ class Finisher {
   int in_block_;
   float bias_[Count];
   float totals_[Count] = {};
+  int measured_pixels_ = 0;
+  Moments<Count> moments_;
 };
 
 /// A warp makes `Eights` times 8 target channels. It shuffles them among the products, so that each lane's lie side by
@@ -271,7 +318,7 @@ SNUG_INLINE void convolve(const Arguments& a, const Share& share) {
       }
     }
   });
-  if (spec().ending.gated) finisher.store_totals(share.part(a));
+  finisher.store_totals(share.part(a));
 }
 
 SNUG_INLINE void sum_filters(const Arguments& a, const Share& share) {

@@ -38,8 +38,8 @@ std::optional<Spec> untiled(const Convolution& op, DType dtype, int architecture
   constexpr int kMostPhases = 16;
   const ConvShape& shape = op.shape;
   if (!is_half(dtype) || architecture < (dtype == DType::bf16 ? 80 : 75)) return {};
-  if (shape.volumetric() || shape.pointwise() != ending.any() || shape.depthwise() || shape.taps() > kMostSlabs)
-    return {};
+  if (shape.volumetric() || shape.depthwise() || shape.taps() > kMostSlabs) return {};
+  if (shape.pointwise() != ending.any() && !ending.measures) return {};
   if (shape.input_channels % 8 != 0 || shape.output_channels % 8 != 0) return {};
   // Elements are counted in 32 bits.
   if (std::max({shape.input_pixels() * shape.input_channels, shape.output_pixels() * shape.output_channels,
@@ -62,7 +62,8 @@ std::optional<Spec> untiled(const Convolution& op, DType dtype, int architecture
   if (whole.sums_filters || (whole.target_channels < 32 && !ending.any())) return narrow;
   // More targets for each warp halve the reads of shared memory, if they need no further sources.
   const Spec wide = with_warp_targets(whole, 32);
-  return wide.depth == narrow.depth ? wide : narrow;
+  constexpr int kMostHeldBesideMoments = 128;
+  return wide.depth == narrow.depth && !(ending.measures && wide.held() > kMostHeldBesideMoments) ? wide : narrow;
 }
 
 // In channels of pixels that are moved, with a guess at what a tile's barrier costs.
@@ -118,7 +119,9 @@ Axis axis_of(const WindowAxis& axis, bool transposed) {
 Bytes slice_bytes(const Spec& spec) { return spec.rows() * size_of(DType::f32) * spec.part_size(); }
 
 Arguments arguments_for(const Spec& spec, const Call& call, int blocks) {
-  const Tensor& targets = spec.sums_filters ? call.inputs[0] : call.outputs[spec.ending.gated ? 1 : 0];
+  const Tensor& targets = spec.sums_filters      ? call.inputs[0]
+                          : spec.part_size() > 0 ? call.outputs.back()
+                                                 : call.outputs[0];
   const Tensor& sources = call.inputs[spec.sums_filters ? 1 : 0];
   Arguments a{.sources = sources.as<uint16_t>(),
               .targets = targets.as<uint16_t>(),
@@ -136,8 +139,8 @@ std::string source_of(const Spec& s) {
                        a.padding, a.dilation, a.tile);
   };
   const Ending& e = s.ending;
-  const std::string ending = fmt::format("{{{}, {}, {}, {}, {}, {}, {}}}", e.biased, e.adds, e.rectifies, e.capped,
-                                         e.gated, axis(e.addend_y), axis(e.addend_x));
+  const std::string ending = fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", e.biased, e.adds, e.rectifies, e.capped,
+                                         e.gated, axis(e.addend_y), axis(e.addend_x), e.measures);
   const std::string fields =
       fmt::format("s = {{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};", s.sums_filters, s.bf16, s.turing,
                   axis(s.y), axis(s.x), s.source_channels, s.target_channels, s.groups, ending, s.warps, s.columns,

@@ -20,7 +20,7 @@ Axis axis_of(const WindowAxis& axis, bool transposed = false);
 /// The workspace that each slice needs.
 Bytes slice_bytes(const Spec& spec);
 /// For a call whose first two inputs are a Convolution's, with as many slices as the blocks, the tiles and its
-/// workspace allow. Sums are the call's first output, and gated targets follow them. The caller adds what the Ending
+/// workspace allow. Sums are the call's first outputs, and their targets follow them. The caller adds what the Ending
 /// needs.
 Arguments arguments_for(const Spec& spec, const Call& call, int blocks);
 

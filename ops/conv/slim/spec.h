@@ -47,6 +47,8 @@ struct Ending {
   /// With a stride, only some of the picture's pixels have an addend. Those are these axes' targets.
   Axis addend_y;
   Axis addend_x;
+  /// It sums each channel and its squares, over the real samples. Any convolution can, if it does nothing else.
+  bool measures = false;
 
   constexpr bool any() const { return biased || adds || rectifies || gated; }
 };
@@ -77,11 +79,14 @@ struct Spec {
   /// Where the source channels start that targets from this one on need.
   constexpr int first_source(int target) const { return group_of(target) * group_sources() / 8 * 8; }
   /// Whether two blocks can share a multiprocessor's registers.
-  constexpr bool light() const { return held() <= kMostHeld / 2; }
+  constexpr bool light() const { return held() + (ending.measures ? 3 * warp_targets / 4 : 0) <= kMostHeld / 2; }
   constexpr int weights() const { return target_channels * taps() * group_sources(); }
   constexpr int held() const { return taps() * depth * warp_targets / 4 * (sums_filters ? 2 : 1); }
 
-  constexpr int part_size() const { return sums_filters ? weights() : ending.gated ? target_channels : 0; }
+  /// In floats. A measured channel has two doubles.
+  constexpr int part_size() const {
+    return sums_filters ? weights() : ending.gated ? target_channels : ending.measures ? 4 * target_channels : 0;
+  }
 
   constexpr int threads() const { return 32 * warps; }
   constexpr int rows() const { return warps / columns; }
@@ -108,7 +113,9 @@ struct EndingData {
   const float* bias = nullptr;
   const uint16_t* addend = nullptr;
   uint8_t* mask = nullptr;
-  float ceiling = 0;  // of the ReLU
+  float ceiling = 0;                 // of the ReLU
+  const int64_t* samples = nullptr;  // that are measured
+  int sample_pixels = 0;
 };
 
 struct Arguments {

@@ -7,6 +7,8 @@
 #include "snug/ops/conv/depthwise.h"
 #include "snug/ops/conv/slim/launches.h"
 #include "snug/ops/conv/spatial.h"
+#include "snug/ops/norm/batch_norm.h"
+#include "snug/ops/norm/measured_convolution.h"
 #include "snug/runtime/cuda/compiler.h"
 #include "snug/runtime/exec/tuning_cache.h"
 #include "tests/ops/cuda/frame_bytes.h"
@@ -74,12 +76,14 @@ TEST(BundledConvolution, CudaMatchesItsCpuTwin) {
 }
 
 TEST(SlimConvolution, NvrtcCompilesItWithItsArraysInRegisters) {
-  // A packed stem, and narrow groups with a stride.
+  // A packed stem, the most weights, and narrow groups with a stride.
   for (const auto& [shape, architecture] :
        {std::pair{shape_of({8, 16, 115, 115}, {64, {1, 4, 4}}), 90},
+{shape_of({8, 32, 64, 64}, {32, {1, 3, 3}, 1, {0, 1, 1}}), 90},
         {shape_of({8, 256, 56, 56}, {256, {1, 3, 3}, {1, 2, 2}, {0, 1, 1}, 1, 32}), 75}}) {
     for (const ConvolutionPass& pass : passes_of(shape, DType::f16)) {
-      if (const auto spec = mma::slim::spec_for(pass.op, DType::f16, architecture)) {
+      const bool measures = pass.op.pass == Pass::forward;
+      if (const auto spec = mma::slim::spec_for(pass.op, DType::f16, architecture, {.measures = measures})) {
         EXPECT_EQ(frame_bytes(cuda::compile_cubin(mma::slim::source_of(*spec), architecture)), 0) << pass.op.name();
       }
     }
@@ -128,8 +132,9 @@ TEST(DepthwiseConvolution, EveryKindOfKernelCompilesForTheOldestCard) {
   const std::vector<ConvShape> shapes = depthwise_shapes();
   for (size_t i = 0; i < shapes.size(); ++i) {
     const auto pass = static_cast<Pass>(i % 3);
-    const cuda::DepthwiseKernel kernel(
-        {shapes[i], pass, kFloatTypes[i / 3 % 3], pass == Pass::input_gradient && i % 2 == 1});
+    const cuda::DepthwiseKernel kernel({shapes[i], pass, kFloatTypes[i / 3 % 3],
+                                        pass == Pass::input_gradient && i % 2 == 1,
+                                        pass == Pass::forward && i % 2 == 1});
     EXPECT_TRUE(cuda::compile_cubin(kernel.source(), 75).starts_with("\177ELF")) << i;
   }
 }
@@ -141,6 +146,50 @@ TEST(DepthwiseConvolution, CudaMatchesItsCpuTwin) {
     ASSERT_TRUE(shape.depthwise());
     compare_with_cpu(&Convolution::run_cuda, shape, kFloatTypes[turn++ % 3]);
   }
+}
+
+// The mean is a hundred deviations, and the last sample is padding.
+void expect_the_statistics_of_its_output(ConvShape s, DType dtype) {
+  SCOPED_TRACE(cuda::tuning_key("measured", dtype, s));
+  cuda::TuningCache cache("test");
+  cuda::Context context(0, 0, cache, [] {});
+  const PieceInfo real{.samples = s.samples++};
+  const auto [convolution, inputs] = passes_of(s, dtype).at(0);
+  const MeasuredConvolution op(convolution);
+  Twins x(inputs[0], 0, 100);
+  Twins filters(inputs[1], 1);
+  Twins piece({{sizeof(real) / sizeof(float)}}, 2);
+  cuda::check(cudaMemcpy(piece.device.get(), &real, sizeof(real), cudaMemcpyDefault), "copy");
+  const std::vector<TensorType> types = op.infer(inputs);
+  Twins mean(types[0], 3);
+  Twins variance(types[1], 4);
+  Twins y(types[2], 5);
+  const Twins workspace({{96, s.output_channels}}, 6);
+  op.run_together({.inputs = {x.on_gpu(), filters.on_gpu(), piece.on_gpu()},
+                   .outputs = {mean.on_gpu(), variance.on_gpu(), y.on_gpu()},
+                   .workspace = {workspace.device.get(), workspace.host.size()}},
+                  context);
+
+  std::vector<std::byte> scratch(op.workspace(inputs, {}));
+  convolution.run_cpu({.inputs = {x.on_cpu(), filters.on_cpu()}, .outputs = {y.on_cpu()}, .workspace = scratch});
+  const std::vector<float> expected = y.values();
+  EXPECT_LT(relative_error(y.fetch(), expected), 2e-3);
+  *piece.on_cpu().as<PieceInfo>() = real;
+  NormStatistics().run_cpu(
+      {.inputs = {y.on_cpu(), piece.on_cpu()}, .outputs = {mean.on_cpu(), variance.on_cpu()}, .workspace = scratch});
+  for (Twins* statistic : {&mean, &variance}) {
+    const std::vector<float> right = statistic->values();
+    EXPECT_LT(relative_error(statistic->fetch(), right), 2e-5);
+  }
+}
+
+TEST(MeasuredConvolution, CudaTakesTheStatisticsOfItsOutput) {
+  if (!has_gpu()) GTEST_SKIP() << "no GPU";
+  size_t turn = 0;
+  for (const ConvShape& shape : depthwise_shapes()) expect_the_statistics_of_its_output(shape, kFloatTypes[turn++ % 3]);
+  for (const ConvShape& shape : {shape_of({40, 16, 35, 35}, {64, {1, 4, 4}}), shape_of({90, 256, 7, 9}, {72, 1}),
+                                 shape_of({30, 64, 20, 17}, {64, {1, 3, 3}, {1, 2, 2}, {0, 1, 1}, 1, 8})})
+    expect_the_statistics_of_its_output(shape, turn++ % 2 == 0 ? DType::f16 : DType::bf16);
 }
 
 }  // namespace

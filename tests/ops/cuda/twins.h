@@ -12,9 +12,11 @@ struct Twins {
   std::vector<std::byte> host;
   Allocation device;
 
-  Twins(const TensorType& type, uint64_t key)
+  Twins(const TensorType& type, uint64_t key, float mean = 0)
       : type(type), host(type.bytes()), device(cuda::allocate_device(type.bytes())) {
-    cpu::convert(normal_values(type.elements(), key).data(), DType::f32, host.data(), type.dtype, type.elements());
+    std::vector<float> floats = normal_values(type.elements(), key);
+    for (float& value : floats) value += mean;
+    cpu::convert(floats.data(), DType::f32, host.data(), type.dtype, type.elements());
     cuda::check(cudaMemcpy(device.get(), host.data(), host.size(), cudaMemcpyDefault), "copy");
     cuda::check(cudaDeviceSynchronize(), "copy");
   }
