@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch._functorch.config
 import torchvision
-from imported_speed import used_mib
+from imported_speed import BUILT_IN, used_mib
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_step import ATTENTION, median_ms
@@ -77,12 +77,25 @@ def pick() -> Iterator[str]:
         yield from (f"{library}-{name}" for name in itertools.islice(names, count))
 
 
+class FromBytes(nn.Module):
+    """Normalises pictures on the card. The host could not make floats as fast as a small model takes them."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return self.model((inputs.float() - 128) / 40)
+
+
 def export(name: str, path: Path) -> None:
     model = construct(name).train()
     for weight in model.parameters():
         flat = weight.detach().view(-1)
         flat.copy_(flat[-PERIOD:].repeat(len(flat) // PERIOD + 1)[: len(flat)])
     data, names = batch_for(model, 2)
+    if name not in BUILT_IN and data[names[0]].is_floating_point():
+        model, data, names = FromBytes(model), {"inputs": data[names[0]].byte()}, ["inputs"]
     program = imported.export(model, {key: data[key] for key in names})
     program.example_inputs = None
     torch.export.save(program, plain := io.BytesIO())

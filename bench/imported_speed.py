@@ -169,7 +169,7 @@ def main() -> None:
     parser.add_argument("--batch", default="256")
     parser.add_argument("--compile-only", action="store_true", help="the peer fills the compile cache and stops")
     parser.add_argument("--in-turn", action="store_true", help=argparse.SUPPRESS)
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     names = args.names or [*BUILT_IN, *PICKED]
     if args.part == "peer" and len(args.names) != 1:
         parser.error("peer takes one name")
