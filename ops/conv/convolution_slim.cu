@@ -22,31 +22,30 @@ struct StoreSums {
 
 }  // namespace
 
-int run_slim(Context& context, const slim::Spec& spec, const Call& call, const slim::EndingData& ending) {
-  const std::string source = slim::source_of(spec);
+int SlimKernel::run(const Call& call, Context& context, const slim::EndingData& ending) const {
   Jit& jit = context.library<Jit>();
-  const int resident = jit.resident_blocks(source, slim::kKernelName, spec.threads(), spec.shared_bytes());
-  slim::Arguments a = slim::arguments_for(spec, call, resident * context.multiprocessors());
+  const int resident = jit.resident_blocks(source_, slim::kKernelName, spec_.threads(), spec_.shared_bytes());
+  slim::Arguments a = slim::arguments_for(spec_, call, resident * context.multiprocessors());
   a.ending = ending;
   std::array<void*, 1> arguments{&a};
-  jit.launch(source, slim::kKernelName, dim3(a.slices * spec.bands()), dim3(spec.threads()), arguments,
-             spec.shared_bytes());
+  jit.launch(source_, slim::kKernelName, dim3(a.slices * spec_.bands()), dim3(spec_.threads()), arguments,
+             spec_.shared_bytes());
 
   const auto add_up_parts = [&](const auto& store) {
-    launch_totals(context, reinterpret_cast<const float2*>(a.parts), a.slices * spec.rows(), spec.part_size() / 2,
+    launch_totals(context, reinterpret_cast<const float2*>(a.parts), a.slices * spec_.rows(), spec_.part_size() / 2,
                   store);
   };
   const Tensor& sums = call.outputs[0];
-  if (spec.ending.gated) add_up_parts(StoreSums{sums.as<float2>()});
-  if (spec.sums_filters)
+  if (spec_.ending.gated) add_up_parts(StoreSums{sums.as<float2>()});
+  if (spec_.sums_filters)
     with_half(sums.dtype, [&]<typename T>(Tag<T>) { add_up_parts(StoreWeights<T>{sums.as<Two<T>>()}); });
-  return a.slices * spec.rows();
+  return a.slices * spec_.rows();
 }
 
 std::unique_ptr<KernelSource> slim_convolution(Context& context, const Convolution& op, DType dtype) {
   const std::optional<slim::Spec> spec = slim::spec_for(op, dtype, context.architecture());
   if (!spec) return source_of({.name = "slim"});
-  const auto kernel = [&context, spec = *spec](const Call& call) { run_slim(context, spec, call); };
+  const auto kernel = [&context, slim = SlimKernel(*spec)](const Call& call) { slim.run(call, context); };
   return source_of({"slim", kernel, slim::slice_bytes(*spec)});
 }
 

@@ -20,9 +20,19 @@ std::unique_ptr<KernelSource> bundled_convolutions(Context& context, const Convo
 
 /// The tensor-core kernels of slim/, if they take it.
 std::unique_ptr<KernelSource> slim_convolution(Context& context, const Convolution& op, DType dtype);
-/// One of them. The sums of the filters' gradient, or of gated channels, go to the call's first output. Returns the
-/// number of parts that it leaves in the workspace.
-int run_slim(Context& context, const mma::slim::Spec& spec, const Call& call, const mma::slim::EndingData& ending = {});
+/// One of them. It is made once for a tuning, which would otherwise time the making too.
+class SlimKernel {
+ public:
+  explicit SlimKernel(const mma::slim::Spec& spec) : spec_(spec), source_(mma::slim::source_of(spec)) {}
+
+  /// The sums of the filters' gradient, or of gated channels, go to the call's first output. Returns the number of
+  /// parts that it leaves in the workspace.
+  int run(const Call& call, Context& context, const mma::slim::EndingData& ending = {}) const;
+
+ private:
+  mma::slim::Spec spec_;
+  std::string source_;
+};
 
 /// A plain kernel that needs no workspace, for when the libraries offer nothing.
 std::unique_ptr<KernelSource> direct_convolution(Context& context, const Convolution& op);

@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ Pair shared[kThreads / 32][kTotalChannels];
   const int channel = blockIdx.x * kTotalChannels + threadIdx.x % kTotalChannels;
   Pair total{};
-#pragma unroll 8
+#pragma unroll 16
   for (int slice = threadIdx.x / kTotalChannels; slice < slices && channel < channels;
        slice += kThreads / kTotalChannels) {
     const Pair part = partial[static_cast<int64_t>(slice) * channels + channel];

@@ -67,6 +67,7 @@ class TileWalk {
         const int end = stage < first_stages ? o_.first.depth : first_stages * kDepth + o_.main.depth;
         multiply(sums, buffer, end - stage * kDepth);
       }
+      if (stages == first_stages) scale(sums);
       stage_result(sums);
       __syncthreads();
       store_result(row);
@@ -223,7 +224,7 @@ struct CompiledTiles {
   cudaFuncAttributes attributes{};
 
   explicit CompiledTiles(Context& /*context*/) {
-    check(cudaFuncGetAttributes(&attributes, tiled_kernel<__half, 128>), "describe a kernel");
+    check(cudaFuncGetAttributes(&attributes, tiled_kernel<__half, kMostTileColumns>), "describe a kernel");
   }
 };
 
@@ -231,8 +232,6 @@ struct CompiledTiles {
 
 bool tiled_product_runs(int architecture, int compiled_for, const TensorType& left, const TensorType& out) {
   const auto fits = [](int64_t channels) { return channels % kVector == 0 && channels <= 1 << 15; };
-  // Each band reads the left factors again. With two whole ones, Hopper's cuBLASLt is faster for all its extra passes.
-  if (architecture == 90 && out.channels() >= 256) return false;
   return std::min(architecture, compiled_for) >= 80 && is_half(out.dtype) && fits(left.channels()) &&
          fits(out.channels());
 }
@@ -242,12 +241,12 @@ bool tiled_product_runs(Context& context, const TensorType& left, const TensorTy
 }
 
 void tiled_two_products(Context& context, const Tensor& out, const Tensor& first_left, const Tensor& first_right,
-                        const float* scales, const Tensor& left, const Tensor& right, const float* constant,
+                        const float* scales, const Tensor* left, const Tensor* right, const float* constant,
                         const PieceInfo* piece) {
   const Operands operands{.out = out.as<Element>(),
                           .rows = out.rows(),
                           .columns = static_cast<int>(out.channels()),
-                          .main = factors_of(left, right),
+                          .main = left ? factors_of(*left, *right) : Factors(),
                           .first = factors_of(first_left, first_right),
                           .scales = scales,
                           .bias = constant,
@@ -255,7 +254,7 @@ void tiled_two_products(Context& context, const Tensor& out, const Tensor& first
                           .sample_rows = out.rows() / out.shape[0]};
   // A tile costs about the same however full it is, so wide ones are faster.
   with_half(out.dtype, [&]<typename T>(Tag<T>) {
-    out.channels() > 64 ? launch_tiles<T, 128>(context, operands) : launch_tiles<T, 64>(context, operands);
+    out.channels() > 64 ? launch_tiles<T, kMostTileColumns>(context, operands) : launch_tiles<T, 64>(context, operands);
   });
 }
 

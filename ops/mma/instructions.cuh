@@ -7,6 +7,7 @@ namespace snug::mma {
 #define SNUG_INLINE __forceinline__
 #define SNUG_UNROLL _Pragma("unroll")
 #define SNUG_UNROLL_4 _Pragma("unroll 4")
+#define SNUG_NO_UNROLL _Pragma("unroll 1")
 
 /// Gives a family of kernels `spec()`, the constants that it is compiled for.
 #define SNUG_DEFINE_SPEC(Type) \
@@ -47,6 +48,12 @@ SNUG_INLINE uint32_t pack(float low, float high) {
 SNUG_INLINE float unpack(uint32_t pair, int half) {
   const float2 both = in_bf16() ? widen2<bf16>(pair) : widen2<f16>(pair);
   return half ? both.y : both.x;
+}
+/// A pair of the same half of two pairs.
+SNUG_INLINE uint32_t pair_of(uint32_t low, uint32_t high, int half) {
+  // Volatile, or it would be put off until its use, and both would stay in registers.
+  asm volatile("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(half ? 0x7632 : 0x5410));
+  return low;
 }
 
 template <typename T>

@@ -56,7 +56,7 @@ std::vector<std::string> FoldedConvolution::cuda_sources(const Call& call, Conte
 
 void FoldedConvolution::run_cuda(const Call& call, Context& context) const {
   if (const auto slim = slim_spec(call, context.architecture())) {
-    run_slim(context, *slim, call, ending_data(call));
+    SlimKernel(*slim).run(call, context, ending_data(call));
     return;
   }
   const auto& in = call.inputs;
@@ -68,18 +68,36 @@ void FoldedConvolution::run_cuda(const Call& call, Context& context) const {
   finish(context, y, nullptr, in[kBias].as<float>(), form_.relu, mask, nullptr);
 }
 
+// Past one band, cuBLASLt may be faster at the deep product for all its extra pass.
 void FoldInputGradient::run_cuda(const Call& call, Context& context) const {
-  const auto& in = call.inputs;
-  const Tensor& dx = call.outputs[0];
-  const auto* scales = in[kScales].as<float>();
-  const auto* constant = in[kConstant].as<float>();
-  const auto* piece = in[kPiece].as<PieceInfo>();
-  if (tiled_product_runs(context, in[kGated], dx)) {
-    return tiled_two_products(context, dx, in[kX], in[kRounded], scales, in[kGated], in[kFilters], constant, piece);
-  }
-  multiply(context, dx, in[kX], in[kRounded], {.workspace = call.workspace});
-  finish(context, dx, scales, constant, {}, nullptr, piece);
-  multiply(context, dx, in[kGated], in[kFilters], {.addend = &dx, .workspace = call.workspace});
+  const auto with_tiles_for = [&context](int products) {
+    return [&context, products](const Call& operands) {
+      const auto& in = operands.inputs;
+      const Tensor& dx = operands.outputs[0];
+      const auto* scales = in[kScales].as<float>();
+      const auto* constant = in[kConstant].as<float>();
+      const auto* piece = in[kPiece].as<PieceInfo>();
+      if (products == 0) {
+        multiply(context, dx, in[kX], in[kRounded], {.workspace = operands.workspace});
+        finish(context, dx, scales, constant, {}, nullptr, piece);
+      } else {
+        tiled_two_products(context, dx, in[kX], in[kRounded], scales, products == 2 ? &in[kGated] : nullptr,
+                           &in[kFilters], constant, piece);
+      }
+      if (products < 2)
+        multiply(context, dx, in[kGated], in[kFilters], {.addend = &dx, .workspace = operands.workspace});
+    };
+  };
+  const Tensor& x = call.inputs[kX];
+  if (!tiled_product_runs(context, call.inputs[kGated], x)) return with_tiles_for(0)(call);
+  if (x.channels() <= kMostTileColumns) return with_tiles_for(2)(call);
+  const ConvShape shape{{rows_}, shape_.inputs, shape_.outputs};
+  context.run_tuned(tuning_key(name(), x.dtype, shape), call, [&] {
+    KernelSources sources;
+    for (const int products : {1, 2})
+      sources.push_back(source_of({"tiled " + std::to_string(products), with_tiles_for(products)}));
+    return sources;
+  });
 }
 
 }  // namespace snug

@@ -61,7 +61,7 @@ void Gate::run_cuda(const Call& call, Context& context) const {
     return;
   }
   if (const auto slim = slim_spec(call, context.architecture())) {
-    run_slim(context, *slim, call, ending_data(call));
+    SlimKernel(*slim).run(call, context, ending_data(call));
     return;
   }
   const Tensor& g = form.masked ? call.outputs[kGated] : call.inputs[0];

@@ -33,7 +33,7 @@ std::optional<mma::slim::Spec> MeasuredConvolution::slim_spec(const Call& call, 
   return mma::slim::spec_for(convolution_, x.dtype, architecture, {.measures = true});
 }
 
-mma::slim::EndingData MeasuredConvolution::ending_data(const Call& call) const {
+mma::slim::EndingData MeasuredConvolution::ending_data(const Call& call) {
   const Tensor& y = call.outputs[kY];
   return {.samples = &call.inputs[2].as<PieceInfo>()->samples,
           .sample_pixels = static_cast<int>(y.rows() / y.shape[0])};

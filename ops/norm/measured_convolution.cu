@@ -20,6 +20,13 @@ struct FinishMoments {
   }
 };
 
+void add_up_moments(Context& context, const Call& call, int parts) {
+  using enum MeasuredConvolution::Output;
+  const Matrix matrix = Matrix::of(call.outputs[kY], call.inputs[2].as<PieceInfo>());
+  launch_totals(context, reinterpret_cast<const double2*>(call.workspace.data()), parts, matrix.channels,
+                FinishMoments{call.outputs[kMean].as<float>(), call.outputs[kVariance].as<float>(), matrix});
+}
+
 DepthwiseKernel measured_depthwise(const ConvShape& shape, const Call& call) {
   return DepthwiseKernel({.shape = shape, .dtype = call.inputs[0].dtype, .measured = true});
 }
@@ -33,26 +40,28 @@ std::vector<std::string> MeasuredConvolution::cuda_sources(const Call& call, Con
   return sources;
 }
 
-void MeasuredConvolution::run_together(const Call& call, Context& context) const {
-  const int parts = convolution_.shape.depthwise()
-                        ? measured_depthwise(convolution_.shape, call).run(call, context)
-                        : run_slim(context, slim_spec(call, context.architecture()).value(), call, ending_data(call));
-  const Matrix matrix = Matrix::of(call.outputs[kY], call.inputs[2].as<PieceInfo>());
-  launch_totals(context, reinterpret_cast<const double2*>(call.workspace.data()), parts, matrix.channels,
-                FinishMoments{call.outputs[kMean].as<float>(), call.outputs[kVariance].as<float>(), matrix});
+Kernel MeasuredConvolution::kernel_for_both(const Call& call, Context& context) const {
+  if (convolution_.shape.depthwise()) {
+    return [&context, kernel = measured_depthwise(convolution_.shape, call)](const Call& operands) {
+      add_up_moments(context, operands, kernel.run(operands, context));
+    };
+  }
+  const auto spec = slim_spec(call, context.architecture());
+  if (!spec) return {};
+  return [&context, kernel = SlimKernel(*spec)](const Call& operands) {
+    add_up_moments(context, operands, kernel.run(operands, context, ending_data(operands)));
+  };
 }
 
 void MeasuredConvolution::run_cuda(const Call& call, Context& context) const {
   context.run_tuned(tuning_key(name(), call.inputs[0].dtype, convolution_.shape), call, [&] {
-    const auto together = [&context, op = *this](const Call& operands) { op.run_together(operands, context); };
     const auto apart = [&context, convolution = convolution_](const Call& operands) {
       convolution.run_cuda(convolving(operands), context);
       NormStatistics().run_cuda(measuring(operands), context);
     };
     KernelSources sources;
     sources.push_back(source_of({"apart", apart}));
-    if (convolution_.shape.depthwise() || slim_spec(call, context.architecture()))
-      sources.push_back(source_of({"together", together}));
+    sources.push_back(source_of({"together", kernel_for_both(call, context)}));
     return sources;
   });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "snug/ops/conv/slim/launches.h"
 
 namespace snug {
@@ -28,11 +30,11 @@ class MeasuredConvolution final : public Op {
   SNUG_KERNELS;
 #ifdef SNUG_WITH_CUDA
   std::vector<std::string> cuda_sources(const Call& call, cuda::Context& context) const override;
-  /// The one kernel that `run_cuda` sets against a convolution and its statistics apart.
-  void run_together(const Call& call, cuda::Context& context) const;
+  /// What `run_cuda` sets against a convolution and its statistics apart. Empty if this card has no such kernel.
+  std::function<void(const Call&)> kernel_for_both(const Call& call, cuda::Context& context) const;
 #endif
   std::optional<mma::slim::Spec> slim_spec(const Call& call, int architecture) const;
-  mma::slim::EndingData ending_data(const Call& call) const;
+  static mma::slim::EndingData ending_data(const Call& call);
 
  private:
   static Call convolving(const Call& call);

@@ -101,47 +101,80 @@ __global__ void __launch_bounds__(kThreads)
       });
 }
 
+// The gradient of a window, and the taps that won it.
+template <typename T>
+struct Won {
+  Words<T> dy;
+  uint2 taps;
+
+  __device__ void add_to(Words<T>& g, uint32_t tap) const {
+    const uint2 matches{__vcmpeq4(taps.x, tap * 0x01010101U), __vcmpeq4(taps.y, tap * 0x01010101U)};
+#pragma unroll
+    for (int j = 0; j < Words<T>::kCount; ++j) g.at[j] = Words<T>::add(g.at[j], dy.at[j] & Words<T>::widen(matches, j));
+  }
+};
+
+// A cell is the stride's worth of pixels at which a window starts. Only its first row and column may lie under the
+// windows before that one too, so four windows serve it. It is taken two by two pixels at a time.
 template <typename T, bool Whole>
 __global__ void __launch_bounds__(kThreads)
-    norm_unpool_kernel(T* dx, NormGradient<T> in, const uint8_t* taps, const __grid_constant__ FastWindow w) {
-  using Packed = Words<T>;
-  const Matrix& matrix = in.matrix;
-  const Lane lane(matrix);
+    norm_unpool_kernel(T* dx, NormGradient<T> in, const uint8_t* taps, const __grid_constant__ Window w,
+                       const __grid_constant__ FastWindow cells) {
+  const int channels = in.matrix.channels;
+  const Lane lane(in.matrix);
   if (lane.count <= 0) return;
   const auto constants = LaneGradient::load<Whole>(in, lane);
-  const auto load_x = [&](int64_t number) {
-    return Vector<T>::template load<Whole>(in.norm.x + number * matrix.channels + lane.channel, lane.count);
-  };
-
-  sweep<8 / sizeof(T), Direction::forward>(matrix.rows, load_x, [&](int64_t number, const Vector<T>& x) {
-    const Pixel pixel = w.input_at(number);
-    const Covering rows = w.rows_over(pixel);
-    const Covering columns = w.columns_over(pixel);
-    const int top = min(rows.first, rows.last);
-    const int left = min(columns.first, columns.last);
-    const int64_t corner = w.output_pixel(pixel.sample, top, left) * matrix.channels + lane.channel;
-    Packed g{};
+  const auto cell_at = [&](int64_t number) { return cells.output_at(number); };
+  sweep<1, Direction::forward>(cells.output_pixels(), cell_at, [&](int64_t, const Pixel& cell) {
+    Won<T> windows[2][2];  // by how far they lie before the cell's own
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      // A window that does not exist loads one that does, and matches no tap, so that all four loads go out together.
-      const int row = min(rows.first + i / 2, rows.last);
-      const int column = min(columns.first + i % 2, columns.last);
-      const bool real = row == rows.first + i / 2 && column == columns.first + i % 2;
-      const uint32_t tap = (real ? w.tap_over(pixel, row, column) : NormPool::kClosed - 1) * 0x01010101U;
-      const int64_t first =
-          corner + static_cast<unsigned>(((row - top) * w.x.output + column - left) * matrix.channels);
-      const Packed dy = Packed::of(Vector<T>::template load<Whole>(in.dy + first, lane.count));
+      const int row = cell.row - i / 2;
+      const int column = cell.column - i % 2;
+      Won<T>& window = windows[i / 2][i % 2] = {{}, {~0U, ~0U}};
+      if (row < 0 || row >= w.y.output || column < 0 || column >= w.x.output) continue;
+      const int64_t first = w.output_pixel(cell.sample, row, column) * channels + lane.channel;
+      window.dy = Words<T>::of(Vector<T>::template load<Whole>(in.dy + first, lane.count));
       const auto won = Vector<uint8_t>::load<Whole>(taps + first, lane.count);
-      const auto& bytes = reinterpret_cast<const uint2&>(won);
-      const uint2 matches{__vcmpeq4(bytes.x, tap), __vcmpeq4(bytes.y, tap)};
-#pragma unroll
-      for (int j = 0; j < Packed::kCount; ++j) g.at[j] = Packed::add(g.at[j], dy.at[j] & Packed::widen(matches, j));
+      window.taps = reinterpret_cast<const uint2&>(won);
     }
-    const Vector<T> gradient = g.vector();
-    Vector<T> result;
+    const auto take_four = [&](int down, int right) {
+      const int top = cell.row * w.y.stride - w.y.padding + down;
+      const int left = cell.column * w.x.stride - w.x.padding + right;
+      const auto is_real = [&](int i) {
+        return down + i / 2 < w.y.stride && top + i / 2 >= 0 && top + i / 2 < w.y.input && right + i % 2 < w.x.stride &&
+               left + i % 2 >= 0 && left + i % 2 < w.x.input;
+      };
+      const auto number = [&](int i) { return w.input_pixel(cell.sample, top, left) + (i / 2 * w.x.input + i % 2); };
+      Vector<T> x[4] = {};
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) result.set(i, constants.dx(i, number, x[i], gradient[i]));
-    result.template store<Whole>(dx + number * matrix.channels + lane.channel, lane.count);
+      for (int i = 0; i < 4; ++i) {
+        if (is_real(i))
+          x[i] = Vector<T>::template load<Whole>(in.norm.x + number(i) * channels + lane.channel, lane.count);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        Words<T> g{};
+#pragma unroll
+        for (int before = 3; before >= 0; --before) {
+          if ((before & i) != 0) continue;
+          const int tap_y = down + i / 2 + before / 2 * w.y.stride;
+          const int tap_x = right + i % 2 + before % 2 * w.x.stride;
+          if (tap_y < w.y.kernel && tap_x < w.x.kernel)
+            windows[before / 2][before % 2].add_to(g, tap_y * w.x.kernel + tap_x);
+        }
+        const Vector<T> gradient = g.vector();
+        Vector<T> result;
+#pragma unroll
+        for (int c = 0; c < kVector; ++c) result.set(c, constants.dx(c, number(i), x[i][c], gradient[c]));
+        if (is_real(i)) result.template store<Whole>(dx + number(i) * channels + lane.channel, lane.count);
+      }
+    };
+#pragma unroll 1
+    for (int down = 0; down < w.y.stride; down += 2) {
+#pragma unroll 1
+      for (int right = 0; right < w.x.stride; right += 2) take_four(down, right);
+    }
   });
 }
 
@@ -158,9 +191,12 @@ void NormPool::run_cuda(const Call& call, Context& context) const {
 
 void NormPoolGradient::run_cuda(const Call& call, Context& context) const {
   const Tensor& dx = call.outputs[0];
+  Window cells = window_;
+  for (WindowAxis* axis : {&cells.y, &cells.x})
+    axis->output = static_cast<int>(ceil_div(axis->input + axis->padding, axis->stride));
   with_layout(dx, [&]<typename T>(Tag<T>, auto whole) {
     launch_sweep(context, norm_unpool_kernel<T, decltype(whole)::value>, dx, dx.as<T>(),
-                 NormGradient<T>::of(call, form_), call.inputs.back().as<uint8_t>(), FastWindow(window_));
+                 NormGradient<T>::of(call, form_), call.inputs.back().as<uint8_t>(), window_, FastWindow(cells));
   });
 }
 

@@ -89,7 +89,7 @@ TEST(EmulatedSlimConvolution, MeasuresWhatItStoresOfTheRealSamples) {
     const auto spec = op.slim_spec(call, seed % 3 == 0 ? 75 : 90);
     if (!spec) continue;
     ++taken;
-    const slim::Arguments a = run_emulated(call, memory, *spec, seed, op.ending_data(call));
+    const slim::Arguments a = run_emulated(call, memory, *spec, seed, MeasuredConvolution::ending_data(call));
 
     const int64_t channels = shape.output_channels;
     const std::vector<float> y = floats_of(call.outputs.back());

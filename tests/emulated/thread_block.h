@@ -50,6 +50,7 @@ Emulation emulate(const AnySpec& spec, int64_t blocks, const std::vector<std::sp
 #define SNUG_INLINE inline
 #define SNUG_UNROLL
 #define SNUG_UNROLL_4
+#define SNUG_NO_UNROLL
 #define SNUG_DEFINE_SPEC(Type) \
   inline const Type& spec() { return emulated_spec<Type>; }
 
@@ -76,6 +77,9 @@ inline float logarithm_2(float x) { return std::log2(x); }
 inline float quotient(float a, float b) { return a / b; }
 uint32_t pack(float low, float high);
 float unpack(uint32_t pair, int half);
+inline uint32_t pair_of(uint32_t low, uint32_t high, int half) {
+  return (low >> 16 * half & 0xffff) | high >> 16 * half << 16;
+}
 
 /// Where such an access goes: to the place itself, or after a fault to a harmless one.
 void* global_place(const void* pointer, size_t bytes);

@@ -104,6 +104,7 @@ REFERENCES = {
     "conv_norm_odd": lambda t: batch_norm(t, conv(padding=1)(t)),
     "norm_pool": lambda t: F.max_pool2d(norm_relu(t), 3, 2, 1),
     "norm_pool_odd": lambda t: F.max_pool2d(norm_relu(t), 2, (2, 3)),
+    "norm_pool_apart": lambda t: F.max_pool2d(norm_relu(t), 3, (3, 5), 1),
     "norm_pool_frozen": lambda t: F.max_pool2d(norm_relu(t), (2, 3), (1, 2), 1),
     "fold": lambda t: widen(t, t["x0"]),
     "fold_strided_odd": lambda t: widen(t, t["x0"], stride=2),

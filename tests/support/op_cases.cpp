@@ -179,6 +179,7 @@ const std::vector<OpCase>& op_cases() {
        true},
       {"norm_pool", {{8, 7, 6}}, norm_pool({.kernel = 3, .stride = 2, .padding = 1})},
       {"norm_pool_odd", {{5, 7, 9}}, norm_pool({.kernel = 2, .stride = {2, 3}})},
+      {"norm_pool_apart", {{8, 11, 13}}, norm_pool({.kernel = 3, .stride = {3, 5}, .padding = 1})},
       {"norm_pool_frozen", {{8, 5, 5}}, norm_pool({.kernel = {2, 3}, .stride = {1, 2}, .padding = 1}), 3, true},
       {"norm_pool_large", {{64, 45, 38}}, norm_pool({.kernel = 3, .stride = 2, .padding = 1}), 5, false, true},
       {"fold", {{8, 4, 3}}, fold(24, 1)},

@@ -35,6 +35,13 @@ struct Axis {
   constexpr int least_offset() const { return offset(transposed ? kernel - 1 : 0); }
   /// The sources that a tile reads.
   constexpr int patch() const { return (tile - 1) * step() + offset(transposed ? 0 : kernel - 1) - least_offset() + 1; }
+
+  /// For a position of some tile. Where no tile passes the picture's edge, the compiler knows the answer.
+  constexpr bool has_target(int position) const { return targets % (phases() * tile) == 0 || position < targets; }
+  constexpr bool has_source(int position) const {
+    const bool within = least_offset() >= 0 && (tiles() - 1) * tile * step() + least_offset() + patch() <= sources;
+    return within || static_cast<unsigned>(position) < static_cast<unsigned>(sources);
+  }
 };
 
 /// What a 1x1 convolution does to its sums before it stores them, in this order. A mask has a bit for each target.
@@ -80,6 +87,8 @@ struct Spec {
   constexpr int first_source(int target) const { return group_of(target) * group_sources() / 8 * 8; }
   /// Whether two blocks can share a multiprocessor's registers.
   constexpr bool light() const { return held() + (ending.measures ? 3 * warp_targets / 4 : 0) <= kMostHeld / 2; }
+  /// These lie between kernels that run forward, so they start on what is still in L2, and end where the next starts.
+  constexpr bool runs_backward() const { return sums_filters || ending.biased || ending.measures; }
   constexpr int weights() const { return target_channels * taps() * group_sources(); }
   constexpr int held() const { return taps() * depth * warp_targets / 4 * (sums_filters ? 2 : 1); }
 

@@ -79,7 +79,7 @@ TEST(SlimConvolution, NvrtcCompilesItWithItsArraysInRegisters) {
   // A packed stem, the most weights, and narrow groups with a stride.
   for (const auto& [shape, architecture] :
        {std::pair{shape_of({8, 16, 115, 115}, {64, {1, 4, 4}}), 90},
-{shape_of({8, 32, 64, 64}, {32, {1, 3, 3}, 1, {0, 1, 1}}), 90},
+        {shape_of({8, 32, 64, 64}, {32, {1, 3, 3}, 1, {0, 1, 1}}), 90},
         {shape_of({8, 256, 56, 56}, {256, {1, 3, 3}, {1, 2, 2}, {0, 1, 1}, 1, 32}), 75}}) {
     for (const ConvolutionPass& pass : passes_of(shape, DType::f16)) {
       const bool measures = pass.op.pass == Pass::forward;
@@ -165,10 +165,10 @@ void expect_the_statistics_of_its_output(ConvShape s, DType dtype) {
   Twins variance(types[1], 4);
   Twins y(types[2], 5);
   const Twins workspace({{96, s.output_channels}}, 6);
-  op.run_together({.inputs = {x.on_gpu(), filters.on_gpu(), piece.on_gpu()},
-                   .outputs = {mean.on_gpu(), variance.on_gpu(), y.on_gpu()},
-                   .workspace = {workspace.device.get(), workspace.host.size()}},
-                  context);
+  const Call call{.inputs = {x.on_gpu(), filters.on_gpu(), piece.on_gpu()},
+                  .outputs = {mean.on_gpu(), variance.on_gpu(), y.on_gpu()},
+                  .workspace = {workspace.device.get(), workspace.host.size()}};
+  op.kernel_for_both(call, context)(call);
 
   std::vector<std::byte> scratch(op.workspace(inputs, {}));
   convolution.run_cpu({.inputs = {x.on_cpu(), filters.on_cpu()}, .outputs = {y.on_cpu()}, .workspace = scratch});
