@@ -139,7 +139,15 @@ std::vector<search::Offloading> ProgramLadder::search_tightly(const Slots& slots
   const Placing& chosen = placing(slots);
   std::vector<search::Offloading> rungs = rungs_on(slots, {});
   if (!recompute_) return rungs;
-  std::ranges::copy(offloader().lower_tightly(chosen.streamed, chosen.link, seed_), std::back_inserter(rungs));
+  if (!std::exchange(has_tight_rungs_, true)) {
+    const search::Rung& start = offloader().tight_start();
+    std::vector<std::vector<search::TightRung>> found(search::tight_searches_for(lowering_->problem()));
+    cpu::parallel_for(std::ssize(found), 1, [&](int64_t i, int64_t /*one*/) {
+      found[i] = search::find_tight_rungs(lowering_->problem(), start, link_.cost_per_byte, seed_ + (i << 32));
+    });
+    for (std::vector<search::TightRung>& one : found) offloader().add_tight_rungs(std::move(one));
+  }
+  std::ranges::copy(offloader().lower_tightly(chosen.streamed, chosen.link), std::back_inserter(rungs));
   return search::undominated(std::move(rungs), chosen.link);
 }
 

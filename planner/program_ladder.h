@@ -28,7 +28,7 @@ class ProgramLadder {
   /// of those may be only easier to pack than the one before.
   const std::vector<size_t>& frontier(const Slots& slots, Closeness closeness = {});
   /// Of the rungs that `tight` adds.
-  double least_tight_cost() { return recompute_ ? offloader().least_tight_cost() : INFINITY; }
+  double least_tight_cost() { return recompute_ ? offloader().tight_start().cost : INFINITY; }
   bool refines() const { return recompute_ && search::is_worth_refining(lowering_->problem()); }
   /// Of the rungs that the band adds within this height. It does not rise with the height.
   double least_refined_cost(const Slots& slots, int band, Bytes height);
@@ -66,6 +66,7 @@ class ProgramLadder {
   search::Link link_;
   bool recompute_;
   uint64_t seed_;
+  bool has_tight_rungs_ = false;
   std::optional<search::Rung> first_;
   std::optional<search::Offloader> offloader_;
   std::pair<const Slots*, size_t> laid_out_;

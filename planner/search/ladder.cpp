@@ -223,17 +223,20 @@ const Rung& tight_start(const std::vector<Rung>& ladder) {
 std::vector<TightRung> find_tight_rungs(const Problem& problem, const Rung& start, double cost_per_byte,
                                         uint64_t seed) {
   constexpr double kExposedTrips = 1.5;  // of the two that a tensor makes
-  constexpr int kMostWalks = 4;
-  constexpr int kMostTasks = 1000;  // a larger graph has used up its time
+  constexpr int kMostWalks = 2;
   const auto tasks = static_cast<int>(problem.tasks.size());
   std::vector<TightRung> rungs;
-  if (tasks == 0 || tasks > kMostTasks) return rungs;
   LadderBuilder builder(problem, ~seed, kExposedTrips * cost_per_byte);
-  for (Rung& rung : builder.build(start, std::min({kMostWalks, tasks / 80, 3 * kMostTasks / tasks}))) {
+  for (Rung& rung : builder.build(start, std::min(kMostWalks, tasks / 80))) {
     std::erase_if(rung.order, [&](int node) { return node >= tasks; });
     rungs.push_back({rung_of(problem, std::move(rung.order)), rung.peak_bytes});
   }
   return rungs;
+}
+
+int tight_searches_for(const Problem& problem) {
+  const auto tasks = static_cast<int>(problem.tasks.size());
+  return tasks == 0 || tasks > 1000 ? 0 : std::clamp(tasks / 100, 1, 4);
 }
 
 int64_t step_below(const Problem& problem, int64_t peak, int64_t parts) {

@@ -31,9 +31,13 @@ const Rung& tight_start(const std::vector<Rung>& ladder);
 
 /// Searches again from `start` down, and more closely. The ladder's lowest rungs are full at many places at once, which
 /// offloading can hardly help, so here a tensor may also be fetched from the host, unless `cost_per_byte` is 0. The
-/// peaks with copies fall. A large graph gets none.
+/// peaks with copies fall.
 std::vector<TightRung> find_tight_rungs(const Problem& problem, const Rung& start, double cost_per_byte,
                                         uint64_t seed = 1);
+
+/// Early choices settle what such a search ends with, so this many are run from different seeds. A large graph has used
+/// up its time, and gets none.
+int tight_searches_for(const Problem& problem);
 
 /// A `parts`-th below `peak`, or more where that would be nothing beside the memory that the runs themselves take.
 int64_t step_below(const Problem& problem, int64_t peak, int64_t parts);

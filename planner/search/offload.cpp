@@ -118,18 +118,20 @@ Offloading Offloader::with_room(const Streamed& streamed, const Link& link, cons
   return try_cap(streamed, link, lowest.rung, lowest.peak_bytes / 4 * 3, Pace::roomy);
 }
 
-std::vector<Offloading> Offloader::lower_tightly(const Streamed& streamed, const Link& link, uint64_t seed) {
-  if (!tight_caps_) {
-    tight_caps_.emplace();
-    first_tight_ = ladder_.size();
-    for (TightRung& rung : find_tight_rungs(*problem_, tight_start_, link.cost_per_byte, seed)) {
-      tight_caps_->push_back(rung.peak_with_copies);
-      ladder_.push_back(std::move(rung));
-    }
+void Offloader::add_tight_rungs(std::vector<TightRung> rungs) {
+  TightSearch& search = tight_searches_.emplace_back();
+  search.first = ladder_.size();
+  for (TightRung& rung : rungs) {
+    search.caps.push_back(rung.peak_with_copies);
+    ladder_.push_back(std::move(rung));
   }
-  std::vector<Offloading> found =
-      Walk(*this, streamed, link, first_tight_, first_tight_ + tight_caps_->size()).run(*tight_caps_);
-  std::erase_if(found, [&](const Offloading& one) { return one.cost < least_tight_cost(); });
+}
+
+std::vector<Offloading> Offloader::lower_tightly(const Streamed& streamed, const Link& link) {
+  std::vector<Offloading> found;
+  for (const auto& [first, caps] : tight_searches_)
+    std::ranges::copy(Walk(*this, streamed, link, first, first + caps.size()).run(caps), std::back_inserter(found));
+  std::erase_if(found, [&](const Offloading& one) { return one.cost < tight_start_.cost; });
   return undominated(std::move(found), link);
 }
 

@@ -29,7 +29,7 @@ class Offloader {
       : problem_(&problem),
         ladder_(std::move(ladder)),
         plain_rungs_(ladder_.size()),
-        tight_start_(tight_start(ladder_)) {}
+        tight_start_(search::tight_start(ladder_)) {}
 
   const std::vector<Rung>& ladder() const { return ladder_; }
   /// The trade of memory against time with these states streamed: peaks strictly fall and prices never do. It depends
@@ -38,10 +38,12 @@ class Offloader {
   std::vector<Offloading> lower(const Streamed& streamed, const Link& link);
   /// A plan that is full at many places at once packs badly. This one is as low, but leaves room wherever it can.
   Offloading with_room(const Streamed& streamed, const Link& link, const Offloading& lowest);
-  /// More of the same as `lower` for the lowest budgets, from a search that the first call appends to the ladder.
-  std::vector<Offloading> lower_tightly(const Streamed& streamed, const Link& link, uint64_t seed = 1);
-  /// Of all that `lower_tightly` gives, which a budget that has something cheaper can thus do without.
-  double least_tight_cost() const { return tight_start_.cost; }
+  /// Nothing that `lower_tightly` gives costs less, so a budget that has something cheaper can do without it.
+  const Rung& tight_start() const { return tight_start_; }
+  /// Appends what one search has found from there.
+  void add_tight_rungs(std::vector<TightRung> rungs);
+  /// More of the same as `lower` for the lowest budgets, from those rungs.
+  std::vector<Offloading> lower_tightly(const Streamed& streamed, const Link& link);
   /// Appends the order to the ladder, and returns the offloading as one of that rung.
   Offloading adopt(Order order, Offloading offloading);
   /// No call of these so far has been held back by a host with this much room.
@@ -51,6 +53,10 @@ class Offloader {
 
  private:
   class Walk;
+  struct TightSearch {
+    size_t first = 0;
+    std::vector<int64_t> caps;  // of the rungs from that one on
+  };
 
   Offloading try_cap(const Streamed& streamed, const Link& link, size_t rung, int64_t cap, Pace pace);
   /// Valid until the next call.
@@ -60,9 +66,8 @@ class Offloader {
   std::vector<Rung> ladder_;
   size_t plain_rungs_;
   Rung tight_start_;
-  size_t first_tight_ = 0;
-  std::optional<std::vector<int64_t>> tight_caps_;  // of the rungs from that one on
-  std::map<size_t, IdleTimes> times_;               // by rung, near the last that was asked for
+  std::vector<TightSearch> tight_searches_;
+  std::map<size_t, IdleTimes> times_;  // by rung, near the last that was asked for
   int64_t ample_host_bytes_ = 0;
 };
 

@@ -105,6 +105,8 @@ TEST(Offload, RungsFallAsTheirLifetimesSay) {
     }
     const Link link{.cost_per_byte = 1.0 + seed % 7, .drag_per_copy = 0.1, .host_bytes = 40};
     Offloader offloader(problem, build_ladder(problem));
+    for (int search = 0; search < 2 && seed % 3 == 0; ++search)
+      offloader.add_tight_rungs(find_tight_rungs(problem, offloader.tight_start(), link.cost_per_byte, search));
     const std::vector<Offloading> ladder =
         seed % 3 > 0 ? offloader.lower(streamed, link) : offloader.lower_tightly(streamed, link);
     for (size_t i = 0; i < ladder.size(); ++i) {
