@@ -204,31 +204,40 @@ SNUG_INLINE void convolve(const Arguments& a, const Share& share) {
   finisher.store_totals(share.part(a));
 }
 
+template <int Partners>
 SNUG_INLINE void sum_filters(const Arguments& a, const Share& share) {
-  float sums[kMostSlabs][2][2][2] = {};  // by the half of the targets, and of the slab
+  const int own_slabs = (slabs() + Partners - 1) / Partners;
+  float sums[kMostSlabs / Partners][2 * Partners][2][2] = {};  // by eight targets, and by the half of the slab
   const int lane_target = spec().patch_bytes() + ((lane() & 7) + 8 * (lane() >> 4)) * spec().target_pitch() +
                           2 * (share.target - share.block_target + (lane() & 8));
   for_each_turn(a, share, [&](const Tile& /*tile*/, int stage, int turn) {
-    uint32_t targets[4];
-    load_matrices(targets, stage + lane_target + 16 * turn * spec().target_pitch(), true);
+    uint32_t targets[Partners][4];
+    SNUG_UNROLL
+    for (int i = 0; i < Partners; ++i)
+      load_matrices(targets[i], stage + lane_target + 16 * turn * spec().target_pitch() + 32 * i, true);
     const int address = stage + share.patch_address(turn);
     SNUG_UNROLL
-    for (int slab = 0; slab < slabs(); ++slab) {
+    for (int own = 0; own < own_slabs; ++own) {
+      const int further = slab_offset(least(own_slabs + own, slabs() - 1)) - slab_offset(own);
       uint32_t pixels[4];
-      load_matrices(pixels, address + slab_offset(slab), true);
-      multiply(sums[slab][0][0], sums[slab][1][0], targets, pixels[0], pixels[1]);
-      multiply(sums[slab][0][1], sums[slab][1][1], targets, pixels[2], pixels[3]);
+      load_matrices(pixels, address + share.partner * further + slab_offset(own), true);
+      SNUG_UNROLL
+      for (int i = 0; i < Partners; ++i) {
+        multiply(sums[own][2 * i][0], sums[own][2 * i + 1][0], targets[i], pixels[0], pixels[1]);
+        multiply(sums[own][2 * i][1], sums[own][2 * i + 1][1], targets[i], pixels[2], pixels[3]);
+      }
     }
   });
   float* part = share.part(a);
   SNUG_UNROLL
-  for (int slab = 0; slab < slabs(); ++slab) {
+  for (int own = 0; own < own_slabs; ++own) {
+    const int slab = share.partner * own_slabs + own;
     SNUG_UNROLL
-    for (int i = 0; i < 8; i += weights_pair_up() ? 2 : 1) {
-      const float* sum = &sums[slab][i / 4][i / 2 % 2][i % 2];
+    for (int i = 0; i < 8 * Partners; i += weights_pair_up() ? 2 : 1) {
+      const float* sum = &sums[own][i / 4][i / 2 % 2][i % 2];
       const int index =
           weight_index(share, share.target + i / 4 * 8 + (lane() >> 2), slab, i / 2 % 2 * 8 + 2 * (lane() & 3) + i % 2);
-      if (index < 0) continue;
+      if (index < 0 || slab >= slabs()) continue;
       weights_pair_up() ? store_global(reinterpret_cast<Run<float, 2>*>(part + index), {{sum[0], sum[1]}})
                         : store_global(part + index, *sum);
     }
@@ -238,7 +247,7 @@ SNUG_INLINE void sum_filters(const Arguments& a, const Share& share) {
 SNUG_INLINE void run_block(const Arguments& a) {
   const Share share;
   Tile(a, share.slice).start_copies(a, share, 0);
-  if (spec().sums_filters) return sum_filters(a, share);
+  if (spec().sums_filters) return spec().partners() == 1 ? sum_filters<1>(a, share) : sum_filters<2>(a, share);
   spec().warp_targets == 16 ? convolve<2>(a, share) : convolve<4>(a, share);
 }
 

@@ -89,8 +89,14 @@ struct Spec {
   constexpr bool light() const { return held() + (ending.measures ? 3 * warp_targets / 4 : 0) <= kMostHeld / 2; }
   /// These lie between kernels that run forward, so they start on what is still in L2, and end where the next starts.
   constexpr bool runs_backward() const { return sums_filters || ending.biased || ending.measures; }
+  /// For the filters' gradient, so many neighbouring warps pool their targets and split the slabs. Two read half as
+  /// much of the patch.
+  constexpr int partners() const { return sums_filters && groups == 1 && columns > 1 && taps() * depth > 3 ? 2 : 1; }
   constexpr int weights() const { return target_channels * taps() * group_sources(); }
-  constexpr int held() const { return taps() * depth * warp_targets / 4 * (sums_filters ? 2 : 1); }
+  constexpr int held() const {
+    const int slabs = (taps() * depth + partners() - 1) / partners() * partners();
+    return slabs * warp_targets / 4 * (sums_filters ? 2 : 1);
+  }
 
   /// In floats. A measured channel has two doubles.
   constexpr int part_size() const {

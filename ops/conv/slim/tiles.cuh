@@ -23,7 +23,8 @@ struct Share {
   int row = (thread_index() >> 5) / spec().columns;
   int block_target = static_cast<int>(block_index() % spec().bands()) * spec().block_targets();
   int block_source = spec().first_source(block_target);
-  int target = block_target + (thread_index() >> 5) % spec().columns * spec().warp_targets;
+  int partner = (thread_index() >> 5) % spec().partners();
+  int target = block_target + ((thread_index() >> 5) % spec().columns - partner) * spec().warp_targets;
   int source = spec().first_source(target);
 
   SNUG_INLINE float* part(const Arguments& a) const {
