@@ -50,10 +50,11 @@ target_link_libraries(snug_library PUBLIC $<BUILD_INTERFACE:snug_public_headers>
 snug_add_layer(runtime)
 include(cmake/ranks.cmake)
 snug_add_layer(ops USES runtime)
-snug_embed_sources(snug_ops mma.inc ops/mma instructions.cuh warp.cuh)
-snug_embed_sources(snug_ops mma_attention.inc ops/attention/mma ../score_axes.h arguments.h hopper_instructions.cuh
-                   tiles.cuh products.cuh rules.cuh feeders.cuh block.cuh kernels.cuh)
+snug_embed_sources(snug_ops mma.inc ops/mma tensor_map.h instructions.cuh hopper.cuh warp.cuh)
+snug_embed_sources(snug_ops mma_attention.inc ops/attention/mma ../score_axes.h arguments.h tiles.cuh products.cuh
+                   rules.cuh feeders.cuh block.cuh kernels.cuh)
 snug_embed_sources(snug_ops slim_convolution.inc ops/conv/slim spec.h tiles.cuh kernels.cuh)
+snug_embed_sources(snug_ops team_product.inc ops/linear/teams spec.h kernel.cuh)
 snug_add_layer(planner USES runtime ops)
 snug_add_layer(import USES runtime ops)
 target_link_libraries(snug_import PRIVATE PkgConfig::snug_zip)

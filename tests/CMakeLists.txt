@@ -55,7 +55,7 @@ gtest_discover_tests(snug_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
 # The emulator checks bounds itself, and its jumps between stacks would mislead a sanitizer.
 if(NOT SNUG_SANITIZE)
   add_executable(snug_emulated_tests emulated/attention_test.cpp emulated/convolution_test.cpp emulated/hopper.cpp
-                 emulated/thread_block.cpp)
+                 emulated/product_test.cpp emulated/thread_block.cpp)
   snug_add_test_target(snug_emulated_tests)
   target_link_libraries(snug_emulated_tests PRIVATE snug_test_support GTest::gtest_main)
   gtest_discover_tests(snug_emulated_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)

@@ -67,7 +67,6 @@ class TileWalk {
         const int end = stage < first_stages ? o_.first.depth : first_stages * kDepth + o_.main.depth;
         multiply(sums, buffer, end - stage * kDepth);
       }
-      if (stages == first_stages) scale(sums);
       stage_result(sums);
       __syncthreads();
       store_result(row);
@@ -224,37 +223,34 @@ struct CompiledTiles {
   cudaFuncAttributes attributes{};
 
   explicit CompiledTiles(Context& /*context*/) {
-    check(cudaFuncGetAttributes(&attributes, tiled_kernel<__half, kMostTileColumns>), "describe a kernel");
+    check(cudaFuncGetAttributes(&attributes, tiled_kernel<__half, 128>), "describe a kernel");
   }
 };
 
 }  // namespace
 
-bool tiled_product_runs(int architecture, int compiled_for, const TensorType& left, const TensorType& out) {
-  const auto fits = [](int64_t channels) { return channels % kVector == 0 && channels <= 1 << 15; };
-  return std::min(architecture, compiled_for) >= 80 && is_half(out.dtype) && fits(left.channels()) &&
-         fits(out.channels());
+bool tiled_product_runs(int architecture, int compiled_for, const TwoProducts& products) {
+  return std::min(architecture, compiled_for) >= 80 && products.in_whole_vectors();
 }
 
-bool tiled_product_runs(Context& context, const TensorType& left, const TensorType& out) {
-  return tiled_product_runs(context.architecture(), context.library<CompiledTiles>().attributes.ptxVersion, left, out);
+bool tiled_product_runs(Context& context, const TwoProducts& products) {
+  return tiled_product_runs(context.architecture(), context.library<CompiledTiles>().attributes.ptxVersion, products);
 }
 
-void tiled_two_products(Context& context, const Tensor& out, const Tensor& first_left, const Tensor& first_right,
-                        const float* scales, const Tensor* left, const Tensor* right, const float* constant,
-                        const PieceInfo* piece) {
+void run_tiled(Context& context, const TwoProducts& products) {
+  const Tensor& out = products.out;
   const Operands operands{.out = out.as<Element>(),
                           .rows = out.rows(),
                           .columns = static_cast<int>(out.channels()),
-                          .main = left ? factors_of(*left, *right) : Factors(),
-                          .first = factors_of(first_left, first_right),
-                          .scales = scales,
-                          .bias = constant,
-                          .piece = piece,
+                          .main = factors_of(products.left, products.right),
+                          .first = factors_of(products.first_left, products.first_right),
+                          .scales = products.scales,
+                          .bias = products.constant,
+                          .piece = products.piece,
                           .sample_rows = out.rows() / out.shape[0]};
   // A tile costs about the same however full it is, so wide ones are faster.
   with_half(out.dtype, [&]<typename T>(Tag<T>) {
-    out.channels() > 64 ? launch_tiles<T, kMostTileColumns>(context, operands) : launch_tiles<T, 64>(context, operands);
+    out.channels() > 64 ? launch_tiles<T, 128>(context, operands) : launch_tiles<T, 64>(context, operands);
   });
 }
 

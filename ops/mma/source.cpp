@@ -4,7 +4,7 @@
 
 namespace snug::mma {
 
-std::string source_start(bool bf16, bool turing, const std::string& fields) {
+std::string source_start(bool bf16, bool turing, bool hopper, const std::string& fields) {
   constexpr const char* kSharedText =
 #include <mma.inc>
       ;
@@ -17,9 +17,10 @@ using uint64_t = unsigned long long;
 #define SNUG_HALF "{}"
 #define SNUG_BF16 {}
 #define SNUG_TURING {}
+#define SNUG_HOPPER {}
 #define SNUG_FILL_SPEC {}
 {})",
-                     bf16 ? "bf16" : "f16", bf16, turing, fields, kSharedText);
+                     bf16 ? "bf16" : "f16", bf16, turing, hopper, fields, kSharedText);
 }
 
 }  // namespace snug::mma

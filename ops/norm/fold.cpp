@@ -67,6 +67,18 @@ void FoldedConvolution::gradient(Backprop& step) const {
                     scope));
 }
 
+TwoProducts FoldInputGradient::products(const Call& call) {
+  const std::vector<Tensor>& in = call.inputs;
+  return {call.outputs[0],
+          in[kX],
+          in[kRounded],
+          in[kGated],
+          in[kFilters],
+          in[kScales].as<float>(),
+          in[kConstant].as<float>(),
+          in[kPiece].as<PieceInfo>()};
+}
+
 std::vector<TensorType> FoldCorrection::infer(Types inputs) const {
   return {{inputs[kCorrection].shape, inputs[kFilters].dtype}, inputs[kInputMean], inputs[kInputMean]};
 }

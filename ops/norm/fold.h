@@ -2,6 +2,7 @@
 
 #include "snug/ops/conv/slim/launches.h"
 #include "snug/ops/linear/matrix_product.h"
+#include "snug/ops/linear/two_products.h"
 #include "snug/ops/norm/batch_norm.h"
 
 // A widening 1x1 convolution folded into its batch norm. The convolution's output never exists, in either direction,
@@ -124,6 +125,10 @@ class FoldInputGradient final : public Op {
     return device.gpu ? kLeastProductWorkspace : 0;
   }
   SNUG_KERNELS;
+#ifdef SNUG_WITH_CUDA
+  std::vector<std::string> cuda_sources(const Call& call, cuda::Context& context) const override;
+#endif
+  static TwoProducts products(const Call& call);
 
  private:
   FoldShape shape_;

@@ -135,7 +135,7 @@ void FoldInputGradient::run_cpu(const Call& call) const {
                 [&](int64_t row, int64_t column, int64_t count, const float* product, float* dx) {
                   Segment earlier(out);
                   const float* correction = earlier.load(row * shape_.inputs + column, count);
-                  for (int64_t i = 0; i < count; ++i) dx[i] = product[i] + correction[i];
+                  for (int64_t i = 0; i < count; ++i) dx[i] = row < rows ? product[i] + correction[i] : 0;
                 });
 }
 

@@ -2,6 +2,7 @@
 #include "snug/ops/cuda/cublas.h"
 #include "snug/ops/cuda/pixels.cuh"
 #include "snug/ops/cuda/row_sweep.cuh"
+#include "snug/ops/linear/teams/launches.h"
 #include "snug/ops/linear/tiled_product.h"
 #include "snug/ops/norm/fold.h"
 
@@ -68,34 +69,31 @@ void FoldedConvolution::run_cuda(const Call& call, Context& context) const {
   finish(context, y, nullptr, in[kBias].as<float>(), form_.relu, mask, nullptr);
 }
 
-// Past one band, cuBLASLt may be faster at the deep product for all its extra pass.
+std::vector<std::string> FoldInputGradient::cuda_sources(const Call& call, Context& context) const {
+  if (const auto teams = mma::teams::spec_for(products(call), context.architecture()))
+    return {mma::teams::source_of(*teams)};
+  return {};
+}
+
 void FoldInputGradient::run_cuda(const Call& call, Context& context) const {
-  const auto with_tiles_for = [&context](int products) {
-    return [&context, products](const Call& operands) {
-      const auto& in = operands.inputs;
-      const Tensor& dx = operands.outputs[0];
-      const auto* scales = in[kScales].as<float>();
-      const auto* constant = in[kConstant].as<float>();
-      const auto* piece = in[kPiece].as<PieceInfo>();
-      if (products == 0) {
-        multiply(context, dx, in[kX], in[kRounded], {.workspace = operands.workspace});
-        finish(context, dx, scales, constant, {}, nullptr, piece);
-      } else {
-        tiled_two_products(context, dx, in[kX], in[kRounded], scales, products == 2 ? &in[kGated] : nullptr,
-                           &in[kFilters], constant, piece);
-      }
-      if (products < 2)
-        multiply(context, dx, in[kGated], in[kFilters], {.addend = &dx, .workspace = operands.workspace});
-    };
+  const auto with_library = [&context](const Call& operands) {
+    const TwoProducts p = products(operands);
+    multiply(context, p.out, p.first_left, p.first_right, {.workspace = operands.workspace});
+    finish(context, p.out, p.scales, p.constant, {}, nullptr, p.piece);
+    multiply(context, p.out, p.left, p.right, {.addend = &p.out, .workspace = operands.workspace});
   };
-  const Tensor& x = call.inputs[kX];
-  if (!tiled_product_runs(context, call.inputs[kGated], x)) return with_tiles_for(0)(call);
-  if (x.channels() <= kMostTileColumns) return with_tiles_for(2)(call);
-  const ConvShape shape{{rows_}, shape_.inputs, shape_.outputs};
-  context.run_tuned(tuning_key(name(), x.dtype, shape), call, [&] {
+  const TwoProducts p = products(call);
+  const bool tiles = tiled_product_runs(context, p);
+  if (!mma::teams::spec_for(p, context.architecture())) return tiles ? run_tiled(context, p) : with_library(call);
+  // The teams' tiles are so large that few rows leave most of the card idle.
+  context.run_tuned(tuning_key(name(), p.out.dtype, {{rows_}, shape_.inputs, shape_.outputs}), call, [&] {
     KernelSources sources;
-    for (const int products : {1, 2})
-      sources.push_back(source_of({"tiled " + std::to_string(products), with_tiles_for(products)}));
+    sources.push_back(
+        source_of({"teams", [&context](const Call& operands) { run_in_teams(context, products(operands)); }}));
+    if (tiles)
+      sources.push_back(
+          source_of({"tiles", [&context](const Call& operands) { run_tiled(context, products(operands)); }}));
+    sources.push_back(source_of({"library", with_library}));
     return sources;
   });
 }

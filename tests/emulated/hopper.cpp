@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "snug/ops/attention/mma/launches.h"
+#include "snug/ops/mma/tiled_tensor.h"
 #include "tests/emulated/machine.h"
 
 namespace snug::mma {
@@ -15,7 +15,7 @@ int permuted(int address) { return address ^ (address >> 7 & 7) << 4; }
 
 Barrier& barrier_at(int address) {
   shared_place(address, 8);
-  if (!spec().hopper || !machine().barriers.contains(address)) note_fault("there is no such barrier");
+  if (!machine().barriers.contains(address)) note_fault("there is no such barrier");
   return machine().barriers[address];
 }
 
@@ -32,15 +32,15 @@ std::array<float, 8> described(uint32_t matrix, int row, int place) {
 using TwoRows = std::array<std::array<float, 16>, 2>;
 
 // Lane 0 reads b for its warp.
-void start_sums(std::array<float*, 2> sums, int columns, const TwoRows& a, uint32_t b, bool adds, bool transposed) {
+void start_sums(std::array<float*, 2> sums, int columns, const TwoRows& a, uint32_t b, bool adds, bool upright) {
   static std::array<std::array<float, 16>, 128> b_columns;
   const int lane = thread_index() % kLanes;
   if (columns != 16 && columns != 32 && columns != 64 && columns != 128) return note_fault("no product is that wide");
   if (lane == 0) machine().result.products += columns / 4;
   for (int i = 0; lane == 0 && i < 2 * columns; ++i) {
-    const auto numbers = transposed ? described(b, i % 16, i / 16 * 8) : described(b, i / 2, i % 2 * 8);
+    const auto numbers = upright ? described(b, i % 16, i / 16 * 8) : described(b, i / 2, i % 2 * 8);
     for (int j = 0; j < 8; ++j)
-      (transposed ? b_columns[i / 16 * 8 + j][i % 16] : b_columns[i / 2][i % 2 * 8 + j]) = numbers[j];
+      (upright ? b_columns[i / 16 * 8 + j][i % 16] : b_columns[i / 2][i % 2 * 8 + j]) = numbers[j];
   }
   for (int c = 0; c < columns / 4; ++c) {
     const std::array<float, 16>& column = b_columns[c / 2 * 8 + lane % 4 * 2 + c % 2];
@@ -74,7 +74,7 @@ void await_phase(int barrier, int parity) {
       ++own.phase;
     }
     if (!any_lane(own.phase % 2 == parity)) return;
-    if (++machine().idle_pauses > 4 * spec().threads()) note_fault("the warps wait for each other");
+    if (++machine().idle_pauses > 4 * kLanes * machine().form.warps) note_fault("the warps wait for each other");
   }
 }
 
@@ -82,14 +82,14 @@ void start_tile(int address, const TensorMap& map, int feature, int head, int to
   TiledTensor tensor;
   std::memcpy(static_cast<void*>(&tensor), &map, sizeof(tensor));
   if (address % 1024 != 0) note_fault("a tile is not aligned");
-  const TokenRows& rows = tensor.rows;
   for (int i = 0; i < 8 * tensor.tile_tokens; ++i) {
     const int row = token + i / 8;
     const int column = feature + i % 8 * 8;
-    const bool real = row < rows.tokens && column < tensor.head_size && head < tensor.heads && sample < tensor.samples;
-    const int64_t element = (sample * rows.tokens + row) * rows.stride + head * tensor.head_size + column;
+    const bool real =
+        row < tensor.tokens && column < tensor.head_size && head < tensor.heads && sample < tensor.samples;
+    const int64_t element = (sample * tensor.tokens + row) * tensor.stride + head * tensor.head_size + column;
     barrier_at(barrier).copies.push_back(
-        pending_copy(permuted(address + 16 * i), real ? rows.data + 2 * element : nullptr, 16));
+        pending_copy(permuted(address + 16 * i), real ? tensor.data + 2 * element : nullptr, 16));
   }
   barrier_at(barrier).bytes -= 128 * tensor.tile_tokens;
 }
@@ -106,13 +106,13 @@ void await_products(bool but_last) {
   own.closed_sums.assign(but_last ? 1 : 0, own.closed_sums.back() - count);
 }
 
-void start_product(float* upper, float* lower, int columns, uint32_t a, uint32_t b, bool adds) {
+void start_product(float* upper, float* lower, int columns, uint32_t a, uint32_t b, bool adds, bool upright) {
   TwoRows rows;
   for (int i = 0; i < 4; ++i) {
     const int row = thread_index() / kLanes % 4 * 16 + i / 2 * 8 + thread_index() % kLanes / 4;
     std::ranges::copy(described(a, row, i % 2 * 8), &rows[i / 2][i % 2 * 8]);
   }
-  start_sums({upper, lower}, columns, rows, b, adds, false);
+  start_sums({upper, lower}, columns, rows, b, adds, upright);
 }
 
 void start_product(float* upper, float* lower, int columns, const uint32_t (&a)[4], uint32_t b) {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "snug/ops/attention/mma/arguments.h"
+#include "snug/ops/mma/tensor_map.h"
 
 // A GPU's thread block on the CPU, in the place of ops/mma/instructions.cuh and of Hopper's. Fragments lie as
 // in the PTX manual.
@@ -114,7 +114,6 @@ void multiply_16(float* upper, float* lower, const uint32_t (&a)[4], uint32_t b0
 void multiply_8(float* upper, float* lower, uint32_t a0, uint32_t a1, uint32_t b);
 
 // Hopper's. A TensorMap holds a TiledTensor here.
-SNUG_DEFINE_SPEC(Spec)
 inline uint32_t in_window(int address) { return address; }
 inline bool elected() { return thread_index() % 32 == 0; }
 void make_barrier(int barrier, int arrivals);
@@ -128,7 +127,7 @@ inline void pin(uint32_t& /*pair*/) {}
 inline void open_products() {}
 void close_products();
 void await_products(bool but_last);
-void start_product(float* upper, float* lower, int columns, uint32_t a, uint32_t b, bool adds);
+void start_product(float* upper, float* lower, int columns, uint32_t a, uint32_t b, bool adds, bool upright = false);
 void start_product(float* upper, float* lower, int columns, const uint32_t (&a)[4], uint32_t b);
 
 }  // namespace snug::mma

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "snug/ops/attention/score_axes.h"
+#include "snug/ops/mma/tensor_map.h"
 
 // What the host tells attention's tensor-core kernels. NVRTC compiles this too.
 namespace snug::mma {
@@ -112,11 +113,6 @@ struct alignas(16) QueryNote {
   float delta;  // dy . y, without dropout's scale
   float peak;
   uint32_t draw;
-};
-
-/// The driver's description of a tensor, for Hopper's copy engine.
-struct alignas(128) TensorMap {
-  uint64_t opaque[16];
 };
 
 /// Most are as in AttentionData and AttentionForm.

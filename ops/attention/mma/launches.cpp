@@ -112,8 +112,13 @@ Launch launch_for(const Spec& spec, const AttentionForm& form, const Call& call)
   Launch launch{a, heads * ceil_div(spec.own_count(), spec.own_tokens())};
   if (!spec.hopper) return launch;
   const auto tensor = [&](const TokenRows& rows, bool of_keys) {
-    return TiledTensor{rows, form.samples, of_keys ? form.key_heads() : form.heads, form.head_size,
-                       of_keys == spec.owns_keys() ? spec.own_tokens() : spec.step};
+    return TiledTensor{rows.data,
+                       rows.tokens,
+                       rows.stride,
+                       form.head_size,
+                       of_keys == spec.owns_keys() ? spec.own_tokens() : spec.step,
+                       of_keys ? form.key_heads() : form.heads,
+                       form.samples};
   };
   launch.tensors = {tensor(data.q, false), tensor(data.dy, false), tensor(data.k, true), tensor(data.v, true)};
   return launch;
@@ -129,14 +134,14 @@ std::string source_of(const Spec& s) {
   SNUG_SET(drops), SNUG_SET(written_dropout), SNUG_SET(fills), SNUG_SET(warps), SNUG_SET(tiles), SNUG_SET(step);
   SNUG_SET(narrow_step), SNUG_SET(holds), SNUG_SET(stages), SNUG_SET(ahead_steps), SNUG_SET(prefetches);
 #undef SNUG_SET
-  return source_start(s.bf16, s.turing, fields) + fmt::format(R"({}
+  return source_start(s.bf16, s.turing, s.hopper, fields) +
+         fmt::format(R"({}
 static_assert(sizeof(snug::mma::Arguments) == {} && snug::mma::spec().shared_bytes() == {});
 extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ snug::mma::Arguments arguments) {{
   snug::mma::run_block(arguments);
 }}
 )",
-                                                              kKernelText, sizeof(Arguments), s.shared_bytes(),
-                                                              s.threads(), s.resident_blocks, kKernelName);
+                     kKernelText, sizeof(Arguments), s.shared_bytes(), s.threads(), s.resident_blocks, kKernelName);
 }
 
 }  // namespace snug::mma

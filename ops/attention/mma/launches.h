@@ -6,6 +6,7 @@
 
 #include "snug/ops/attention/attention.h"
 #include "snug/ops/attention/mma/arguments.h"
+#include "snug/ops/mma/tiled_tensor.h"
 
 // The host's side of attention on tensor cores. It follows from the form and the card alone, and needs no GPU.
 namespace snug::mma {
@@ -18,15 +19,6 @@ inline constexpr int64_t kWidestForBothSums = 128;
 
 /// The kernels of one op, in order.
 std::vector<Spec> specs_for(const AttentionForm& form, AttentionPass pass, DType dtype, int architecture);
-
-/// What a TensorMap describes: 16-bit numbers, of which a tile has 64 features of one head for so many tokens.
-struct TiledTensor {
-  TokenRows rows;
-  int64_t samples = 0;
-  int64_t heads = 0;
-  int64_t head_size = 0;
-  int tile_tokens = 0;
-};
 
 struct Launch {
   Arguments arguments;

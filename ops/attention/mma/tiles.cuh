@@ -8,6 +8,8 @@
 // Arrays have room for the largest Spec. Every loop over one is unrolled, so only what the Spec uses becomes registers.
 namespace snug::mma {
 
+SNUG_DEFINE_SPEC(Spec)
+
 constexpr int kMostRows = 4;  // of one lane
 constexpr int kMostSlabs = 16;
 constexpr int kMostStep = 128;

@@ -145,14 +145,14 @@ std::string source_of(const Spec& s) {
       fmt::format("s = {{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}};", s.sums_filters, s.bf16, s.turing,
                   axis(s.y), axis(s.x), s.source_channels, s.target_channels, s.groups, ending, s.warps, s.columns,
                   s.warp_targets, s.depth, s.block_sources);
-  return source_start(s.bf16, s.turing, fields) + fmt::format(R"({}
+  return source_start(s.bf16, s.turing, false, fields) + fmt::format(R"({}
 static_assert(snug::mma::slim::spec().shared_bytes() == {});
 extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ snug::mma::slim::Arguments arguments) {{
   snug::mma::slim::run_block(arguments);
 }}
 )",
-                                                              kKernelText, s.shared_bytes(), s.threads(),
-                                                              s.light() && !s.turing ? 2 : 1, kKernelName);
+                                                                     kKernelText, s.shared_bytes(), s.threads(),
+                                                                     s.light() && !s.turing ? 2 : 1, kKernelName);
 }
 
 }  // namespace snug::mma::slim

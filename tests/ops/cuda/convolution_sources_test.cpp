@@ -153,13 +153,11 @@ void expect_the_statistics_of_its_output(ConvShape s, DType dtype) {
   SCOPED_TRACE(cuda::tuning_key("measured", dtype, s));
   cuda::TuningCache cache("test");
   cuda::Context context(0, 0, cache, [] {});
-  const PieceInfo real{.samples = s.samples++};
+  Twins piece = Twins::of({.samples = s.samples++});
   const auto [convolution, inputs] = passes_of(s, dtype).at(0);
   const MeasuredConvolution op(convolution);
   Twins x(inputs[0], 0, 100);
   Twins filters(inputs[1], 1);
-  Twins piece({{sizeof(real) / sizeof(float)}}, 2);
-  cuda::check(cudaMemcpy(piece.device.get(), &real, sizeof(real), cudaMemcpyDefault), "copy");
   const std::vector<TensorType> types = op.infer(inputs);
   Twins mean(types[0], 3);
   Twins variance(types[1], 4);
@@ -174,7 +172,6 @@ void expect_the_statistics_of_its_output(ConvShape s, DType dtype) {
   convolution.run_cpu({.inputs = {x.on_cpu(), filters.on_cpu()}, .outputs = {y.on_cpu()}, .workspace = scratch});
   const std::vector<float> expected = y.values();
   EXPECT_LT(relative_error(y.fetch(), expected), 2e-3);
-  *piece.on_cpu().as<PieceInfo>() = real;
   NormStatistics().run_cpu(
       {.inputs = {y.on_cpu(), piece.on_cpu()}, .outputs = {mean.on_cpu(), variance.on_cpu()}, .workspace = scratch});
   for (Twins* statistic : {&mean, &variance}) {

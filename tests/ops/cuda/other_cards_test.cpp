@@ -8,10 +8,11 @@ namespace snug::testing {
 namespace {
 
 TEST(OtherCards, CodeCompiledForTuringTakesThePlainProductOnAnyCard) {
-  const TensorType matrix{{1024, 64}, DType::f16};
-  EXPECT_TRUE(cuda::tiled_product_runs(90, 86, matrix, matrix));
-  EXPECT_FALSE(cuda::tiled_product_runs(90, 75, matrix, matrix));
-  EXPECT_FALSE(cuda::tiled_product_runs(75, 86, matrix, matrix));
+  const Tensor matrix{{{1024, 64}, DType::f16}};
+  const TwoProducts products{.out = matrix, .first_left = matrix, .left = matrix};
+  EXPECT_TRUE(cuda::tiled_product_runs(90, 86, products));
+  EXPECT_FALSE(cuda::tiled_product_runs(90, 75, products));
+  EXPECT_FALSE(cuda::tiled_product_runs(75, 86, products));
 }
 
 TEST(OtherCards, OnlyHopperItselfGetsHoppersKernels) {

@@ -2,6 +2,7 @@
 
 #include "snug/runtime/cpu/convert.h"
 #include "snug/runtime/cuda/handles.h"
+#include "snug/runtime/ir/state.h"
 #include "tests/support/fixtures.h"
 
 namespace snug::testing {
@@ -17,6 +18,15 @@ struct Twins {
     std::vector<float> floats = normal_values(type.elements(), key);
     for (float& value : floats) value += mean;
     cpu::convert(floats.data(), DType::f32, host.data(), type.dtype, type.elements());
+    upload();
+  }
+  static Twins of(const PieceInfo& piece) {
+    Twins twins({{sizeof(piece) / sizeof(float)}}, 0);
+    *twins.on_cpu().as<PieceInfo>() = piece;
+    twins.upload();
+    return twins;
+  }
+  void upload() const {
     cuda::check(cudaMemcpy(device.get(), host.data(), host.size(), cudaMemcpyDefault), "copy");
     cuda::check(cudaDeviceSynchronize(), "copy");
   }

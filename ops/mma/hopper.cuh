@@ -1,16 +1,14 @@
 #pragma once
 
-#include "snug/ops/attention/mma/arguments.h"
 #include "snug/ops/mma/instructions.cuh"
+#include "snug/ops/mma/tensor_map.h"
 
 // What only Hopper has: barriers in shared memory, copies of whole tiles, and products that four warps issue together.
 // The tests emulate these too.
 namespace snug::mma {
 
-SNUG_DEFINE_SPEC(Spec)
-
 #define SNUG_ON_HOPPER(...) \
-  if constexpr (spec().hopper) asm volatile(__VA_ARGS__ : "memory")
+  if constexpr (SNUG_HOPPER) asm volatile(__VA_ARGS__ : "memory")
 
 /// True in one lane. Unlike a test of the lane's number, it tells the compiler so.
 SNUG_INLINE bool elected() {
@@ -90,14 +88,19 @@ SNUG_INLINE void await_products(bool but_last) {
   PRODUCT(128, 64, 65, 66, 67, 68, 69)
 
 /// Starts [64 x columns] = a[64x16] b[16 x columns], plus the sums so far if it `adds`. There are 16, 32, 64 or 128
-/// columns, and each lane's lie as for `multiply_16`. `a` and `b` describe shared memory, where b's columns are rows.
-SNUG_INLINE void start_product(float* upper, float* lower, int columns, uint32_t a, uint32_t b, bool adds) {
-#define SNUG_FROM_SHARED(n, flag, right, a0, ...) \
-  if (columns == n) SNUG_WGMMA(n, flag, SNUG_DESCRIBE(a, a0) SNUG_DESCRIBE(b, right), "a, b, adds, 1, 1, 0, 0", "r"(a));
-  SNUG_EACH_WIDTH(SNUG_FROM_SHARED)
+/// columns, and each lane's lie as for `multiply_16`. `a` and `b` describe shared memory, where b's columns are rows
+/// unless it is `upright`.
+SNUG_INLINE void start_product(float* upper, float* lower, int columns, uint32_t a, uint32_t b, bool adds,
+                               bool upright = false) {
+#define SNUG_FROM_SHARED(n, flag, right, a0, is_upright) \
+  SNUG_WGMMA(n, flag, SNUG_DESCRIBE(a, a0) SNUG_DESCRIBE(b, right), "a, b, adds, 1, 1, 0, " #is_upright, "r"(a))
+#define SNUG_EITHER_WAY(n, flag, right, a0, ...)                         \
+  if (columns == n && !upright) SNUG_FROM_SHARED(n, flag, right, a0, 0); \
+  if (columns == n && upright) SNUG_FROM_SHARED(n, flag, right, a0, 1);
+  SNUG_EACH_WIDTH(SNUG_EITHER_WAY)
 }
 
-/// The same for an `a` in registers, and a b whose columns are columns in memory too. It always adds.
+/// The same for an `a` in registers, and an upright b. It always adds.
 SNUG_INLINE void start_product(float* upper, float* lower, int columns, const uint32_t (&a)[4], uint32_t b) {
   const bool adds = true;
 #define SNUG_FROM_REGISTERS(n, flag, right, a0, a1, a2, a3)                                                            \
