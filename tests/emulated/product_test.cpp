@@ -34,7 +34,9 @@ TEST(EmulatedTeams, MakeTheFoldsInputGradient) {
     for (size_t i = 0; i < launch.factors.size(); ++i)
       std::memcpy(&launch.arguments.maps[i], &launch.factors[i], sizeof(mma::TiledTensor));
     const auto kernel = [&] { teams::run_block(launch.arguments); };
-    EXPECT_EQ(mma::emulate(spec, launch.arguments.blocks, memory.parts(), seed % 2 == 1, kernel).fault, "");
+    mma::emulated_spec<teams::Spec> = spec;
+    const mma::BlockForm form{.bf16 = spec.bf16, .warps = teams::kWarps, .shared_bytes = spec.shared_bytes()};
+    EXPECT_EQ(mma::emulate_blocks(form, launch.arguments.blocks, memory.parts(), seed % 2 == 1, kernel).fault, "");
 
     call.outputs = {memory.allocate(products.out)};
     FoldInputGradient({narrow, wide, 135}, 405).run_cpu(call);

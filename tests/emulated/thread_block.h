@@ -66,7 +66,7 @@ bool any_lane(bool vote);
 uint32_t exchange_word(uint32_t word, int mask);
 template <typename Word>
 Word from_lane_xor(Word word, int mask) {
-  auto parts = std::bit_cast<std::array<uint32_t, sizeof(Word) / sizeof(uint32_t)>>(word);
+  auto parts = std::bit_cast<std::array<uint32_t, sizeof(Word) / 4>>(word);
   for (uint32_t& part : parts) part = exchange_word(part, mask);
   return std::bit_cast<Word>(parts);
 }

@@ -171,6 +171,30 @@ TEST(Plan, ImagesPastTheGpusLimitAreSplitOrRefusedByName) {
   EXPECT_EQ(summarise(model, {.batch = 2}, "h100").micro_batches.size(), 2U);
 }
 
+TEST(Plan, OnAGpuSlimAndDepthwiseConvolutionsTakeTheirStatistics) {
+  const Model model = loss_model([](const Scope& s) {
+    const auto normed = [&](const char* name, Value x, const Conv2dOptions& options) {
+      return relu(batch_norm(s / name / "bn", conv2d(s / name, x, options)));
+    };
+    const Value slim = normed("slim", s.input("x", {16, 9, 9}), {.channels = 64, .kernel = 3});
+    const Value depthwise = normed("depthwise", slim, {.channels = 64, .kernel = 3, .groups = 64});
+    return mean(normed("deep", depthwise, {.channels = 8, .kernel = 3}));
+  });
+  const auto statistics_on = [&](const char* device) {
+    const Plan plan = make_plan(model, Sgd{}, open_device(device), {.batch = 4, .precision = Precision::fp16});
+    std::vector<std::string> names;
+    for (const Node& node : PlanImpl::of(plan).step.programs[Phase::piece].graph->nodes()) {
+      if (node.op->name().ends_with("batch_norm_statistics")) names.emplace_back(node.op->name());
+    }
+    return names;
+  };
+  const std::vector<std::string> fused{"conv2d+batch_norm_statistics", "conv2d+batch_norm_statistics",
+                                       "batch_norm_statistics"};
+  EXPECT_EQ(statistics_on("h100"), fused);
+  EXPECT_EQ(statistics_on("t4"), fused);
+  EXPECT_EQ(statistics_on("cpu"), std::vector<std::string>(3, "batch_norm_statistics"));
+}
+
 TEST(Plan, TheFoldSavesMemoryAndTimeAndDoesNotFollowTheBudget) {
   const Model model = models::resnet50();
   const PlanSummary folded = summarise(model, {.recompute = false}, "h100");

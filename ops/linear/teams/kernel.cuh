@@ -35,7 +35,7 @@ class Feeder {
       start_tile(stage_.address(), factors[0], depth, 0, row_, 0, full);
       SNUG_UNROLL
       for (int column = 0; column < spec().columns; column += 64)
-        start_tile(stage_.address() + Spec::kLeftBytes + 2 * kDepth * column, factors[1], column_ + column, 0, depth, 0,
+        start_tile(stage_.address() + kLeftBytes + 2 * kDepth * column, factors[1], column_ + column, 0, depth, 0,
                    full);
       arrive(full);
     }
@@ -64,7 +64,7 @@ class Warp {
     if (number_ == 0 && elected()) {
       for (int stage = 0; stage < spec().stages(); ++stage) {
         make_barrier(spec().full_barrier(stage), 1);
-        make_barrier(spec().empty_barrier(stage), Spec::warps);
+        make_barrier(spec().empty_barrier(stage), kWarps);
       }
       publish_barriers();
     }
@@ -93,7 +93,7 @@ class Warp {
       // In chunks of 16 bytes. The upper half of `right` is the way to its next 64 columns.
       const uint32_t start = in_window(stage_.address()) / 16;
       const uint32_t left = start + number_ / 4 * 64 * 8;
-      const uint32_t right = start + Spec::kLeftBytes / 16 + (kDepth * 8 << 16);
+      const uint32_t right = start + kLeftBytes / 16 + (kDepth * 8 << 16);
       open_products();
       SNUG_UNROLL
       for (int depth = 0; depth < kDepth; depth += 16) {

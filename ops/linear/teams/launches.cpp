@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__({}, 1) {}(const __grid_constant__ s
   snug::mma::teams::run_block(arguments);
 }}
 )",
-                     kKernelText, sizeof(Arguments), 32 * Spec::warps, kKernelName);
+                     kKernelText, sizeof(Arguments), 32 * kWarps, kKernelName);
 }
 
 }  // namespace snug::mma::teams

@@ -15,7 +15,7 @@ void run_in_teams(Context& context, const TwoProducts& products) {
   std::ranges::transform(launch.factors, launch.arguments.maps, mma::tensor_map);
   std::array<void*, 1> arguments{&launch.arguments};
   context.library<Jit>().launch(teams::source_of(*spec), teams::kKernelName, dim3(launch.arguments.blocks),
-                                dim3(32 * teams::Spec::warps), arguments, spec->shared_bytes());
+                                dim3(32 * teams::kWarps), arguments, spec->shared_bytes());
 }
 
 }  // namespace snug::cuda

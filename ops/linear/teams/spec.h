@@ -8,15 +8,12 @@
 // what the host tells the kernel. NVRTC compiles it too.
 namespace snug::mma::teams {
 
-constexpr int kTeams = 3;
-constexpr int kRows = 64 * kTeams;  // of a tile
+constexpr int kWarps = 12;
+constexpr int kRows = 16 * kWarps;  // of a tile
 constexpr int kDepth = 64;          // of a stage, which holds that much of both factors
+constexpr int kLeftBytes = 2 * kRows * kDepth;
 
 struct Spec {
-  static constexpr bool turing = false;
-  static constexpr int warps = 4 * kTeams;
-  static constexpr int kLeftBytes = 2 * kRows * kDepth;
-
   bool bf16 = false;
   int columns = 128;  // of a tile: 128 or 256
 
