@@ -15,7 +15,7 @@ int permuted(int address) { return address ^ (address >> 7 & 7) << 4; }
 
 Barrier& barrier_at(int address) {
   shared_place(address, 8);
-  if (!machine().barriers.contains(address)) note_fault("there is no such barrier");
+  if (!machine().form.hopper || !machine().barriers.contains(address)) note_fault("there is no such barrier");
   return machine().barriers[address];
 }
 

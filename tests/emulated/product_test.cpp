@@ -35,7 +35,8 @@ TEST(EmulatedTeams, MakeTheFoldsInputGradient) {
       std::memcpy(&launch.arguments.maps[i], &launch.factors[i], sizeof(mma::TiledTensor));
     const auto kernel = [&] { teams::run_block(launch.arguments); };
     mma::emulated_spec<teams::Spec> = spec;
-    const mma::BlockForm form{.bf16 = spec.bf16, .warps = teams::kWarps, .shared_bytes = spec.shared_bytes()};
+    const mma::BlockForm form{
+        .bf16 = spec.bf16, .warps = teams::kWarps, .shared_bytes = spec.shared_bytes(), .hopper = true};
     EXPECT_EQ(mma::emulate_blocks(form, launch.arguments.blocks, memory.parts(), seed % 2 == 1, kernel).fault, "");
 
     call.outputs = {memory.allocate(products.out)};

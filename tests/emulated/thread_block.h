@@ -31,6 +31,7 @@ struct BlockForm {
   bool turing = false;
   int warps = 0;
   int shared_bytes = 0;
+  bool hopper = false;
 };
 Emulation emulate_blocks(const BlockForm& form, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
                          bool last_warp_first, const std::function<void()>& kernel);
@@ -43,8 +44,9 @@ template <typename AnySpec>
 Emulation emulate(const AnySpec& spec, int64_t blocks, const std::vector<std::span<std::byte>>& memory,
                   bool last_warp_first, const std::function<void()>& kernel) {
   emulated_spec<AnySpec> = spec;
-  return emulate_blocks({spec.bf16, spec.turing, spec.warps, spec.shared_bytes()}, blocks, memory, last_warp_first,
-                        kernel);
+  BlockForm form{spec.bf16, spec.turing, spec.warps, spec.shared_bytes()};
+  if constexpr (requires { spec.hopper; }) form.hopper = spec.hopper;
+  return emulate_blocks(form, blocks, memory, last_warp_first, kernel);
 }
 
 #define SNUG_INLINE inline

@@ -76,18 +76,23 @@ TEST(BundledConvolution, CudaMatchesItsCpuTwin) {
 }
 
 TEST(SlimConvolution, NvrtcCompilesItWithItsArraysInRegisters) {
-  // A packed stem, the most weights, and narrow groups with a stride.
+  const auto expect_no_frame = [](const Convolution& op, int architecture, bool measures) {
+    if (const auto spec = mma::slim::spec_for(op, DType::f16, architecture, {.measures = measures})) {
+      EXPECT_EQ(frame_bytes(cuda::compile_cubin(mma::slim::source_of(*spec), architecture)), 0) << op.name();
+    }
+  };
+  // A packed stem, and narrow groups with a stride.
   for (const auto& [shape, architecture] :
        {std::pair{shape_of({8, 16, 115, 115}, {64, {1, 4, 4}}), 90},
-        {shape_of({8, 32, 64, 64}, {32, {1, 3, 3}, 1, {0, 1, 1}}), 90},
         {shape_of({8, 256, 56, 56}, {256, {1, 3, 3}, {1, 2, 2}, {0, 1, 1}, 1, 32}), 75}}) {
     for (const ConvolutionPass& pass : passes_of(shape, DType::f16)) {
-      const bool measures = pass.op.pass == Pass::forward;
-      if (const auto spec = mma::slim::spec_for(pass.op, DType::f16, architecture, {.measures = measures})) {
-        EXPECT_EQ(frame_bytes(cuda::compile_cubin(mma::slim::source_of(*spec), architecture)), 0) << pass.op.name();
-      }
+      expect_no_frame(pass.op, architecture, false);
+      if (pass.op.pass == Pass::forward) expect_no_frame(pass.op, architecture, true);
     }
   }
+  // The most weights must leave room for the moments.
+  for (const ConvolutionPass& pass : passes_of(shape_of({8, 32, 64, 64}, {32, {1, 3, 3}, 1, {0, 1, 1}}), DType::f16))
+    expect_no_frame(pass.op, 90, pass.op.pass == Pass::forward);
 }
 
 TEST(SlimConvolution, CudaMatchesItsCpuTwin) {
@@ -132,10 +137,12 @@ TEST(DepthwiseConvolution, EveryKindOfKernelCompilesForTheOldestCard) {
   const std::vector<ConvShape> shapes = depthwise_shapes();
   for (size_t i = 0; i < shapes.size(); ++i) {
     const auto pass = static_cast<Pass>(i % 3);
-    const cuda::DepthwiseKernel kernel({shapes[i], pass, kFloatTypes[i / 3 % 3],
-                                        pass == Pass::input_gradient && i % 2 == 1,
-                                        pass == Pass::forward && i % 2 == 1});
-    EXPECT_TRUE(cuda::compile_cubin(kernel.source(), 75).starts_with("\177ELF")) << i;
+    for (const bool measured : {false, true}) {
+      if (measured && pass != Pass::forward) continue;
+      const cuda::DepthwiseKernel kernel(
+          {shapes[i], pass, kFloatTypes[i / 3 % 3], pass == Pass::input_gradient && i % 2 == 1, measured});
+      EXPECT_TRUE(cuda::compile_cubin(kernel.source(), 75).starts_with("\177ELF")) << i;
+    }
   }
 }
 
