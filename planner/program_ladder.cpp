@@ -139,7 +139,7 @@ std::vector<search::Offloading> ProgramLadder::search_tightly(const Slots& slots
   const Placing& chosen = placing(slots);
   std::vector<search::Offloading> rungs = rungs_on(slots, {});
   if (!recompute_) return rungs;
-  if (!std::exchange(has_tight_rungs_, true)) {
+  if (!offloader().has_tight_rungs()) {
     const search::Rung& start = offloader().tight_start();
     std::vector<std::vector<search::TightRung>> found(search::tight_searches_for(lowering_->problem()));
     cpu::parallel_for(std::ssize(found), 1, [&](int64_t i, int64_t /*one*/) {

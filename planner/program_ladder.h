@@ -66,7 +66,6 @@ class ProgramLadder {
   search::Link link_;
   bool recompute_;
   uint64_t seed_;
-  bool has_tight_rungs_ = false;
   std::optional<search::Rung> first_;
   std::optional<search::Offloader> offloader_;
   std::pair<const Slots*, size_t> laid_out_;

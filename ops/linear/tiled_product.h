@@ -1,5 +1,6 @@
 #pragma once
 
+#include "snug/ops/linear/teams/spec.h"
 #include "snug/ops/linear/two_products.h"
 #include "snug/runtime/cuda/context.h"
 
@@ -12,7 +13,6 @@ bool tiled_product_runs(Context& context, const TwoProducts& products);
 bool tiled_product_runs(int architecture, int compiled_for, const TwoProducts& products);
 void run_tiled(Context& context, const TwoProducts& products);
 
-/// For products that have a `teams::Spec`.
-void run_in_teams(Context& context, const TwoProducts& products);
+void run_in_teams(Context& context, const mma::teams::Spec& spec, const TwoProducts& products);
 
 }  // namespace snug::cuda

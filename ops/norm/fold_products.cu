@@ -84,12 +84,14 @@ void FoldInputGradient::run_cuda(const Call& call, Context& context) const {
   };
   const TwoProducts p = products(call);
   const bool tiles = tiled_product_runs(context, p);
-  if (!mma::teams::spec_for(p, context.architecture())) return tiles ? run_tiled(context, p) : with_library(call);
+  const auto teams = mma::teams::spec_for(p, context.architecture());
+  if (!teams) return tiles ? run_tiled(context, p) : with_library(call);
   // The teams' tiles are so large that few rows leave most of the card idle.
   context.run_tuned(tuning_key(name(), p.out.dtype, {{rows_}, shape_.inputs, shape_.outputs}), call, [&] {
     KernelSources sources;
-    sources.push_back(
-        source_of({"teams", [&context](const Call& operands) { run_in_teams(context, products(operands)); }}));
+    sources.push_back(source_of({"teams", [&context, spec = *teams](const Call& operands) {
+                                   run_in_teams(context, spec, products(operands));
+                                 }}));
     if (tiles)
       sources.push_back(
           source_of({"tiles", [&context](const Call& operands) { run_tiled(context, products(operands)); }}));

@@ -42,6 +42,7 @@ class Offloader {
   const Rung& tight_start() const { return tight_start_; }
   /// Appends what one search has found from there.
   void add_tight_rungs(std::vector<TightRung> rungs);
+  bool has_tight_rungs() const { return !tight_searches_.empty(); }
   /// More of the same as `lower` for the lowest budgets, from those rungs.
   std::vector<Offloading> lower_tightly(const Streamed& streamed, const Link& link);
   /// Appends the order to the ladder, and returns the offloading as one of that rung.

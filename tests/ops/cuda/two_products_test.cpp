@@ -44,10 +44,14 @@ TEST(TwoProducts, CudaMatchesItsCpuTwin) {
       Call call{.outputs = {result.on_gpu()}};
       for (const Twins& input : inputs) call.inputs.push_back(input.on_gpu());
       const TwoProducts products = FoldInputGradient::products(call);
-      if (in_teams ? !mma::teams::spec_for(products, context.architecture())
-                   : !cuda::tiled_product_runs(context, products))
+      const auto teams = mma::teams::spec_for(products, context.architecture());
+      if (in_teams && teams) {
+        cuda::run_in_teams(context, *teams, products);
+      } else if (!in_teams && cuda::tiled_product_runs(context, products)) {
+        cuda::run_tiled(context, products);
+      } else {
         continue;
-      (in_teams ? cuda::run_in_teams : cuda::run_tiled)(context, products);
+      }
       EXPECT_LT(relative_error(result.fetch(), expected.values()), dtype == DType::bf16 ? 4e-3 : 5e-4)
           << narrow << " " << in_teams;
     }
