@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "snug/import/aten/table.h"
 #include "snug/ops/elementwise/elementwise.h"
@@ -88,20 +89,6 @@ Tensor indexed(const Call& call) {
   return picked;
 }
 
-// Writes or adds `values` at the places that `index` names along the axis.
-// Of several values for one place PyTorch keeps any. This keeps their mean, which is the same where they agree.
-Tensor scattered_into(const Tensor& x, int axis, const Tensor& index, const Tensor& values, bool adds) {
-  const auto summed = [&](const Tensor& parts) {
-    Tensor sums = scatter_sum(parts, axis, index, x.shape[axis]);
-    for (int other = 0; other < x.rank(); ++other) sums = pad_axis(sums, other, 0, x.shape[other] - sums.extent(other));
-    return sums;
-  };
-  const Tensor sums = summed(values.shape.empty() ? expand(values, index.shape) : values);
-  if (adds) return x + sums;
-  return map("scatter", x.kind, {x, sums, summed(filled(index.shape, 1))},
-             [](X a) { return where(a[2] > 0, a[1] / a[2], a[0]); });
-}
-
 Tensor put_by_mask(const Call& call, const std::vector<std::optional<Tensor>>& indices, Tensor mask) {
   if (std::ranges::count(indices, true, &std::optional<Tensor>::has_value) != 1)
     reject("it is supported only with one mask");
@@ -141,34 +128,31 @@ Tensor put(const Call& call) {
   return permute(reshape(result, ordered.shape), back);
 }
 
-Tensor scatter_of(const Call& call) {
-  const std::string reduction = call.text("reduce", "");
-  if (!is_among(reduction, "add sum mean") && !reduction.empty())
-    reject("the reduction '{}' is not supported", reduction);
-  const auto total = [&](Tensor x, const Tensor& values) {
-    if (!call.flag("include_self", true)) x = scattered_into(x, call.axis(), call.tensor("index"), scalar(0), false);
-    return scattered_into(x, call.axis(), call.tensor("index"), values, call.is("scatter_add") || !reduction.empty());
-  };
-  if (reduction != "mean") return total(call[0], call[3]);
-  if (call.kind() != Kind::real) reject("a mean of integers is not supported");
-  return total(call[0], call[3]) / total(filled(call[0].shape, 1), scalar(1));
-}
-
-Tensor written_along_axis(const Call& call) {
-  const int axis = call.axis();
-  Shape shape = call[0].shape;
-  Shape along(shape.size(), 1);
-  if (shape.empty()) reject("it needs an axis");
-  shape[axis] = along[axis] = element_count(call.tensor("index").shape);
-  const Tensor values = expand(call.has("alpha") ? call[3] * call.tensor("alpha") : call[3], shape);
-  return scattered_into(call[0], axis, expand(reshape(call.tensor("index"), along), shape), values,
-                        call.is("index_add"));
-}
-
 Tensor embedded(const Call& call) {
   if (call.flag("scale_grad_by_freq")) reject("scale_grad_by_freq is not supported");
   if (call[0].numbers && call[1].numbers) return take(call[0], 0, call[1]);
   return embedding(call[0], call[1], call.integer("padding_idx", -1), Tracing::graph().settings.precision);
+}
+
+Tensor bags(const Call& call) {
+  constexpr int64_t kMean = 1;
+  constexpr int64_t kMax = 2;
+  const int64_t count = call.shape().at(0);
+  const int64_t length = element_count(call[1].shape) / count;
+  const Tensor offsets = call[2];
+  const Tensor even = iota(offsets.extent(0)) * scalar(static_cast<double>(length));
+  if (!offsets.numbers || *offsets.numbers != *even.numbers || count * length != element_count(call[1].shape))
+    reject("its bags must be of one size; give it a matrix of indices, filled up with padding_idx");
+  const Tensor ids = reshape(call[1], {count, length, 1});
+  const Tensor is_padding = equal(ids, scalar(call.real("padding_idx", -1)));
+  Tensor rows = reshape(embedded(call), {count, length, call[0].extent(1)});
+  if (call.has("per_sample_weights")) rows = rows * reshape(call.tensor("per_sample_weights"), ids.shape);
+  const int64_t mode = call.integer("mode");
+  rows = where(is_padding, scalar(mode == kMax ? -HUGE_VAL : 0), rows);
+  const Tensor sizes = sum(equal(is_padding, scalar(0)), {1});
+  return squeeze(map("bag", Kind::real, {mode == kMax ? amax(rows, {1}) : sum(rows, {1}), sizes},
+                     [=](X a) { return where(a[1] > 0, mode == kMean ? a[0] / maximum(a[1], 1) : a[0], 0); }),
+                 1);
 }
 
 }  // namespace
@@ -185,12 +169,11 @@ void add_indexing(Table& table) {
     return gather(expand(call[0], shape), call.axis(), expand(call[1], call.shape()));
   });
   table.add("embedding", embedded);
+  table.add("embedding_bag _embedding_bag _embedding_bag_forward_only", bags);
   table.add("one_hot", [](const Call& call) {
     return equal(unsqueeze(call[0], call[0].rank()), iota(filled(call.shape(), 0).extent(-1)));
   });
   table.add("index_put _unsafe_index_put", put);
-  table.add("scatter scatter_add scatter_reduce", scatter_of);
-  table.add("index_add index_copy index_fill", written_along_axis);
 }
 
 }  // namespace snug::pt2

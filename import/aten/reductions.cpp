@@ -102,7 +102,7 @@ Tensor distances(const Call& call) {
 
 Tensor product_of(const Call& call) {
   Tensor x = call[0];
-  for (const int axis : call.axes()) x = slice(running_product(x, axis), axis, x.shape[axis] - 1, 1);
+  for (const int axis : call.axes()) x = product(x, axis);
   return as_asked(call, x);
 }
 
@@ -136,6 +136,12 @@ Results at_one_rank(const Call& call) {
 }
 
 }  // namespace
+
+Tensor product(const Tensor& x, int axis) { return slice(running_product(x, axis), axis, x.extent(axis) - 1, 1); }
+
+Tensor cumulative_sum(const Tensor& x, int axis) {
+  return running("cumsum", x, axis, 0, [](X a) { return a[0] + a[1]; });
+}
 
 Tensor first_place_of(const Tensor& x, const Tensor& best, int axis) {
   const Tensor past = filled({}, static_cast<double>(x.extent(axis) - 1), Kind::integer);
@@ -194,9 +200,7 @@ void add_reductions(Table& table) {
       reject("a matrix's norm is supported only as Frobenius's, the default");
     return as_asked(call, vector_norm(call[0], call.axes(), call.real(call.has("p") ? "p" : "ord", 2)));
   });
-  table.add("cumsum", [](const Call& call) {
-    return running("cumsum", call[0], call.axis(), 0, [](X a) { return a[0] + a[1]; });
-  });
+  table.add("cumsum", [](const Call& call) { return cumulative_sum(call[0], call.axis()); });
   table.add("cumprod", [](const Call& call) { return running_product(call[0], call.axis()); });
   table.add("logcumsumexp", [](const Call& call) {
     return running("logcumsumexp", call[0], call.axis(), -HUGE_VAL, [](X a) { return log_add_exp(a[0], a[1]); });

@@ -250,7 +250,7 @@ const Table& aten_table() {
     Table all;
     for (const auto add : {add_activations, add_attention, add_convolutions, add_elementwise, add_factories, add_grids,
                            add_indexing, add_losses, add_norms, add_pools, add_products, add_random, add_rearranging,
-                           add_recurrent, add_reductions, add_resampling, add_views})
+                           add_recurrent, add_reductions, add_resampling, add_scatters, add_views})
       add(all);
     return all;
   }();

@@ -113,6 +113,7 @@ void add_rearranging(Table& table);
 void add_recurrent(Table& table);
 void add_reductions(Table& table);
 void add_resampling(Table& table);
+void add_scatters(Table& table);
 void add_views(Table& table);
 
 // What several families share.
@@ -138,6 +139,11 @@ Tensor first_place_of(const Tensor& x, const Tensor& best, int axis);
 Tensor vector_norm(const Tensor& x, const std::vector<int>& axes, double order);
 /// The largest or smallest, with the gradient shared among equals. The axes stay.
 Tensor amax(const Tensor& x, const std::vector<int>& axes, bool largest = true);
+/// The axis stays.
+Tensor product(const Tensor& x, int axis);
+Tensor cumulative_sum(const Tensor& x, int axis);
+/// Writes or adds `values` at the places that `index` names along the axis.
+Tensor scattered_into(const Tensor& x, int axis, const Tensor& index, const Tensor& values, bool adds);
 /// Applies an op for [N,C,sides...] that keeps channels apart to the last axes of `x`, which become those of `shape`.
 Tensor on_planes(const Tensor& x, int sides, const Shape& shape, const std::function<Value(Value)>& op);
 /// Place i along the axis becomes the sum over j of `weights[i * extent + j]` times place j.

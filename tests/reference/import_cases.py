@@ -192,13 +192,43 @@ def indexing(x, ids, m):
         x.index_select(3, many),
         F.embedding(ids, m.table, padding_idx=1),
         F.one_hot(ids, 8) * rows,
-        rows.scatter(2, ids[..., None], 1.0),
-        rows.scatter_add(2, ids[..., None], x[:, 1, :, :1]),
-        rows.scatter_reduce(2, ids[:, None].expand(-1, 6, -1), x[:, 1, :, :6], "mean"),
-        rows.scatter_reduce(2, ids[:, None].expand(-1, 6, -1), x[:, 1, :, :6], "mean", include_self=False),
         put,
         columns,
-        rows.index_add(2, torch.tensor([1, 1, 4]), x[:, 1, :, :3]),
+    ]
+
+
+def bags(x, ids, m):
+    mostly_padding = ids * (ids > 5)
+    return [
+        *(F.embedding_bag(ids, m.table, mode=mode) for mode in ("sum", "mean", "max")),
+        *(F.embedding_bag(mostly_padding, m.table, mode=mode, padding_idx=0) for mode in ("sum", "mean", "max")),
+        F.embedding_bag(ids, m.table, mode="sum", per_sample_weights=x[:, 0, :, 0]),
+        F.embedding_bag(ids.view(-1, 3), m.table).view(-1, 8),
+    ]
+
+
+def scatters(x, ids, m):
+    rows = x[:, 0]
+    places = ids[:, None].expand(-1, 6, -1)
+    some = torch.tensor([1, 1, 4])
+    two_rows = (torch.arange(6) + ids[:, :1]) % 3 == 0
+    return [
+        rows.scatter(2, ids[..., None], 1.0),
+        rows.scatter_add(2, ids[..., None], x[:, 1, :, :1]),
+        *(
+            rows.scatter_reduce(2, places, x[:, 1, :, :6], reduction, include_self=with_own)
+            for reduction in ("mean", "amax", "amin", "prod")
+            for with_own in (True, False)
+        ),
+        rows.scatter_reduce(1, places[:, :3, :5] % 6, x[:, 1, :3, :5], "amax", include_self=False),
+        rows.scatter_reduce(2, places, x[:, 1, :, :1].expand(-1, -1, 6), "amax"),
+        x[:, 0, :, 0] * ids.scatter_reduce(1, ids.flip(1) % 6, ids, "amin", include_self=False),
+        rows.index_add(2, some, x[:, 1, :, :3]),
+        rows.index_reduce(2, some, x[:, 1, :, :3], "amax"),
+        rows.index_reduce(2, some, x[:, 1, :, :3], "mean", include_self=False),
+        rows.masked_scatter(two_rows[..., None].expand_as(rows), x[:, 1, :2].reshape(-1, 8)),
+        rows.masked_scatter((torch.arange(8) + ids[..., None]) % 4 == 0, x[:, 1, :, :2]),
+        rows * m.vector.masked_scatter(m.vector > 0, m.table),
     ]
 
 
@@ -477,7 +507,7 @@ CASES = [
     convolutions,
     pools_and_pads,
 ]
-CASES += [unpooling, grids]
+CASES += [bags, scatters, unpooling, grids]
 CASES += [resampling, norms, batch_norms, attention, losses, complex_numbers, across_the_batch, recurrent]
 
 

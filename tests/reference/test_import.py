@@ -154,6 +154,8 @@ def test_every_unsupported_op_is_listed_with_its_module_and_line(snug):
         (lambda y, m: (y * torch.arange(3)[:, None]).mean(), False, "mixes the batch's samples"),
         (lambda y, m: (y @ y.T, y), True, "its first output is no logits"),
         (lambda y, m: y.cumsum(0).mean(), True, "not supported in this form across the batch"),
+        (lambda y, m: y.masked_scatter(y > 0, y.flip(1)).mean(), True, "across the batch"),
+        (lambda y, m: F.embedding_bag(torch.arange(4), m.layer.weight, torch.tensor([0, 1])).mean(), True, "one size"),
         (lambda y, m: reverse_gradient(y).mean(), True, "autograd.Function"),
         (lambda y, m: m.inner(y).mean(), True, "depends on self.training"),
         (lambda y, m: y.sum() / y.shape[0], False, "may or may not follow the example's batch"),
@@ -187,6 +189,8 @@ def test_more_places_than_fp32_counts_are_refused(snug, function):
         lambda y, m: F.embedding((y[:, 0] * 0).long() + 4, m.layer.weight).mean(),
         lambda y, m: y.gather(1, (y * 0).long() - 1).mean(),
         lambda y, m: F.cross_entropy(y, (y[:, 0] * 0).long() + 4),
+        lambda y, m: y.scatter_reduce(1, (y * 0).long() + 4, y, "amax").mean(),
+        lambda y, m: y.masked_scatter((y * 0 + torch.arange(4)) < 1, y[:, :2]).mean(),
     ],
 )
 def test_a_computed_index_out_of_range_shows_in_the_loss(snug, function):
