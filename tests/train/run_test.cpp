@@ -5,6 +5,7 @@
 
 #include "snug/train/files/history.h"
 #include "snug/train/files/outputs.h"
+#include "snug/train/loop/step_queue.h"
 #include "tests/support/run_folder.h"
 
 namespace snug::testing {
@@ -176,6 +177,16 @@ TEST_F(Runs, TextThatIsNotUtf8IsKept) {
   trainer.save_weights(options.weights, {.model = latin1, .class_names = {latin1}});
   EXPECT_EQ(read_weights_info(options.weights).model, latin1);
   EXPECT_EQ(read_weights_info(options.weights).class_names, std::vector{latin1});
+}
+
+TEST_F(Runs, AWaitForTheLoaderCountsOnlyWhileTheDeviceIsIdle) {
+  const Model model = classifier({4}, [](const Scope& s, Value x) { return linear(s / "fc", x, {.features = 3}); });
+  const Plan on_gpu = make_plan(model, {}, open_device("h100"), {.batch = 4});
+  const double step = on_gpu.summary().step_ms / 1e3;
+  EXPECT_EQ(stall_seconds(on_gpu, 0.9 * step, 0.6 * step), 0);
+  EXPECT_NEAR(stall_seconds(on_gpu, 3 * step, 2.5 * step), 2 * step, 1e-9);
+  EXPECT_EQ(stall_seconds(on_gpu, 3 * step, step), step);
+  EXPECT_EQ(stall_seconds(plan, 1e-9, 1e-9), 1e-9);
 }
 
 TEST(History, StaysSmallHoweverLongTheRun) {

@@ -95,8 +95,9 @@ class Run {
     for (const Batch& batch : loader) {
       // No loader can have its first batch ready.
       if (trainer_.steps() > first) {
-        loader_seconds_ += loader.waited_seconds() - waited;
-        training_seconds_ += seconds_since(lap);
+        const double seconds = seconds_since(lap);
+        loader_seconds_ += stall_seconds(trainer_.plan(), seconds, loader.waited_seconds() - waited);
+        training_seconds_ += seconds;
       }
       waited = loader.waited_seconds();
       lap = Clock::now();

@@ -10,7 +10,7 @@ struct RunProgress {
   int64_t step = 0;  // from 1, resumed steps included
   int64_t total_steps = 0;
   Step latest;
-  /// The share of the time so far in which the trainer waited for batches.
+  /// The share of the time so far in which the device stood idle for want of a batch.
   double loader_share = 0;
 };
 

@@ -32,4 +32,8 @@ class StepQueue {
   std::deque<double> laps_;  // only the latest, so that a long run's memory is flat
 };
 
+/// What the host's wait for a batch costs a step that took `lap` seconds. A GPU works on meanwhile, so there only the
+/// time beyond the plan's estimate counts.
+double stall_seconds(const Plan& plan, double lap, double waited);
+
 }  // namespace snug
