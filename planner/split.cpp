@@ -249,9 +249,12 @@ Split::Rung Split::smallest() {
   for (size_t i = placings_.size(); i-- > 0;) {
     if (placings_[i].least_bytes >= least) continue;
     const std::vector<Rung>& ladder = rungs(placings_[i]);
+    std::vector<Bytes> lowest{INT64_MAX};  // of the rungs before each, unpacked
+    for (const Rung& rung : ladder) lowest.push_back(std::min(lowest.back(), peak_bytes(rung, false)));
     for (size_t step = ladder.size(); step-- > 0;) {
       const Rung& rung = ladder[step];
-      if (!fits(rung, least - 1)) continue;
+      // Packing takes time, so the last stands for all that are no smaller than a cheaper one.
+      if ((step + 1 < ladder.size() && lowest[step + 1] == lowest[step]) || !fits(rung, least - 1)) continue;
       least = peak_bytes(rung);
       smallest_ = rung;
       // Starting the device takes as much, so another could only save page tables.
@@ -368,15 +371,8 @@ const std::vector<Split::Rung>& Split::rungs(Placing& placing, Closeness closene
     for (size_t v = 1; v < variants_.size(); ++v) fullest = peak(v) > peak(fullest) ? v : fullest;
     if (++steps[fullest] == frontiers[fullest].size()) break;
   }
-  // Each that stays is smaller than all the better ones, but the last may only pack better.
+  // Where evaluation sets the peak, a dearer rung is no smaller, but stays as it may pack better.
   std::ranges::stable_sort(rungs, {}, &Rung::price);
-  Bytes least = INT64_MAX;
-  const Rung last = rungs.back();
-  std::erase_if(rungs, [&](const Rung& rung) {
-    const Bytes bytes = peak_bytes(rung, false);
-    return bytes >= std::exchange(least, std::min(least, bytes));
-  });
-  if (rungs.back().orders != last.orders) rungs.push_back(last);
   return rungs;
 }
 

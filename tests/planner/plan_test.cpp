@@ -105,6 +105,13 @@ TEST(Plan, ARefusalNamesAMinimumThatIsTight) {
   }
 }
 
+// Here evaluation sets the least budget, and the cheapest orders that are low enough do not pack into it.
+TEST(Plan, TheLeastBudgetTakesAnOrderThatPacksAndNotTheSlowest) {
+  const PlanSummary least = summarise(models::resnet50(), {.batch = 64, .budget = Budget::minimum()}, "h100");
+  const PlanSummary free = summarise(models::resnet50(), {.batch = 64}, "h100");
+  EXPECT_LT(least.step_ms, 9 * free.step_ms);
+}
+
 TEST(Plan, EachTechniqueCanBeSwitchedOff) {
   const Model model = models::resnet18({.size = 64});
   const PlanSummary all = summarise(model, {.batch = 64, .budget = Budget::minimum()});
