@@ -69,6 +69,7 @@ ImportedGraph::ImportedGraph(ExportedGraph exported, const Package& package, Imp
   if (program.outputs.empty()) reject("it returns no tensor");
   remove_writes(program);
   mark_stochastic_depth(program);
+  rejoin_cuts(program);
   unsort_experts(program);
   split_attention_operands(program);
   remove_dead_statements(program);

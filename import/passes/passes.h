@@ -16,6 +16,10 @@ void remove_writes(Program& program);
 /// depth does. Like dropout, those have a meaning in evaluation.
 void mark_stochastic_depth(Program& program);
 
+/// Parts that are joined again as they were cut are a reshape of the whole, which keeps the samples apart where a model
+/// passes them on as a list.
+void rejoin_cuts(Program& program);
+
 /// A mixture of experts sorts the whole batch's tokens by expert, multiplies each run by its matrix, and puts them
 /// back. This leaves them in place, and has each row name its matrix, so that the samples stay apart.
 void unsort_experts(Program& program);

@@ -51,6 +51,20 @@ void mark_stochastic_depth(Program& program) {
   }
 }
 
+void rejoin_cuts(Program& program) {
+  const std::vector<const Statement*> makers = program.makers();
+  for (Statement& join : program.statements) {
+    const Argument* parts = is_among(join.op, "cat concat concatenate stack") ? join.find("tensors") : nullptr;
+    const Statement* cut =
+        parts && !parts->tensors.empty() && parts->tensors[0] >= 0 ? makers[parts->tensors[0]] : nullptr;
+    if (!cut || !is_among(cut->op, "unbind split split_with_sizes chunk") || cut->outputs != parts->tensors) continue;
+    if (cut->no_grad || cut->own_gradient || cut->tensor(0) < 0) continue;
+    if (const double axis = join.number("dim", 0); axis < 0 || axis != cut->number("dim", 0)) continue;
+    join.op = "reshape";
+    join.arguments = {tensor_argument("self", cut->tensor(0))};
+  }
+}
+
 void remove_dead_statements(Program& program) {
   std::vector<int> reads = count_reads(program);
   std::vector<Statement> kept;

@@ -89,16 +89,30 @@ def simplify(program: ExportedProgram) -> ExportedProgram:
     """Replaces the ops that snug lacks, and no others, with PyTorch's own decompositions of them."""
     known = set(native.importable_ops())
     tried: set[Any] = set()
+    _drop_checks_of_data(program)
     while lacking := {op for op in _ops_of(program) if not _is_among(op, known)} - tried:
         tried |= lacking
         # PyTorch rewrites an in-place op as its pure twin before it decomposes anything.
         names = {_name_of(op).rstrip("_") for op in lacking}
         table = {op: rule for op, rule in torch.export.default_decompositions().items() if _name_of(op) in names}
         if table:
-            with warnings.catch_warnings():
+            # If that fails, the importer names the ops that are left.
+            with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
                 warnings.simplefilter("ignore", FutureWarning)
                 program = program.run_decompositions(table)
     return program
+
+
+def _drop_checks_of_data(program: ExportedProgram) -> None:
+    """A step cannot stop for a `torch._check`, and PyTorch cannot decompose every graph that has one."""
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        unused = [node]
+        while unused:
+            last = unused.pop()
+            inputs = last.all_input_nodes
+            program.graph.erase_node(last)
+            unused += [one for one in inputs if one.op == "call_function" and not one.users and not one.is_impure()]
+    program.graph_module.recompile()
 
 
 def _name_of(op: Any) -> str:

@@ -12,8 +12,9 @@ import time
 
 import pytest
 import torch
+import transformers
 from conftest import BUILD
-from tiny import Twins, assert_close
+from tiny import SIZES, Twins, assert_close
 from torch import nn
 
 import snug
@@ -108,6 +109,20 @@ def test_tied_frozen_and_unused_weights_with_a_loss_of_ones_own():
     twins.train(batches)
     assert twins.trainer.plan.micro_batches == [2, 2]
     assert twins.model.left_out.weight.requires_grad
+
+
+def test_a_language_model_that_checks_and_places_the_tokens_of_its_pictures():
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(**SIZES, image_size=16, patch_size=8),
+        text_config=transformers.LlamaConfig(**SIZES, use_cache=False),
+        vision_feature_layer=-1,
+        image_token_id=259,
+    )
+    ids = torch.randint(259, (3, 9))
+    for row, start in enumerate([0, 5, 2]):
+        ids[row, start : start + 4] = 259
+    batch = {"input_ids": ids, "pixel_values": torch.randn(3, 3, 16, 16), "labels": ids.masked_fill(ids == 259, -100)}
+    Twins(transformers.LlavaForConditionalGeneration(config), sgd, batch, micro_batch=2).train([batch, batch])
 
 
 def test_a_model_that_changes_with_the_batch_is_planned_again():

@@ -482,7 +482,17 @@ def across_the_batch(x, ids, m):
 
 def static_only(x, ids, m):
     """PyTorch fixes the size of the batch where it meets these."""
-    return [x[:, 0].take_along_dim(ids[..., None], 2), F.cross_entropy(x[:, 0, 0], x[:, 1, 0].detach().softmax(1))]
+    return [
+        x[:, 0].take_along_dim(ids[..., None], 2),
+        F.cross_entropy(x[:, 0, 0], x[:, 1, 0].detach().softmax(1)),
+        torch.cat(list(x)).view_as(x),
+        torch.stack(list(x)),
+        torch.cat(x.unbind(1), 1),
+        torch.stack(x.chunk(2, 2), 2),
+        torch.cat(x.unbind(-1), -1),
+        torch.cat(x.unbind(1), 2),
+        torch.cat(x.unbind(1)[::-1], 1),
+    ]
 
 
 def recurrent(x, ids, m):
