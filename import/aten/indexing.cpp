@@ -137,7 +137,8 @@ Tensor embedded(const Call& call) {
 Tensor bags(const Call& call) {
   constexpr int64_t kMean = 1;
   constexpr int64_t kMax = 2;
-  const int64_t count = call.shape().at(0);
+  if (call.shape().size() != 2 || call.shape()[0] == 0) reject("its result cannot be {}", to_string(call.shape()));
+  const int64_t count = call.shape()[0];
   const int64_t length = element_count(call[1].shape) / count;
   const Tensor offsets = call[2];
   const Tensor even = iota(offsets.extent(0)) * scalar(static_cast<double>(length));

@@ -8,7 +8,18 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
-from import_cases import CASES, Case, across_the_batch, attention, batch_norms, case_inputs, static_only, views, writes
+from import_cases import (
+    CASES,
+    Case,
+    across_the_batch,
+    attention,
+    bags,
+    batch_norms,
+    case_inputs,
+    static_only,
+    views,
+    writes,
+)
 from torch import nn
 
 
@@ -86,7 +97,7 @@ def test_ops(snug, function):
     check(snug, model, case_inputs(5), imported.export(model, case_inputs(3)), [plan])
 
 
-@pytest.mark.parametrize("function, samples", [(views, 3), (static_only, 3), (attention, 1)])
+@pytest.mark.parametrize("function, samples", [(views, 3), (static_only, 3), (bags, 3), (attention, 1)])
 def test_a_static_export_serves_another_batch(snug, function, samples):
     model = Case(function)
     check(snug, model, case_inputs(5), imported.export(model, case_inputs(samples), dynamic=False))
