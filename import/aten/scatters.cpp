@@ -15,7 +15,12 @@ Tensor padded_to(Tensor x, const Shape& shape) {
   return x;
 }
 
-Tensor reduced_by_pairs(const Call& call, const std::string& reduction, Tensor index, Tensor values) {
+Tensor cropped_to(Tensor x, const Shape& shape) {
+  for (int axis = 0; axis < std::ssize(shape); ++axis) x = slice(x, axis, 0, shape[axis]);
+  return x;
+}
+
+Tensor reduced_by_pairs(const Call& call, const std::string& reduction, const Tensor& index, Tensor values) {
   const Tensor x = call[0];
   const int axis = call.axis();
   if (x.rank() != index.rank() || x.shape.empty()) reject("its index does not fit {}", to_string(x.shape));
@@ -24,17 +29,16 @@ Tensor reduced_by_pairs(const Call& call, const std::string& reduction, Tensor i
            index.shape[axis], x.shape[axis]);
   }
   if (x.batch.axis == axis || index.batch.axis == axis) refuse_mixing();
-  if (values.shape.empty()) values = expand(values, index.shape);
-  for (int other = 0; other < index.rank(); ++other) values = slice(values, other, 0, index.shape[other]);
+  values = values.shape.empty() ? expand(values, index.shape) : cropped_to(values, index.shape);
   const bool multiplies = is_among(reduction, "prod multiply");
   const Tensor neutral = filled({}, multiplies ? 1 : reduction == "amax" ? -HUGE_VAL : HUGE_VAL, x.kind);
   const Tensor hits = equal(unsqueeze(index, axis), iota(x.shape[axis], axis, x.rank() + 1));
   // NaN if an index is out of range.
   const Tensor counts = padded_to(scatter_sum(filled(index.shape, 1), axis, index, x.shape[axis]), x.shape);
-  Tensor offers = where(hits, unsqueeze(values, axis), neutral);
-  Tensor own = call.flag("include_self", true) ? x : where(scalar(0) < counts, neutral, x);
-  for (int other = 0; other < x.rank(); ++other) own = slice(own, other, 0, offers.shape[other + (other > axis)]);
-  offers = concat({unsqueeze(own, axis + 1), offers}, axis + 1);
+  Shape reached = index.shape;
+  reached[axis] = x.shape[axis];
+  const Tensor own = cropped_to(call.flag("include_self", true) ? x : where(scalar(0) < counts, neutral, x), reached);
+  const Tensor offers = concat({unsqueeze(own, axis + 1), where(hits, unsqueeze(values, axis), neutral)}, axis + 1);
   const Tensor best = multiplies ? product(offers, axis + 1) : amax(offers, {axis + 1}, reduction == "amax");
   return map("scatter", x.kind, {x, padded_to(squeeze(best, axis + 1), x.shape), counts},
              [](X a) { return where(a[2] > 0, a[1], where(equal(a[2], 0), a[0], NAN)); });

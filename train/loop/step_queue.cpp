@@ -44,8 +44,9 @@ void StepQueue::finish_until(size_t left) {
 }
 
 double stall_seconds(const Plan& plan, double lap, double waited) {
-  if (!PlanImpl::of(plan).request.device.gpu) return waited;
-  return std::clamp(lap - plan.summary().step_ms / 1e3, 0.0, waited);
+  const PlanImpl& planned = PlanImpl::of(plan);
+  if (!planned.request.device.gpu) return waited;
+  return std::clamp(lap - planned.summary.step_ms / 1e3, 0.0, waited);
 }
 
 }  // namespace snug
